@@ -1,0 +1,25 @@
+/* From a kernel at its last level to code that a driver loads, by the contract in runtime/kernel_abi.h.
+ * Emitters translate and decide nothing. Each may run on several threads at once, with a context for each. */
+#ifndef TILEC_CODEGEN_EMIT_H
+#define TILEC_CODEGEN_EMIT_H
+
+#include "ir/ir.h"
+#include "passes/target.h"
+
+typedef struct {
+    const void *bytes;
+    size_t length;
+    size_t entry; /* CPU: the offset of the CpuKernel in the image */
+} Code;
+
+typedef enum { SPIRV_SHADER, SPIRV_KERNEL } SpirvFlavour;
+
+/* Fails the context if SPIRV-Tools does not validate the module. */
+Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvFlavour flavour);
+
+typedef enum { CPU_IMAGE, CPU_LLVM_TEXT, CPU_ASSEMBLY } CpuOutput;
+
+/* target->chip is LLVM's name for the processor. `level` is 0 to 3. */
+Code emit_cpu(Context *context, Function *kernel, const Target *target, int level, CpuOutput output);
+
+#endif

@@ -1,0 +1,55 @@
+/* The way from the front end's IR to what the emitters and the bundle writer take. */
+#ifndef TILEC_PASSES_PASSES_H
+#define TILEC_PASSES_PASSES_H
+
+#include "ir/ir.h"
+#include "passes/target.h"
+
+/* Choices that the cost model makes where they are zero. Results depend on them only through rounding order. */
+typedef struct {
+    int warps;  /* subgroups in a block */
+    int stages; /* places in the ring of a pipelined loop's operand */
+} Knobs;
+
+/* A stored winner: for the kernel with this name and these tuning keys, the region of its choice with this label. */
+typedef struct {
+    const char *kernel;
+    const int64_t *keys; /* with no keys it holds for every call */
+    int key_count;
+    const char *label;
+} TunedChoice;
+
+typedef struct {
+    int level; /* 0 to 3, as in -O3 */
+    bool verify;
+    /* Kernels stay at this level: LEVEL_LANE for an emitter, any of the three for the interpreter. */
+    Level last_level;
+    /* If set, is given the IR as text after each pass whose name is `print_after`, or after all if that is "all". */
+    void (*print)(void *data, const char *pass, const char *text);
+    void *print_data;
+    const char *print_after;
+    /* A tuned config's hints become knobs; an untuned one's are left to the cost model. */
+    const TunedChoice *tuned;
+    int tuned_count;
+} PassOptions;
+
+/* A tile-level kernel that is specialised to what its guards have checked. */
+typedef struct {
+    Function *kernel;
+    Knobs knobs;
+} Variant;
+
+typedef VEC(Variant) Variants;
+
+/* Returns the host function with each choice made and each launch turned into guards and dispatches, whose variants
+ * are appended to `variants`. Where values have examples only the variant for those is made, and other calls miss. */
+Function *passes_plan(Context *context, Function *host, const Target *target, const PassOptions *options,
+                      Variants *variants);
+
+/* Returns the variant at options->last_level. It only reads the variant, so each may have its own context and thread. */
+Function *passes_lower(Context *context, const Variant *variant, const Target *target, const PassOptions *options);
+
+/* The names that `print_after` takes, in order, ending with NULL. */
+extern const char *const passes_names[];
+
+#endif

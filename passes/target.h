@@ -1,0 +1,35 @@
+/* What a device can do. Passes read these facts, and never ask which target they describe. */
+#ifndef TILEC_PASSES_TARGET_H
+#define TILEC_PASSES_TARGET_H
+
+#include "ir/type.h"
+
+/* One product that a subgroup's matrix unit computes: operands[m, k] x operands[k, n] + accumulator[m, n]. */
+typedef struct {
+    Element operands, accumulator;
+    int m, n, k;
+} MatrixShape;
+
+typedef struct {
+    const char *name; /* the driver that runs it: "cpu", "vulkan", "level-zero" or "interp" */
+    const char *chip;
+    const char *device_type; /* what a launcher sees as `device.type` */
+
+    int subgroup_size;
+    bool exact_subgroups; /* otherwise the device's subgroups may be larger, each holding several of this size */
+    int max_threads;      /* in a block; 1 on a CPU */
+    int thread_registers; /* 32-bit registers that one thread can use... */
+    int block_registers;  /* ...and that a block's threads can use together */
+    int64_t shared_bytes;
+    int vector_bytes;       /* the widest access of one thread */
+    bool aligned_vectors;   /* whether such an access must be aligned to its size */
+    bool vector_arithmetic; /* whether a thread computes on vectors, or only moves them */
+    bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */
+    bool native_exp2;
+    bool native_half; /* f16 arithmetic, as opposed to conversion alone */
+
+    const MatrixShape *matrices;
+    int matrix_count;
+} Target;
+
+#endif
