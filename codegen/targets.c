@@ -37,8 +37,16 @@ const Target targets[] = {
      .block_registers = 65536, .shared_bytes = 32 << 10},
 
     /* Intel's Xe cores give a thread of 16 lanes 128 registers, 64 bytes each on Xe2. */
-    {.name = "level-zero", .chip = "generic", .device_type = "xpu", GPU, .subgroup_size = 16, .exact_subgroups = true,
-     .max_threads = 512, .thread_registers = 128, .block_registers = 65536, .shared_bytes = 32 << 10},
+    {.name = "level-zero",
+     .chip = "generic",
+     .device_type = "xpu",
+     GPU,
+     .subgroup_size = 16,
+     .exact_subgroups = true,
+     .max_threads = 512,
+     .thread_registers = 128,
+     .block_registers = 65536,
+     .shared_bytes = 32 << 10},
 
     CPU("x86-64-v4", 64, 32),
     CPU("x86-64-v3", 32, 16),
@@ -47,8 +55,14 @@ const Target targets[] = {
     /* The interpreter runs the source's meaning, or the schedule for any target here. The second entry describes a GPU
      * with asynchronous copies and an H100's shared memory, for which there is no emitter. */
     {.name = "interp", .chip = "generic", .device_type = "cpu", GPU, NVIDIA_CORE, .shared_bytes = 48 << 10},
-    {.name = "interp", .chip = "async", .device_type = "cpu", GPU, NVIDIA_CORE, .shared_bytes = 227 << 10,
-     .async_copies = true, MATRICES(half_16x16x16)},
+    {.name = "interp",
+     .chip = "async",
+     .device_type = "cpu",
+     GPU,
+     NVIDIA_CORE,
+     .shared_bytes = 227 << 10,
+     .async_copies = true,
+     MATRICES(half_16x16x16)},
 };
 
 const int target_count = COUNT_OF(targets);

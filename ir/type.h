@@ -104,7 +104,7 @@ typedef struct {
 
 /* Where the elements of a mapped tile are. Only time depends on it, never a result. */
 #define IR_HOMES(X)                                                                                                    \
-    X(COMPUTED, "computed")   /* nowhere: each use computes the elements that it needs from the operands */           \
+    X(COMPUTED, "computed")   /* nowhere: each use computes the elements that it needs from the operands */            \
     X(REGISTERS, "registers") /* with the threads, by its layout */                                                    \
     X(MATRICES, "matrices")   /* with the subgroups, a chunk of its layout to each accumulator matrix */               \
     X(SHARED, "shared")       /* in memory that the whole block reaches */                                             \
