@@ -32,10 +32,11 @@ add_part(codegen passes runtime llvm PkgConfig::spirv_tools)
 add_part(compiler frontend codegen PkgConfig::jansson)
 target_include_directories(codegen SYSTEM PRIVATE ${SPIRV_INCLUDE})
 
-file(GLOB library_files CONFIGURE_DEPENDS frontend/library/*.tile)
+file(GLOB_RECURSE library_files CONFIGURE_DEPENDS frontend/library/*.tile)
 add_custom_command(
   OUTPUT library_sources.c
-  COMMAND ${CMAKE_COMMAND} "-DINPUTS=${library_files}" -DOUTPUT=library_sources.c
+  COMMAND ${CMAKE_COMMAND} "-DINPUTS=${library_files}" -DFOLDER=${PROJECT_SOURCE_DIR}/frontend/library
+          -DOUTPUT=library_sources.c
           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   DEPENDS ${library_files} cmake/embed.cmake
   VERBATIM)

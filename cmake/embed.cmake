@@ -1,9 +1,9 @@
-# Writes OUTPUT, a C file that holds the text of each of INPUTS as the table that frontend/library.h declares.
+# Writes OUTPUT, a C file that holds INPUTS, named from FOLDER, as the table that frontend/library.h declares.
 set(arrays "")
 set(rows "")
 set(count 0)
 foreach(input IN LISTS INPUTS)
-  get_filename_component(name "${input}" NAME)
+  file(RELATIVE_PATH name "${FOLDER}" "${input}")
   file(READ "${input}" digits HEX)
   string(REGEX REPLACE "(..)" "0x\\1," bytes "${digits}")
   string(APPEND arrays "static const unsigned char text_${count}[] = {${bytes}0};\n")
