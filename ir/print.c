@@ -95,7 +95,7 @@ const char *ir_print_type(Context *context, Type type) {
 static const char *print_float(Context *context, Element element, Scalar bits) {
     enum { DOUBLE_DIGITS = 17, PLAIN_LIMIT = 1000000 };
     const double value = scalar_to_double(element, bits);
-    if (isnan(value))
+    if (isnan(value) || scalar_from_double(element, value) != bits) /* an f8 infinity, which a cast saturates */
         return context_format(context, "0x%" PRIx64, bits);
     if (isinf(value))
         return value < 0 ? "-inf" : "inf";

@@ -84,12 +84,13 @@ static void verify_layout(const Verifier *verifier, const Layout *layout, Type t
 
 static void verify_placement(const Verifier *verifier, const Value *value) {
     const Placement *placement = value->placement;
-    REQUIRE(value->home == HOME_SHARED || value->home == HOME_FLIGHT, "only a shared tile has a placement");
+    const bool is_strip = ir_made_by(value, OP_MOVE) && value->home != HOME_SHARED; /* a subgroup's, for matrices */
+    REQUIRE(value->home == HOME_SHARED || value->home == HOME_FLIGHT || is_strip, "only a shared tile has a placement");
     const int bytes = element_bytes(value->type.element);
     REQUIRE(placement->offset_bytes >= 0 && placement->offset_bytes % bytes == 0,
             "a placement's offset must be a multiple of the element's size");
     int64_t last = 0;
-    for (int axis = 0; axis < value->type.rank; axis++) {
+    for (int axis = 0; axis < value->type.rank && !is_strip; axis++) {
         REQUIRE(placement->strides[axis] >= 0, "a placement's stride is negative");
         last += (int64_t)placement->strides[axis] * (value->type.shape[axis] - 1);
     }

@@ -203,7 +203,7 @@ static void verify_access(const Verifier *verifier, const Op *op) {
         REQUIRE(!op->attributes[ACCESS_RUN], "an access that is not raised has no run");
         return;
     }
-    expect_scalar(verifier, op, ACCESS_WHOLE, ELEMENT_I1);
+    expect_operand(verifier, op, ACCESS_WHOLE, type_with_element(type, ELEMENT_I1));
     REQUIRE(op->attributes[ACCESS_RUN] > 0, "a raised access has a run");
     REQUIRE(!op->attributes[ACCESS_ALIGN] || is_power_of_two(op->attributes[ACCESS_ALIGN]),
             "an alignment is a power of two");

@@ -1,0 +1,20 @@
+/* The interpreter as a device of libtile. It works in the host's memory, and a launch is done when it returns. */
+#ifndef TILEC_COMPILER_INTERP_DRIVER_H
+#define TILEC_COMPILER_INTERP_DRIVER_H
+
+#include "codegen/emit.h"
+#include "tile/driver.h"
+
+typedef struct {
+    const char *chip; /* of the bundle sections that the device runs; it must outlive the device */
+    uint64_t seed;    /* see InterpLaunch */
+} InterpOptions;
+
+/* For tile_device_open_driver, with InterpOptions. A fault in a kernel fails the call with TILE_DEVICE_ERROR, and
+ * tile_error gives it as the compiler would: file:line:column, the message, the source line and a caret. */
+extern const tile_driver interp_driver;
+
+/* The code that the driver loads, from a kernel at any of its levels. */
+Code emit_interp(Context *context, Function *kernel);
+
+#endif

@@ -1,0 +1,320 @@
+/* The steps of the lane level: one thread's vectors and memory, and what threads do together.
+ *
+ * A thread that reaches a barrier or a subgroup operation waits there. The last to arrive does the operation for all.
+ */
+#include "ir/interp_machine.h"
+
+#include "ir/scalar.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+const Step *step_thread(Machine *machine, Scalar *registers, const Step *step) {
+    registers[step->result] = (Scalar)machine->thread->index;
+    return step + 1;
+}
+
+const Step *step_memory(Machine *machine, Scalar *registers, const Step *step) {
+    registers[step->result] = step->op->opcode == OP_SHARED ? SHARED_BASE : (uintptr_t)machine->scratch;
+    return step + 1;
+}
+
+const Step *step_vector(Machine *machine, Scalar *registers, const Step *step) {
+    for (uint32_t i = 0; i < step->count; i++)
+        registers[step->result + i] = *interp_value(machine, registers, step->op->operands[i]);
+    return step + 1;
+}
+
+/* Operand 1, which counts among this many elements or items. */
+static size_t checked_index(const Machine *machine, const Scalar *registers, const Step *step, int32_t count) {
+    const Scalar index = registers[step->operands[1]];
+    if (index >= (Scalar)count)
+        interp_fail(machine, step, "out of range: this `%s` takes index %" PRId64 " of %d",
+                    ir_ops[step->op->opcode].name, (int64_t)index, count);
+    return index;
+}
+
+const Step *step_extract(Machine *machine, Scalar *registers, const Step *step) {
+    const size_t index = checked_index(machine, registers, step, step->op->operands[0]->type.shape[0]);
+    registers[step->result] = registers[step->operands[0] + index];
+    return step + 1;
+}
+
+const Step *step_insert(Machine *machine, Scalar *registers, const Step *step) {
+    const size_t index = checked_index(machine, registers, step, (int32_t)step->count);
+    step_copy(machine, registers, step);
+    registers[step->result + index] = registers[step->operands[2]];
+    return step + 1;
+}
+
+/* Combines the first `count` elements of the work area in pairs. */
+static Scalar fold_work(Machine *machine, const Step *step, int count) {
+    Scalar *work = machine->work;
+    for (int gap = 1; gap < count; gap *= 2)
+        for (int i = 0; i + gap < count; i += 2 * gap)
+            work[i] = scalar_apply((Opcode)step->op->attributes[0], step->element, step->element, 0,
+                                   (Scalar[]){work[i], work[i + gap]});
+    return work[0];
+}
+
+const Step *step_fold(Machine *machine, Scalar *registers, const Step *step) {
+    const int count = step->op->operands[0]->type.shape[0];
+    memcpy(machine->work, registers + step->operands[0], (size_t)count * sizeof(Scalar));
+    registers[step->result] = fold_work(machine, step, count);
+    return step + 1;
+}
+
+const Step *step_array(Machine *machine, Scalar *registers, const Step *step) {
+    Scalar *items = registers + step->result;
+    const size_t count = (size_t)step->count * (size_t)step->op->results[0]->type.items;
+    interp_junk(machine, items, count * sizeof(Scalar));
+    for (size_t i = 0; i < count; i++)
+        items[i] = scalar_read(step->element, &items[i]);
+    return step + 1;
+}
+
+static Scalar *array_item(const Machine *machine, Scalar *registers, const Step *step) {
+    const size_t index = checked_index(machine, registers, step, step->op->operands[0]->type.items);
+    return registers + step->operands[0] + index * step->count;
+}
+
+const Step *step_get(Machine *machine, Scalar *registers, const Step *step) {
+    const Scalar *item = array_item(machine, registers, step);
+    for (uint32_t i = 0; i < step->count; i++)
+        registers[step->result + i] = item[i];
+    return step + 1;
+}
+
+const Step *step_set(Machine *machine, Scalar *registers, const Step *step) {
+    Scalar *item = array_item(machine, registers, step);
+    const Scalar *value = registers + step->operands[2];
+    if (machine->idle_turns && memcmp(item, value, step->count * sizeof(Scalar)) != 0)
+        machine->idle_turns = 0;
+    for (uint32_t i = 0; i < step->count; i++)
+        item[i] = value[i];
+    return step + 1;
+}
+
+/* Of `count` elements, through the step's first operand. */
+static Access access_at(const Step *step, uint64_t address, int64_t count, int64_t align) {
+    const Space space = step->source == ELEMENT_SPTR ? SPACE_SHARED : SPACE_DEVICE;
+    return (Access){step, space, address, count * element_bytes(step->element), align, -1};
+}
+
+static const uint8_t *read_bytes(Machine *machine, const Access *access) {
+    const uint8_t *memory = interp_locate(machine, access);
+    if (machine->shadow)
+        races_read(machine, access);
+    return memory;
+}
+
+static void write_bytes(Machine *machine, const Access *access, const uint8_t *bytes) {
+    uint8_t *memory = interp_locate(machine, access);
+    if (machine->shadow)
+        races_write(machine, access, memory, bytes);
+    if (machine->idle_turns && memcmp(memory, bytes, (size_t)access->bytes) != 0)
+        machine->idle_turns = 0;
+    memcpy(memory, bytes, (size_t)access->bytes);
+}
+
+const Step *step_read(Machine *machine, Scalar *registers, const Step *step) {
+    const Access access =
+        access_at(step, registers[step->operands[0]], step->count, step->op->attributes[MEMORY_ALIGN]);
+    const uint8_t *memory = read_bytes(machine, &access);
+    const size_t size = (size_t)element_bytes(step->element);
+    for (uint32_t i = 0; i < step->count; i++)
+        registers[step->result + i] = scalar_read(step->element, memory + i * size);
+    return step + 1;
+}
+
+const Step *step_write(Machine *machine, Scalar *registers, const Step *step) {
+    const Access access =
+        access_at(step, registers[step->operands[0]], step->count, step->op->attributes[MEMORY_ALIGN]);
+    uint8_t *bytes = (uint8_t *)machine->work;
+    const size_t size = (size_t)element_bytes(step->element);
+    for (uint32_t i = 0; i < step->count; i++)
+        scalar_write(step->element, bytes + i * size, registers[step->operands[1] + i]);
+    write_bytes(machine, &access, bytes);
+    return step + 1;
+}
+
+const Step *step_update(Machine *machine, Scalar *registers, const Step *step) {
+    const Access access = access_at(step, registers[step->operands[0]], 1, element_bytes(step->element));
+    uint8_t *memory = interp_locate(machine, &access);
+    if (machine->shadow)
+        races_write(machine, &access, memory, NULL);
+    registers[step->result] =
+        interp_atomic(machine, step, memory, registers[step->operands[1]], registers[step->operands[2]]);
+    return step + 1;
+}
+
+/* Makes the running thread wait at the step. Returns whether it is the last of these threads to do so. */
+static bool arrive(Machine *machine, const Step *step, Meeting *meeting, const Thread *threads, int count) {
+    interp_wait(machine, step);
+    if (++meeting->arrived < count)
+        return false;
+    meeting->arrived = 0;
+    for (int i = 0; i < count; i++)
+        if (threads[i].next != step)
+            interp_fail(machine, step, "threads diverge: this `%s` meets the `%s` of line %u in thread %d",
+                        ir_ops[step->op->opcode].name, ir_ops[threads[i].next->op->opcode].name,
+                        threads[i].next->op->location.line, threads[i].index);
+    return true;
+}
+
+static Thread *running_subgroup(const Machine *machine) {
+    return machine->thread - machine->thread->index % machine->subgroup_size;
+}
+
+static Meeting *subgroup_meeting(const Machine *machine) {
+    return &machine->subgroups[machine->thread->index / machine->subgroup_size];
+}
+
+const Step *step_barrier(Machine *machine, Scalar *registers, const Step *step) {
+    (void)registers;
+    const bool of_subgroup = step->op->attributes[BARRIER_SUBGROUP];
+    Meeting *meeting = of_subgroup ? subgroup_meeting(machine) : &machine->block;
+    Thread *threads = of_subgroup ? running_subgroup(machine) : machine->threads;
+    const int count = of_subgroup ? machine->subgroup_size : machine->thread_count;
+    if (arrive(machine, step, meeting, threads, count)) {
+        meeting->synchronised[SPACE_SHARED] = ++machine->time;
+        if (step->op->attributes[BARRIER_GLOBAL])
+            meeting->synchronised[SPACE_DEVICE] = machine->time;
+        interp_release(machine, threads, count);
+    }
+    return NULL;
+}
+
+static void shuffle(const Machine *machine, Thread *lanes, const Step *step) {
+    for (int lane = 0; lane < machine->subgroup_size; lane++)
+        memcpy(lanes[lane].registers + step->result,
+               lanes[lane ^ step->op->attributes[0]].registers + step->operands[0], step->count * sizeof(Scalar));
+}
+
+static void fold_lanes(Machine *machine, Thread *lanes, const Step *step) {
+    const int count = (int)step->op->attributes[1];
+    for (Thread *group = lanes; group < lanes + machine->subgroup_size; group += count) {
+        for (int i = 0; i < count; i++)
+            machine->work[i] = group[i].registers[step->operands[0]];
+        const Scalar result = fold_work(machine, step, count);
+        for (int i = 0; i < count; i++)
+            group[i].registers[step->result] = result;
+    }
+}
+
+typedef enum { GATHER, SCATTER } Direction;
+
+/* Moves a matrix between its lanes and a row-major array. Returns the array's end. */
+static Scalar *exchange_matrix(const Machine *machine, Thread *lanes, const Value *matrix, Scalar *elements,
+                               Direction direction) {
+    const int64_t count = type_count(matrix->type), share = divide_up(count, machine->subgroup_size);
+    for (int64_t at = 0; at < count; at += share) {
+        Scalar *held = interp_value(machine, lanes[at / share].registers, matrix);
+        const size_t bytes = (size_t)MIN(share, count - at) * sizeof(Scalar);
+        memcpy(direction == GATHER ? elements + at : held, direction == GATHER ? held : elements + at, bytes);
+    }
+    return elements + count;
+}
+
+static void access_matrix(Machine *machine, Thread *lanes, const Step *step) {
+    enum { MATRIX_ALIGN = 16 };
+    const Op *op = step->op;
+    const bool reads = op->opcode == OP_MATRIX_READ, transposed = op->attributes[1];
+    const Value *matrix = reads ? op->results[0] : op->operands[1];
+    const int64_t lines = matrix->type.shape[transposed], length = matrix->type.shape[!transposed];
+    const int64_t size = element_bytes(step->element);
+    const uint64_t pointer = lanes[0].registers[step->operands[0]];
+    for (int lane = 1; lane < machine->subgroup_size; lane++)
+        if (lanes[lane].registers[step->operands[0]] != pointer)
+            interp_fail(machine, step, "threads diverge: threads %d and %d give this `%s` different pointers",
+                        lanes[0].index, lanes[lane].index, ir_ops[op->opcode].name);
+    if (!reads)
+        exchange_matrix(machine, lanes, matrix, machine->work, GATHER);
+    for (int64_t line = 0; line < lines; line++) {
+        const Access access = access_at(step, pointer + (uint64_t)(line * op->attributes[0]), length, MATRIX_ALIGN);
+        Scalar *elements = machine->work + (transposed ? line : line * length);
+        const int64_t stride = transposed ? lines : 1;
+        if (reads) {
+            const uint8_t *memory = read_bytes(machine, &access);
+            for (int64_t i = 0; i < length; i++)
+                elements[i * stride] = scalar_read(step->element, memory + i * size);
+        } else {
+            uint8_t *bytes = (uint8_t *)(machine->work + lines * length);
+            for (int64_t i = 0; i < length; i++)
+                scalar_write(step->element, bytes + i * size, elements[i * stride]);
+            write_bytes(machine, &access, bytes);
+        }
+    }
+    if (reads)
+        exchange_matrix(machine, lanes, matrix, machine->work, SCATTER);
+}
+
+static void multiply_matrices(Machine *machine, Thread *lanes, const Op *op) {
+    Scalar *a = machine->work;
+    Scalar *b = exchange_matrix(machine, lanes, op->operands[0], a, GATHER);
+    Scalar *c = exchange_matrix(machine, lanes, op->operands[1], b, GATHER);
+    exchange_matrix(machine, lanes, op->operands[2], c, GATHER);
+    interp_product(op, a, b, c);
+    exchange_matrix(machine, lanes, op->results[0], c, SCATTER);
+}
+
+const Step *step_subgroup(Machine *machine, Scalar *registers, const Step *step) {
+    (void)registers;
+    Thread *lanes = running_subgroup(machine);
+    if (!arrive(machine, step, subgroup_meeting(machine), lanes, machine->subgroup_size))
+        return NULL;
+    switch (step->op->opcode) {
+    case OP_SHUFFLE: shuffle(machine, lanes, step); break;
+    case OP_LANE_FOLD: fold_lanes(machine, lanes, step); break;
+    case OP_MATRIX_MULTIPLY: multiply_matrices(machine, lanes, step->op); break;
+    default: access_matrix(machine, lanes, step); break;
+    }
+    interp_release(machine, lanes, machine->subgroup_size);
+    return NULL;
+}
+
+static Access copy_access(const Copy *copy, Space space) {
+    const int64_t bytes = copy->step->op->attributes[0];
+    return (Access){copy->step, space, space == SPACE_SHARED ? copy->to : copy->from, bytes, bytes, -1};
+}
+
+/* A copy may land at any time up to its wait. So the bytes move at once, and until the wait it is a fault to touch
+ * their destination or to change their source. */
+const Step *step_copy_start(Machine *machine, Scalar *registers, const Step *step) {
+    Thread *thread = machine->thread;
+    const Copy copy = {step, registers[step->operands[0]], registers[step->operands[1]], registers[step->operands[2]],
+                       thread->copy_groups};
+    const Access to = copy_access(&copy, SPACE_SHARED), from = copy_access(&copy, SPACE_DEVICE);
+    write_bytes(machine, &to, copy.reads ? read_bytes(machine, &from) : memset(machine->work, 0, (size_t)to.bytes));
+    VEC_PUSH(machine->context, &thread->copies, copy);
+    return step + 1;
+}
+
+const Step *step_copy_commit(Machine *machine, Scalar *registers, const Step *step) {
+    (void)registers;
+    machine->thread->copy_groups++;
+    return step + 1;
+}
+
+static void land(Machine *machine, const Copy *copy) {
+    const Access to = copy_access(copy, SPACE_SHARED), from = copy_access(copy, SPACE_DEVICE);
+    races_land_copy(machine, &to);
+    if (copy->reads && memcmp(interp_locate(machine, &to), read_bytes(machine, &from), (size_t)to.bytes) != 0)
+        interp_fail(machine, copy->step, "race at %s: it changed while this copy of it was in flight",
+                    interp_describe(machine, &from));
+}
+
+const Step *step_copy_wait(Machine *machine, Scalar *registers, const Step *step) {
+    (void)registers;
+    Thread *thread = machine->thread;
+    int kept = 0;
+    for (int i = 0; i < thread->copies.count; i++) {
+        const Copy *copy = &thread->copies.items[i];
+        if (copy->group < thread->copy_groups - step->op->attributes[0])
+            land(machine, copy);
+        else
+            thread->copies.items[kept++] = *copy;
+    }
+    thread->copies.count = kept;
+    return step + 1;
+}
