@@ -98,7 +98,7 @@ typedef struct Function Function;
 
 /* Mapped level: where a tile whose home is SHARED lies. */
 typedef struct {
-    int32_t offset_bytes;
+    int32_t offset_bytes, bytes;  /* of a ring, those of its first slot */
     int32_t strides[IR_MAX_RANK]; /* in elements; an i1 takes a byte */
     bool in_scratch;              /* in device memory, for want of shared memory */
 } Placement;

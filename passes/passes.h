@@ -46,7 +46,8 @@ typedef VEC(Variant) Variants;
 Function *passes_plan(Context *context, Function *host, const Target *target, const PassOptions *options,
                       Variants *variants);
 
-/* Returns the variant at options->last_level. It only reads the variant, so each may have its own context and thread. */
+/* Returns the variant at options->last_level. It only reads the variant, so each may have its own context and thread.
+ */
 Function *passes_lower(Context *context, const Variant *variant, const Target *target, const PassOptions *options);
 
 /* The names that `print_after` takes, in order, ending with NULL. */

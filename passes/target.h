@@ -15,6 +15,7 @@ typedef struct {
     const char *chip;
     const char *device_type; /* what a launcher sees as `device.type` */
 
+    int cores; /* of a typical device, for the cost model */
     int subgroup_size;
     bool exact_subgroups; /* otherwise the device's subgroups may be larger, each holding several of this size */
     int max_threads;      /* in a block; 1 on a CPU */
@@ -25,8 +26,13 @@ typedef struct {
     bool aligned_vectors;   /* whether such an access must be aligned to its size */
     bool vector_arithmetic; /* whether a thread computes on vectors, or only moves them */
     bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */
-    bool native_exp2;
-    bool native_half; /* f16 arithmetic, as opposed to conversion alone */
+
+    bool native_exp2, native_fma;
+    bool native_half;         /* f16 arithmetic */
+    bool half_conversions;    /* between f16 and f32 */
+    bool exact_division;      /* f32 division and square root round correctly */
+    bool quick_wide_division; /* a 64-bit division takes a short way by itself when its operands are small */
+    bool atomic_float_add;    /* of f32 */
 
     const MatrixShape *matrices;
     int matrix_count;

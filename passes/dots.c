@@ -1,0 +1,124 @@
+#include "passes/dots.h"
+
+#include "ir/rewrite.h"
+#include "passes/layouts.h"
+
+DotSizes dot_sizes(const Op *dot) {
+    const Type a = dot->operands[DOT_A]->type;
+    return (DotSizes){a.rank == 3 ? a.shape[0] : 1, a.shape[a.rank - 2], dot->results[0]->type.shape[a.rank - 1],
+                      a.shape[a.rank - 1]};
+}
+
+const MatrixShape *dot_matrix(const Job *job, const Op *dot) {
+    const Target *target = job->target;
+    const DotSizes sizes = dot_sizes(dot);
+    if (job->options->level < LEVEL_MATRIX_UNITS || dot->results[0]->type.rank != 2)
+        return NULL;
+    for (const MatrixShape *shape = target->matrices; shape && shape < target->matrices + target->matrix_count; shape++)
+        if (shape->operands == dot->operands[DOT_A]->type.element &&
+            shape->operands == dot->operands[DOT_B]->type.element &&
+            shape->accumulator == dot->results[0]->type.element && sizes.k % shape->k == 0 &&
+            sizes.n % (shape->m * shape->n / target->subgroup_size) == 0)
+            return shape;
+    return NULL;
+}
+
+Element dot_staged_element(const Job *job, const Op *dot) {
+    /* Where shared memory is plentiful, operands are converted once and not at each of their many reads. */
+    const Element element = dot->operands[DOT_A]->type.element;
+    const bool as_they_are = !job->target->vector_arithmetic && element == dot->operands[DOT_B]->type.element;
+    return as_they_are ? element : dot->results[0]->type.element;
+}
+
+static Placement place(const Job *job, const Op *dot, int operand, int axis, int64_t k) {
+    const MatrixShape *matrix = dot_matrix(job, dot);
+    Type type = type_with_element(dot->operands[operand]->type, dot_staged_element(job, dot));
+    type.shape[type.rank - 1 - operand] = (int32_t)k;
+    /* Threads that multiply by themselves read vectors along N. */
+    if (!matrix && operand == DOT_B)
+        axis = type.rank - 1;
+    return placement_for(job->target, type, axis, matrix ? MAX(matrix->m, matrix->n) : 1);
+}
+
+Placement dot_operand_placement(const Job *job, const Op *dot, int operand, int axis) {
+    return place(job, dot, operand, axis, dot_sizes(dot).k);
+}
+
+int64_t dot_operand_bytes(const Job *job, const Op *dot, int operand, int64_t k) {
+    const int rank = dot->results[0]->type.rank;
+    return MAX(place(job, dot, operand, rank - 1, k).bytes, place(job, dot, operand, rank - 2, k).bytes);
+}
+
+int64_t dot_bytes(const Job *job, const Op *dot, int64_t k) {
+    return dot_operand_bytes(job, dot, DOT_A, k) + dot_operand_bytes(job, dot, DOT_B, k);
+}
+
+typedef struct {
+    const Job *job;
+    KernelSizes sizes;
+} Measuring;
+
+static void measure(Op *op, void *data) {
+    Measuring *measuring = data;
+    KernelSizes *sizes = &measuring->sizes;
+    for (int i = 0; i < op->operand_count; i++)
+        sizes->largest_tile = MAX(sizes->largest_tile, type_count(op->operands[i]->type));
+    sizes->reduces_rows |= op->opcode == OP_REDUCE && op->operands[0]->type.rank > 1;
+    if (op->opcode != OP_DOT)
+        return;
+    const int64_t elements = type_count(op->results[0]->type);
+    sizes->count++;
+    sizes->accumulators += elements;
+    sizes->most_bytes = MAX(sizes->most_bytes, dot_bytes(measuring->job, op, dot_sizes(op).k));
+    if (!sizes->largest || elements > type_count(sizes->largest->results[0]->type))
+        sizes->largest = op;
+}
+
+KernelSizes kernel_sizes(const Job *job, Function *function) {
+    Measuring measuring = {job, {.largest_tile = 1}};
+    ir_walk(function->body, measure, &measuring);
+    return measuring.sizes;
+}
+
+enum { SHORTEST_K = 8 };
+
+static Value *slice(Builder *builder, Value *tile, int axis, Value *start, int64_t length) {
+    Type type = tile->type;
+    type.shape[axis] = (int32_t)length;
+    return ir_value(builder, OP_SLICE, type, OPERANDS(tile, start), ATTRIBUTES(axis));
+}
+
+static bool split_dot(Rewriter *rewriter, Op *op) {
+    const Job *job = rewriter->data;
+    if (op->opcode != OP_DOT)
+        return false;
+    const MatrixShape *matrix = dot_matrix(job, op);
+    const int64_t whole = dot_sizes(op).k;
+    int64_t k = whole;
+    while (dot_bytes(job, op, k) > job->target->shared_bytes &&
+           k % (2 * (int64_t)(matrix ? matrix->k : SHORTEST_K)) == 0)
+        k /= 2;
+    if (k == whole)
+        return false;
+
+    Builder *builder = &rewriter->builder;
+    Value **x = rewrite_operands(rewriter, op);
+    const int last = op->results[0]->type.rank - 1;
+    Op *loop = ir_for(builder, ir_i32(builder, whole / k), 1, &x[DOT_C]);
+    Value **carried = loop->regions[0]->parameters.items;
+    Value *start = ir_binary_with(builder, OP_MUL, carried[0], k);
+    Value *a = slice(builder, x[DOT_A], last, start, k);
+    Value *b = slice(builder, x[DOT_B], last - 1, start, k);
+    Value *sum = ir_value(builder, OP_DOT, op->results[0]->type, OPERANDS(a, b, carried[1]), op->attributes);
+    ir_end(builder, loop, 1, &sum);
+    rewrite_set(rewriter, op->results[0], loop->results[0]);
+    return true;
+}
+
+Function *split_dots(const Job *job, Function *function) {
+    Job copy = *job;
+    Rewriter rewriter = rewrite_function(job->context, function, false);
+    rewriter.hook = split_dot;
+    rewriter.data = &copy;
+    return rewrite_finish(&rewriter, function);
+}

@@ -1,0 +1,39 @@
+/* What the passes ask about a dot. */
+#ifndef TILEC_PASSES_DOTS_H
+#define TILEC_PASSES_DOTS_H
+
+#include "passes/pass.h"
+
+enum { DOT_A, DOT_B, DOT_C };
+
+typedef struct {
+    int64_t batch, m, n, k;
+} DotSizes;
+
+DotSizes dot_sizes(const Op *dot);
+
+/* The shape that the matrix unit computes it in, or NULL if the threads multiply and add. */
+const MatrixShape *dot_matrix(const Job *job, const Op *dot);
+
+/* The element type in which the operands wait in shared memory. */
+Element dot_staged_element(const Job *job, const Op *dot);
+
+/* How an operand lies in shared memory if `axis` is the one that is best for writing it. */
+Placement dot_operand_placement(const Job *job, const Op *dot, int operand, int axis);
+
+/* The most shared memory that an operand takes, were the dot's K this long. */
+int64_t dot_operand_bytes(const Job *job, const Op *dot, int operand, int64_t k);
+int64_t dot_bytes(const Job *job, const Op *dot, int64_t k);
+
+/* Counts over all of a kernel's dots. */
+typedef struct {
+    int count;
+    const Op *largest; /* by its result */
+    int64_t most_bytes, accumulators;
+    bool reduces_rows; /* some tile of two or more axes is reduced */
+    int64_t largest_tile;
+} KernelSizes;
+
+KernelSizes kernel_sizes(const Job *job, Function *function);
+
+#endif

@@ -1,0 +1,58 @@
+/* Rewrites two operations with others.
+ *
+ * A scan becomes log2(n) steps, each of which combines every element with the one a power of two before it. A scalar
+ * atomic becomes one on a tile of one element, whose result then reaches all threads as any tile's would. */
+#include "ir/rewrite.h"
+#include "passes/combine.h"
+#include "passes/pass.h"
+
+enum { SCAN_AXIS, SCAN_REVERSE };
+
+static void expand_scan(Rewriter *rewriter, const Op *scan) {
+    Builder *builder = &rewriter->builder;
+    const int axis = (int)scan->attributes[SCAN_AXIS];
+    const int count = scan->operand_count;
+    const Type shape = scan->operands[0]->type;
+    Value **tiles = rewrite_operands(rewriter, scan);
+    Value **earlier = NEW_ARRAY(builder->context, Value *, count);
+    Value *here = ir_coordinates(builder, shape, axis);
+    for (int distance = 1; distance < shape.shape[axis]; distance *= 2) {
+        Value *there = ir_binary_with(builder, OP_ADD, here, scan->attributes[SCAN_REVERSE] ? distance : -distance);
+        Value *outside = ir_binary(builder, OP_OR, ir_binary_with(builder, OP_LT, there, 0),
+                                   ir_not(builder, ir_binary_with(builder, OP_LT, there, shape.shape[axis])));
+        for (int i = 0; i < count; i++)
+            earlier[i] = ir_value(builder, OP_GATHER, tiles[i]->type, OPERANDS(tiles[i], there), ATTRIBUTES(axis));
+        Value **combined = combine(rewriter, scan->regions[0], earlier, tiles);
+        for (int i = 0; i < count; i++)
+            tiles[i] = ir_ternary(builder, OP_SELECT, outside, tiles[i], combined[i]);
+    }
+    for (int i = 0; i < count; i++)
+        rewrite_set(rewriter, scan->results[i], tiles[i]);
+}
+
+static void expand_scalar_atomic(Rewriter *rewriter, const Op *atomic) {
+    Builder *builder = &rewriter->builder;
+    const Type scalar = atomic->results[0]->type;
+    const Type single = type_tile(scalar.element, 1, (int32_t[]){1});
+    Value **operands = rewrite_operands(rewriter, atomic);
+    for (int i = 0; i < atomic->operand_count; i++)
+        operands[i] = ir_splat(builder, operands[i], single);
+    Value *old = ir_value(builder, OP_ATOMIC, single, atomic->operand_count, operands, atomic->attributes);
+    rewrite_set(rewriter, atomic->results[0], ir_reshape(builder, old, scalar));
+}
+
+static bool expand_op(Rewriter *rewriter, Op *op) {
+    if (op->opcode == OP_SCAN)
+        expand_scan(rewriter, op);
+    else if (op->opcode == OP_ATOMIC && op->results[0]->type.rank == 0)
+        expand_scalar_atomic(rewriter, op);
+    else
+        return false;
+    return true;
+}
+
+Function *expand(const Job *job, Function *function) {
+    Rewriter rewriter = rewrite_function(job->context, function, true);
+    rewriter.hook = expand_op;
+    return rewrite_finish(&rewriter, function);
+}

@@ -1,0 +1,210 @@
+/* A tile is computed unless that would repeat real work. So a chain of elementwise operations runs inside the loop of
+ * the store or reduction that reads it, and index arithmetic takes whatever layout each reader has.
+ *
+ * A load can be deferred to its readers too, if nothing is written in between that it might see. That fuses it into a
+ * CPU's loop, sends a dot operand straight to shared memory, and lets a row that is too long for the registers be read
+ * again in each loop over it. */
+#include "passes/homes.h"
+
+#include "ir/builder.h"
+#include "passes/dots.h"
+#include "passes/facts.h"
+#include "passes/layouts.h"
+#include "passes/liveness.h"
+
+/* Costs count simple operations for each element. */
+enum { SLOW_OPERATION = 8, WORTH_STORING = 8, LONGEST_CHAIN = 128 };
+
+/* How a tile is read, if it is left computed. */
+typedef struct {
+    const Op *reader; /* an operation that stands in its own place and reads it */
+    bool several;     /* and there are others */
+    bool repeated;    /* a reader needs each element many times: it stretches the tile, or is in a deeper loop */
+    bool scattered;   /* a reader takes it in another order */
+    int depth;        /* operations between it and a reader */
+} Reading;
+
+typedef struct {
+    const Job *job;
+    Function *function;
+    Builder builder;
+    int64_t spare_bytes; /* shared memory that no single dot needs */
+    bool *data;
+    int *costs;
+    Reading *readings;
+} Homes;
+
+static bool in_deeper_loop(const Region *use, const Region *definition) {
+    for (; use != definition; use = use->owner->parent)
+        if (use->owner->opcode != OP_IF)
+            return true;
+    return false;
+}
+
+/* An operand that a loop does not change is staged before the loop, if there is room to keep it. */
+static void stage_operands(Op *op, void *data) {
+    Homes *homes = data;
+    Builder *builder = &homes->builder;
+    for (int i = DOT_A; op->opcode == OP_DOT && i <= DOT_B; i++) {
+        Value *operand = op->operands[i];
+        const int64_t bytes = dot_operand_bytes(homes->job, op, i, dot_sizes(op).k);
+        Op *before = op;
+        if (in_deeper_loop(op->parent, operand->region) && bytes <= homes->spare_bytes) {
+            homes->spare_bytes -= bytes;
+            while (before->parent != operand->region)
+                before = before->parent->owner;
+        }
+        ir_build_before(builder, before);
+        builder->location = op->location;
+        op->operands[i] = ir_unary(builder, OP_MOVE, ir_cast(builder, operand, dot_staged_element(homes->job, op)));
+        op->operands[i]->home = HOME_SHARED;
+    }
+}
+
+static bool is_pure_tile(const Op *op) {
+    return is_deferred(op) && op->opcode != OP_LOAD;
+}
+
+static bool stretches(const Op *op) {
+    return op->opcode == OP_BROADCAST && type_count(op->results[0]->type) > type_count(op->operands[0]->type);
+}
+
+static bool reorders(const Op *op) {
+    for (int axis = 0, before = -1; op->opcode == OP_BROADCAST && axis < op->operands[0]->type.rank; axis++) {
+        if (op->attributes[axis] >= 0 && op->attributes[axis] < before)
+            return true;
+        before = MAX(before, (int)op->attributes[axis]);
+    }
+    return op->opcode == OP_RESHAPE || op->opcode == OP_GATHER;
+}
+
+static int own_cost(const Op *op) {
+    switch (op->opcode) {
+    case OP_DIV:
+    case OP_REM:
+    case OP_EXP2:
+    case OP_SQRT:
+    case OP_RSQRT:
+    case OP_GATHER: return SLOW_OPERATION;
+    default: return ir_is_elementwise(op->opcode);
+    }
+}
+
+static void weigh(Op *op, void *data) {
+    Homes *homes = data;
+    for (int r = 0; r < op->region_count; r++)
+        for (int i = 0; i < op->regions[r]->parameters.count; i++) {
+            Value *parameter = op->regions[r]->parameters.items[i];
+            homes->data[parameter->id] = parameter->type.rank > 0;
+            parameter->home = parameter->type.rank ? plain_home(homes->job->target) : HOME_COMPUTED;
+        }
+    for (int r = 0; r < op->result_count; r++) {
+        const Value *result = op->results[r];
+        homes->data[result->id] = result->type.rank && !is_pure_tile(op);
+        if (!is_pure_tile(op))
+            continue;
+        int cost = own_cost(op);
+        for (int i = 0; i < op->operand_count; i++) {
+            homes->data[result->id] |= homes->data[op->operands[i]->id];
+            cost += stretches(op) ? 0 : homes->costs[op->operands[i]->id];
+        }
+        homes->costs[result->id] = MIN(cost, WORTH_STORING);
+    }
+}
+
+static bool is_oversized(const Homes *homes, const Value *tile) {
+    const Function *function = homes->function;
+    return function->threads > 1 &&
+           exceeds_registers(homes->job->target, function, type_count(tile->type) / function->threads);
+}
+
+static bool should_defer_load(const Homes *homes, const Op *load, Reading reading) {
+    if (homes->job->options->level < LEVEL_VECTORS || load->attributes[ACCESS_VOLATILE] || !reading.reader)
+        return false;
+    if (is_oversized(homes, load->results[0]) || (!reading.several && reading.reader->opcode == OP_MOVE))
+        return true;
+    return homes->job->target->max_threads == 1 && !reading.repeated && !reading.scattered &&
+           (!reading.several || load->attributes[ACCESS_RUN] > 1);
+}
+
+static bool should_store(const Homes *homes, const Op *op, Reading reading) {
+    const Value *tile = op->results[0];
+    if (reading.depth > LONGEST_CHAIN)
+        return true;
+    if (op->opcode == OP_LOAD)
+        return !should_defer_load(homes, op, reading);
+    if (homes->costs[tile->id] < WORTH_STORING || tile->type.element == ELEMENT_PTR || is_oversized(homes, tile) ||
+        (is_view(op) && op->opcode != OP_GATHER))
+        return false;
+    /* In unrolled code, repeated index arithmetic is merged and hoisted later, and costs no layout. */
+    if (!homes->data[tile->id])
+        return homes->job->target->max_threads == 1 && reading.repeated;
+    return reading.several || reading.repeated || reading.scattered;
+}
+
+static void note_reading(Homes *homes, const Op *op, const Value *operand) {
+    Reading through = {.reader = op};
+    if (is_deferred(op)) {
+        through = homes->readings[op->results[0]->id];
+        through.depth++;
+    }
+    Reading *reading = &homes->readings[operand->id];
+    const bool by_parts = op->opcode == OP_SLICE;
+    reading->several |= through.several || (reading->reader && reading->reader != through.reader);
+    reading->reader = through.reader;
+    reading->repeated |=
+        through.repeated || stretches(op) || (!by_parts && in_deeper_loop(op->parent, operand->region));
+    reading->scattered |= through.scattered || reorders(op);
+    reading->depth = MAX(reading->depth, through.depth);
+}
+
+static void decide(Homes *homes, const Region *region) {
+    IR_EACH_OP_BACKWARD (op, region) {
+        for (int r = 0; r < op->region_count; r++)
+            decide(homes, op->regions[r]);
+        const bool stored = !is_deferred(op) || should_store(homes, op, homes->readings[op->results[0]->id]);
+        for (int i = 0; stored && i < op->result_count; i++) {
+            Value *result = op->results[i];
+            const bool unread = op->opcode == OP_ATOMIC && !homes->readings[result->id].reader;
+            if (result->type.rank && result->home == HOME_COMPUTED && !unread)
+                result->home = plain_home(homes->job->target);
+        }
+        for (int i = 0; i < op->operand_count; i++)
+            note_reading(homes, op, op->operands[i]);
+    }
+}
+
+/* After an atomic or a barrier, what other programs have written may be visible too. */
+static bool may_change(const Homes *homes, const Fact *facts, const Op *op, const Op *load) {
+    if (op->opcode == OP_STORE)
+        return may_alias(homes->function, facts[op->operands[0]->id].base, facts[load->operands[0]->id].base);
+    return op->opcode == OP_ATOMIC || op->opcode == OP_BARRIER;
+}
+
+static void recall_unsafe_loads(Homes *homes) {
+    Context *context = homes->job->context;
+    const Fact *facts = find_facts(context, homes->function);
+    const Liveness liveness = find_liveness(context, homes->function);
+    for (int at = 0; at < liveness.positions.count; at++) {
+        const Op *load = liveness.positions.items[at].op;
+        if (load->opcode != OP_LOAD || !is_deferred(load))
+            continue;
+        for (int later = at; later <= liveness.spans[load->results[0]->id].last; later++)
+            if (may_change(homes, facts, liveness.positions.items[later].op, load))
+                load->results[0]->home = plain_home(homes->job->target);
+    }
+}
+
+const bool *choose_homes(const Job *job, Function *function) {
+    Context *context = job->context;
+    Homes homes = {job, function, ir_builder(context, function),
+                   .spare_bytes = job->target->shared_bytes - kernel_sizes(job, function).most_bytes};
+    ir_walk(function->body, stage_operands, &homes);
+    homes.data = NEW_ARRAY(context, bool, function->value_count);
+    homes.costs = NEW_ARRAY(context, int, function->value_count);
+    homes.readings = NEW_ARRAY(context, Reading, function->value_count);
+    ir_walk(function->body, weigh, &homes);
+    decide(&homes, function->body);
+    recall_unsafe_loads(&homes);
+    return homes.data;
+}

@@ -1,0 +1,238 @@
+/* Loads, stores, atomics and asynchronous copies of device memory.
+ *
+ * A chunk is cut into the runs that raising found. A run that is whole and unmasked is one vector access. One that is
+ * not whole, or partly masked, is rare, and goes element by element in a real loop, to keep the code small. */
+#include "passes/lanes.h"
+#include "passes/layouts.h"
+#include "passes/runs.h"
+
+enum { SMALLEST_COPY_BYTES = 4 };
+
+static int run_in(const Op *access, const At *at) {
+    const bool along = access->attributes[ACCESS_RUN] && access->attributes[ACCESS_AXIS] == at_vector_axis(at);
+    return along ? MIN((int)access->attributes[ACCESS_RUN], at_width(at)) : 1;
+}
+
+/* One run of an access. */
+typedef struct {
+    Value *address;
+    Value *as_vector; /* it can be moved as one vector */
+    Value *skipped;   /* if it cannot: all of it is masked off */
+    int64_t align;
+} Run;
+
+static Run examine(Lanes *lanes, const Op *access, const At *at) {
+    Builder *builder = lanes->builder;
+    const int width = at_width(at);
+    const int bytes = element_bytes(access_type(access).element);
+    const At first = at_part(lanes, at, ir_i32(builder, 0), 1);
+    Value *address = tile_read(lanes, access->operands[0], &first);
+    if (width == 1)
+        return (Run){address, tile_read(lanes, access_mask(access), at), ir_bool(builder, true), bytes};
+    Value *whole = tile_read(lanes, access->operands[ACCESS_WHOLE], &first);
+    const bool uniform = access->attributes[ACCESS_UNIFORM];
+    Value *mask = tile_read(lanes, access_mask(access), uniform ? &first : at);
+    if (!uniform)
+        mask = ir_value(builder, OP_FOLD, type_scalar(ELEMENT_I1), OPERANDS(mask), ATTRIBUTES(OP_AND));
+    return (Run){address, ir_binary(builder, OP_AND, whole, mask), uniform ? whole : ir_bool(builder, false),
+                 MIN(access->attributes[ACCESS_ALIGN], (int64_t)width * bytes)};
+}
+
+/* `for (Loop each = each_element(...); loop_next(&each);)` with at_part(at, each.index, 1). */
+static Loop each_element(Lanes *lanes, const At *at, bool rare, Value **carried) {
+    return (Loop){lanes,           at_width(at), rare || lanes->job->target->vector_arithmetic,
+                  carried != NULL, carried,      .late = false};
+}
+
+static Value *insert(Lanes *lanes, Value *vector, Value *index, Value *element) {
+    if (!vector->type.rank)
+        return element;
+    return ir_value(lanes->builder, OP_INSERT, vector->type, OPERANDS(vector, index, element), NULL);
+}
+
+static Value *zeros(Lanes *lanes, Element element, const At *at) {
+    return ir_splat(lanes->builder, ir_integer(lanes->builder, element, 0), type_vector(element, at_width(at)));
+}
+
+static Value *load_run(Lanes *lanes, const Op *load, const At *at);
+
+static Value *load_elements(Lanes *lanes, const Op *load, const At *at) {
+    Value *vector = zeros(lanes, load->results[0]->type.element, at);
+    for (Loop each = each_element(lanes, at, true, &vector); loop_next(&each);) {
+        const At one = at_part(lanes, at, each.index, 1);
+        vector = insert(lanes, vector, each.index, load_run(lanes, load, &one));
+    }
+    return vector;
+}
+
+static Value *load_run(Lanes *lanes, const Op *load, const At *at) {
+    Builder *builder = lanes->builder;
+    const Run run = examine(lanes, load, at);
+    Value *other = tile_read(lanes, load->operands[LOAD_OTHER], at);
+    Op *fast = ir_if(builder, run.as_vector);
+    Value *value = ir_value(builder, OP_READ, other->type, OPERANDS(run.address),
+                            ATTRIBUTES(run.align, lanes->orders_memory, load->attributes[ACCESS_VOLATILE]));
+    ir_else(builder, fast, 1, &value);
+    if (!ir_is_integer(run.skipped, 1)) {
+        Op *skip = ir_if(builder, run.skipped);
+        ir_else(builder, skip, 1, &other);
+        value = load_elements(lanes, load, at);
+        ir_end(builder, skip, 1, &value);
+        other = skip->results[0];
+    }
+    ir_end(builder, fast, 1, &other);
+    return fast->results[0];
+}
+
+Value *load_chunk(Lanes *lanes, const Op *load, const At *at) {
+    const int run = run_in(load, at);
+    const int count = at_width(at) / run;
+    if (count > 1 && run == 1 && lanes->job->target->vector_arithmetic)
+        return load_elements(lanes, load, at);
+    Value **parts = NEW_ARRAY(lanes->builder->context, Value *, count);
+    for (int i = 0; i < count; i++) {
+        const At part = count == 1 ? *at : at_part(lanes, at, ir_i32(lanes->builder, (int64_t)i * run), run);
+        parts[i] = load_run(lanes, load, &part);
+    }
+    return lanes_join(lanes, count, parts);
+}
+
+static void store_run(Lanes *lanes, const Op *store, const At *at, Value *value, Value *owns);
+
+static void store_elements(Lanes *lanes, const Op *store, const At *at, Value *value, Value *owns, bool rare) {
+    for (Loop each = each_element(lanes, at, rare, NULL); loop_next(&each);) {
+        const At one = at_part(lanes, at, each.index, 1);
+        store_run(lanes, store, &one, lanes_extract(lanes, value, each.index), owns);
+    }
+}
+
+static void store_run(Lanes *lanes, const Op *store, const At *at, Value *value, Value *owns) {
+    Builder *builder = lanes->builder;
+    const Run run = examine(lanes, store, at);
+    Op *fast = ir_if(builder, ir_binary(builder, OP_AND, run.as_vector, owns));
+    Op *write = ir_op(builder, OP_WRITE, OPERANDS(run.address, value));
+    write->attributes[MEMORY_ALIGN] = run.align;
+    write->attributes[MEMORY_COHERENT] = lanes->orders_memory;
+    ir_else(builder, fast, 0, NULL);
+    if (!ir_is_integer(run.skipped, 1)) {
+        Op *slow = ir_if(builder, ir_binary(builder, OP_AND, ir_not(builder, run.skipped), owns));
+        store_elements(lanes, store, at, value, ir_bool(builder, true), true);
+        ir_end(builder, slow, 0, NULL);
+    }
+    ir_end(builder, fast, 0, NULL);
+}
+
+void lower_store(Lanes *lanes, const Op *store) {
+    Walk walk = walk_over(lanes, store->layout, access_type(store), -1);
+    while (walk_next(&walk)) {
+        const At *at = &walk.at;
+        Value *value = tile_read(lanes, store->operands[STORE_VALUE], at);
+        Value *owns = owns_chunk(lanes, store->layout, at);
+        const int run = run_in(store, at);
+        if (run == 1)
+            store_elements(lanes, store, at, value, owns, false);
+        for (int first = 0; run > 1 && first < at_width(at); first += run) {
+            Value *offset = ir_i32(lanes->builder, first);
+            const At part = at_part(lanes, at, offset, run);
+            store_run(lanes, store, &part, lanes_part(lanes, value, offset, run), owns);
+        }
+    }
+}
+
+static Value *update(Lanes *lanes, const Op *atomic, const At *at, Value *owns) {
+    Builder *builder = lanes->builder;
+    const bool compares = atomic->operand_count > ATOMIC_EXPECTED;
+    Value *operands[] = {tile_read(lanes, atomic->operands[STORE_POINTER], at),
+                         tile_read(lanes, atomic->operands[STORE_VALUE], at),
+                         compares ? tile_read(lanes, atomic->operands[ATOMIC_EXPECTED], at) : NULL};
+    Value *nothing = zeros(lanes, operands[1]->type.element, at);
+    Op *branch = ir_if(builder, ir_binary(builder, OP_AND, tile_read(lanes, atomic->operands[STORE_MASK], at), owns));
+    Value *old = ir_value(builder, OP_UPDATE, nothing->type, 2 + compares, operands, atomic->attributes);
+    ir_else(builder, branch, 1, &old);
+    ir_end(builder, branch, 1, &nothing);
+    return branch->results[0];
+}
+
+void lower_atomic(Lanes *lanes, const Op *atomic) {
+    const Value *result = atomic->results[0];
+    tile_reserve(lanes, result);
+    Walk walk = walk_over(lanes, atomic->layout, result->type, -1);
+    while (walk_next(&walk)) {
+        Value *owns = owns_chunk(lanes, atomic->layout, &walk.at);
+        Value *old = zeros(lanes, result->type.element, &walk.at);
+        for (Loop each = each_element(lanes, &walk.at, false, &old); loop_next(&each);) {
+            const At one = at_part(lanes, &walk.at, each.index, 1);
+            old = insert(lanes, old, each.index, update(lanes, atomic, &one, owns));
+        }
+        tile_write(lanes, result, &walk.at, old);
+    }
+}
+
+/* Lets `tile` stand for the slot that a copy or an await names. */
+static void turn_ring(Lanes *lanes, const Op *op, const Value *tile) {
+    const Placement *placement = op->operands[1]->placement;
+    Value *slot = rewrite_get(&lanes->scalars, op->operands[2]);
+    lanes->storage[tile->id].memory =
+        ir_offset(lanes->builder, placement_memory(lanes, placement), slot, placement->bytes);
+}
+
+/* The load that the chunk is a run of, if the copy engine can move that run into the ring; with its coordinates. */
+static const Op *copyable_load(Lanes *lanes, const Op *copy, const At *at, At *source) {
+    const Value *ring = copy->operands[1];
+    const Op *op = copy->operands[0]->op;
+    *source = *at;
+    for (; op->opcode != OP_LOAD; op = op->operands[0]->op) {
+        if (op->opcode == OP_SLICE && !keeps_vector(lanes, op, source))
+            return NULL;
+        *source = at_source_of(lanes, op, source);
+    }
+    Scalar other;
+    const int width = at_width(at);
+    const bool copyable = width > 1 && run_in(op, source) == width && is_consecutive(ring, at) &&
+                          width * element_bytes(ring->type.element) >= SMALLEST_COPY_BYTES &&
+                          !ring->placement->in_scratch && ir_constant_of(op->operands[LOAD_OTHER], &other) &&
+                          other == 0;
+    return copyable ? op : NULL;
+}
+
+static void copy_chunk(Lanes *lanes, const Op *copy, const At *at) {
+    Builder *builder = lanes->builder;
+    const Value *ring = copy->operands[1];
+    At source;
+    const Op *load = copyable_load(lanes, copy, at, &source);
+    Op *branch = NULL;
+    if (load) {
+        const Run run = examine(lanes, load, &source);
+        branch = ir_if(builder, ir_binary(builder, OP_OR, run.as_vector, run.skipped));
+        Op *owner = ir_if(builder, owns_chunk(lanes, ring->layout, at));
+        ir_op(builder, OP_COPY_START, OPERANDS(shared_address(lanes, ring, at), run.address, run.as_vector))
+            ->attributes[0] = (int64_t)at_width(at) * element_bytes(ring->type.element);
+        ir_end(builder, owner, 0, NULL);
+        ir_else(builder, branch, 0, NULL);
+    }
+    tile_write(lanes, ring, at, tile_read(lanes, copy->operands[0], at));
+    if (branch)
+        ir_end(builder, branch, 0, NULL);
+}
+
+void lower_copy(Lanes *lanes, const Op *copy) {
+    const Value *token = copy->results[0];
+    tile_reserve(lanes, token);
+    if (!lanes->job->target->async_copies) {
+        tile_fill(lanes, token, copy->operands[0]);
+        return;
+    }
+    turn_ring(lanes, copy, copy->operands[1]);
+    Walk walk = walk_over(lanes, token->layout, token->type, -1);
+    while (walk_next(&walk))
+        copy_chunk(lanes, copy, &walk.at);
+    ir_op(lanes->builder, OP_COPY_COMMIT, 0, NULL);
+}
+
+void lower_await(Lanes *lanes, const Op *await) {
+    turn_ring(lanes, await, await->results[0]);
+    if (lanes->job->target->async_copies)
+        ir_op(lanes->builder, OP_COPY_WAIT, 0, NULL)->attributes[0] = await->attributes[0];
+    else
+        tile_fill(lanes, await->results[0], await->operands[0]);
+}

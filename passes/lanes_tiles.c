@@ -1,0 +1,296 @@
+/* Reads and writes a tile's elements at given coordinates, wherever its home is. */
+#include "passes/lanes.h"
+#include "passes/layouts.h"
+
+#include <assert.h>
+
+static Type lane_type(Element element, int width) {
+    return type_vector(element == ELEMENT_PTR && width > 1 ? ELEMENT_U64 : element, width);
+}
+
+/* The value as `width` elements of a tile of that element type. */
+static Value *as_lane(Lanes *lanes, Value *value, Element element, int width) {
+    const Type type = lane_type(element, width);
+    return ir_splat(lanes->builder, ir_cast(lanes->builder, value, type.element), type);
+}
+
+static Element memory_element(Element element) {
+    return element == ELEMENT_I1 ? ELEMENT_U8 : element == ELEMENT_PTR ? ELEMENT_U64 : element;
+}
+
+Value *lanes_extract(Lanes *lanes, Value *vector, Value *index) {
+    if (!vector->type.rank)
+        return vector;
+    return ir_value(lanes->builder, OP_EXTRACT, type_scalar(vector->type.element), OPERANDS(vector, index), NULL);
+}
+
+Value *lanes_join(Lanes *lanes, int count, Value *const *parts) {
+    if (count == 1)
+        return parts[0];
+    const int each = (int)type_count(parts[0]->type);
+    const Type type = lane_type(parts[0]->type.element, count * each);
+    Value **elements = NEW_ARRAY(lanes->builder->context, Value *, count * each);
+    for (int i = 0; i < count * each; i++)
+        elements[i] = ir_cast(lanes->builder, lanes_extract(lanes, parts[i / each], ir_i32(lanes->builder, i % each)),
+                              type.element);
+    return ir_value(lanes->builder, OP_VECTOR, type, count * each, elements, NULL);
+}
+
+Value *lanes_part(Lanes *lanes, Value *vector, Value *offset, int width) {
+    Value **elements = NEW_ARRAY(lanes->builder->context, Value *, width);
+    for (int i = 0; i < width; i++)
+        elements[i] = lanes_extract(lanes, vector, ir_binary_with(lanes->builder, OP_ADD, offset, i));
+    return lanes_join(lanes, width, elements);
+}
+
+static Value *read_each(Lanes *lanes, Value *tile, const Op *op, const At *at) {
+    const int width = at_width(at);
+    Value **elements = NEW_ARRAY(lanes->builder->context, Value *, width);
+    for (int i = 0; i < width; i++) {
+        const At one = at_part(lanes, at, ir_i32(lanes->builder, i), 1);
+        elements[i] = op ? tile_compute(lanes, op, &one) : tile_read(lanes, tile, &one);
+    }
+    return lanes_join(lanes, width, elements);
+}
+
+Type tile_chunk_type(const Value *tile) {
+    const AxisLayout *axes = tile->layout->axes;
+    if (tile->home != HOME_MATRICES)
+        return lane_type(tile->type.element, layout_vector(tile->layout));
+    Type type = type_tile(tile->type.element, 2, (int32_t[]){axes[0].lanes, axes[1].lanes * axes[1].vector});
+    type.matrix = MATRIX_ACCUMULATOR;
+    return type;
+}
+
+Value *placement_memory(Lanes *lanes, const Placement *placement) {
+    Builder *builder = lanes->builder;
+    Value *start = placement->in_scratch ? ir_value(builder, OP_SCRATCH, type_scalar(ELEMENT_PTR), 0, NULL, NULL)
+                                         : ir_value(builder, OP_SHARED, type_scalar(ELEMENT_SPTR), 0, NULL, NULL);
+    if (lanes->mapped->threads > 1 || placement->offset_bytes == 0)
+        return ir_offset(builder, start, ir_i32(builder, placement->offset_bytes), 1);
+    return ir_offset(builder, start,
+                     lanes_late_constant(lanes, (const void *)&placement, sizeof placement, placement->offset_bytes),
+                     1);
+}
+
+void tile_reserve(Lanes *lanes, const Value *tile) {
+    Storage *storage = &lanes->storage[tile->id];
+    *storage = (Storage){0};
+    if (tile->home == HOME_SHARED) {
+        storage->memory = placement_memory(lanes, tile->placement);
+    } else if (tile->home == HOME_COMPUTED || (tile->home == HOME_FLIGHT && lanes->job->target->async_copies)) {
+        return;
+    } else if (lanes->uses_arrays) {
+        Builder start = *lanes->builder;
+        start.region = start.function->body;
+        start.before = start.region->first;
+        Type type = tile_chunk_type(tile);
+        type.items = (int32_t)layout_chunks(tile->layout);
+        storage->array = ir_value(&start, OP_ARRAY, type, 0, NULL, NULL);
+    } else {
+        storage->chunks = NEW_ARRAY(lanes->builder->context, Value *, layout_chunks(tile->layout));
+    }
+}
+
+static Value *chunk_number(Lanes *lanes, const Layout *layout, const At *at) {
+    Builder *builder = lanes->builder;
+    Value *number = ir_i32(builder, 0);
+    for (int axis = 0; axis < layout->rank; axis++)
+        if (layout->axes[axis].repeats > 1)
+            number = ir_binary(builder, OP_ADD, ir_binary_with(builder, OP_MUL, number, layout->axes[axis].repeats),
+                               at->axes[axis].repeat);
+    return number;
+}
+
+static Value **chunk_place(const Storage *storage, const Value *number) {
+    Scalar constant = 0;
+    const bool unrolled = ir_constant_of(number, &constant);
+    assert(unrolled);
+    return &storage->chunks[constant];
+}
+
+static Value *read_registers(Lanes *lanes, const Value *tile, const At *at) {
+    const Storage *storage = &lanes->storage[tile->id];
+    Value *number = chunk_number(lanes, tile->layout, at);
+    Value *chunk = storage->chunks ? *chunk_place(storage, number)
+                                   : ir_value(lanes->builder, OP_GET, tile_chunk_type(tile),
+                                              OPERANDS(storage->array, number), NULL);
+    if (tile->home == HOME_MATRICES || at_width(at) == layout_vector(tile->layout))
+        return chunk;
+    Value *element = at->axes[layout_fast_axis(tile->layout)].element;
+    return as_lane(lanes, lanes_part(lanes, chunk, element, at_width(at)), tile->type.element, at_width(at));
+}
+
+Value *shared_address(Lanes *lanes, const Value *tile, const At *at) {
+    Builder *builder = lanes->builder;
+    Value *index = ir_i32(builder, 0);
+    for (int axis = 0; axis < at->rank; axis++)
+        index = ir_binary(builder, OP_ADD, index,
+                          ir_binary_with(builder, OP_MUL, at->axes[axis].index, tile->placement->strides[axis]));
+    return ir_offset(builder, lanes->storage[tile->id].memory, index, element_bytes(tile->type.element));
+}
+
+bool is_consecutive(const Value *tile, const At *at) {
+    return at_vector_axis(at) < 0 || tile->placement->strides[at_vector_axis(at)] == 1;
+}
+
+static int64_t shared_alignment(const Lanes *lanes, Type type) {
+    return MIN(type_count(type) * element_bytes(type.element), lanes->job->target->vector_bytes);
+}
+
+Value *shared_read(Lanes *lanes, Value *address, Type type) {
+    const bool in_scratch = address->type.element == ELEMENT_PTR;
+    return ir_value(lanes->builder, OP_READ, type, OPERANDS(address),
+                    ATTRIBUTES(shared_alignment(lanes, type), in_scratch));
+}
+
+void shared_write(Lanes *lanes, Value *address, Value *value) {
+    Op *write = ir_op(lanes->builder, OP_WRITE, OPERANDS(address, value));
+    write->attributes[MEMORY_ALIGN] = shared_alignment(lanes, value->type);
+    write->attributes[MEMORY_COHERENT] = address->type.element == ELEMENT_PTR;
+}
+
+static Value *read_shared(Lanes *lanes, Value *tile, const At *at) {
+    if (!is_consecutive(tile, at))
+        return read_each(lanes, tile, NULL, at);
+    const Type type = type_vector(memory_element(tile->type.element), at_width(at));
+    return as_lane(lanes, shared_read(lanes, shared_address(lanes, tile, at), type), tile->type.element, at_width(at));
+}
+
+void tile_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk) {
+    Builder *builder = lanes->builder;
+    const Storage *storage = &lanes->storage[tile->id];
+    if (storage->chunks) {
+        *chunk_place(storage, chunk_number(lanes, tile->layout, at)) = chunk;
+    } else if (storage->array) {
+        ir_op(builder, OP_SET, OPERANDS(storage->array, chunk_number(lanes, tile->layout, at), chunk));
+    } else if (storage->memory) {
+        chunk = ir_cast(builder, chunk, memory_element(tile->type.element));
+        const int width = is_consecutive(tile, at) ? at_width(at) : 1;
+        Value *owns = owns_chunk(lanes, tile->layout, at);
+        Op *branch = ir_is_integer(owns, 1) ? NULL : ir_if(builder, owns);
+        for (int first = 0; first < at_width(at); first += width) {
+            const At part = at_part(lanes, at, ir_i32(builder, first), width);
+            shared_write(lanes, shared_address(lanes, tile, &part),
+                         lanes_part(lanes, chunk, ir_i32(builder, first), width));
+        }
+        if (branch)
+            ir_end(builder, branch, 0, NULL);
+    }
+}
+
+static Coordinate plain(Value *index, int64_t width) {
+    return (Coordinate){.index = index, .width = width};
+}
+
+At at_source_of(Lanes *lanes, const Op *view, const At *at) {
+    At source = *at;
+    if (view->opcode == OP_SLICE) {
+        Coordinate *along = &source.axes[view->attributes[0]];
+        *along = plain(ir_binary(lanes->builder, OP_ADD, along->index, rewrite_get(&lanes->scalars, view->operands[1])),
+                       along->width);
+        return source;
+    }
+    source = (At){.rank = view->operands[0]->type.rank};
+    for (int axis = 0; axis < source.rank; axis++)
+        source.axes[axis] =
+            view->attributes[axis] < 0 ? plain(ir_i32(lanes->builder, 0), 1) : at->axes[view->attributes[axis]];
+    return source;
+}
+
+bool keeps_vector(const Lanes *lanes, const Op *slice, const At *at) {
+    const int axis = (int)slice->attributes[0];
+    const int zeros =
+        MIN(lanes->facts[slice->operands[1]->id].zeros, trailing_zeros((uint64_t)slice->operands[0]->type.shape[axis]));
+    return zeros >= trailing_zeros((uint64_t)at->axes[axis].width);
+}
+
+static Value *compute_reshape(Lanes *lanes, const Op *op, const At *at) {
+    Builder *builder = lanes->builder;
+    const Type from = op->operands[0]->type;
+    const int width = at_width(at);
+    if (width > 1 && (at_vector_axis(at) != at->rank - 1 || from.shape[from.rank - 1] % width))
+        return read_each(lanes, NULL, op, at);
+    Value *flat = ir_i32(builder, 0);
+    for (int axis = 0; axis < at->rank; axis++)
+        flat = ir_binary(builder, OP_ADD, ir_binary_with(builder, OP_MUL, flat, op->results[0]->type.shape[axis]),
+                         at->axes[axis].index);
+    flat = ir_cast(builder, flat, ELEMENT_U32);
+    At source = {.rank = from.rank};
+    for (int axis = from.rank - 1; axis >= 0; axis--) {
+        Value *index = axis ? ir_binary_with(builder, OP_REM, flat, from.shape[axis]) : flat;
+        source.axes[axis] = plain(ir_cast(builder, index, ELEMENT_I32), axis == from.rank - 1 ? width : 1);
+        flat = ir_binary_with(builder, OP_DIV, flat, from.shape[axis]);
+    }
+    return tile_read(lanes, op->operands[0], &source);
+}
+
+static Value *compute_gather(Lanes *lanes, const Op *op, const At *at) {
+    Builder *builder = lanes->builder;
+    const int axis = (int)op->attributes[0];
+    if (at_width(at) > 1)
+        return read_each(lanes, NULL, op, at);
+    Value *index = ir_binary_with(builder, OP_MAX, tile_read(lanes, op->operands[1], at), 0);
+    At source = *at;
+    source.axes[axis] = plain(ir_binary_with(builder, OP_MIN, index, op->operands[0]->type.shape[axis] - 1), 1);
+    return tile_read(lanes, op->operands[0], &source);
+}
+
+static Value *compute_elementwise(Lanes *lanes, const Op *op, const At *at) {
+    Builder *builder = lanes->builder;
+    const Type type = lane_type(op->results[0]->type.element, at_width(at));
+    Value *x[3] = {0};
+    for (int i = 0; i < op->operand_count; i++)
+        x[i] = tile_read(lanes, op->operands[i], at);
+    if (op->opcode == OP_MOVE || op->opcode == OP_ASSUME)
+        return x[0];
+    if (op->opcode == OP_OFFSET && type.rank)
+        return ir_binary(builder, OP_ADD, x[0],
+                         ir_binary_with(builder, OP_MUL, ir_cast(builder, x[1], ELEMENT_U64), op->attributes[0]));
+    return ir_value(builder, op->opcode, type, op->operand_count, x, op->attributes);
+}
+
+Value *tile_compute(Lanes *lanes, const Op *op, const At *at) {
+    Builder *builder = lanes->builder;
+    const int width = at_width(at);
+    switch (op->opcode) {
+    case OP_IOTA:
+        return width == 1 ? at->axes[0].index : ir_binary(builder, OP_ADD, ir_iota(builder, width), at->axes[0].index);
+    case OP_SLICE:
+    case OP_BROADCAST: {
+        if (op->opcode == OP_SLICE && !keeps_vector(lanes, op, at))
+            return read_each(lanes, NULL, op, at);
+        const At source = at_source_of(lanes, op, at);
+        return as_lane(lanes, tile_read(lanes, op->operands[0], &source), op->results[0]->type.element, width);
+    }
+    case OP_RESHAPE: return compute_reshape(lanes, op, at);
+    case OP_GATHER: return compute_gather(lanes, op, at);
+    case OP_LOAD: return load_chunk(lanes, op, at);
+    default: return compute_elementwise(lanes, op, at);
+    }
+}
+
+Value *tile_read(Lanes *lanes, Value *tile, const At *at) {
+    if (!tile->type.rank)
+        return rewrite_get(&lanes->scalars, tile);
+    const struct {
+        int64_t id;
+        At at;
+    } key = {tile->id, *at};
+    const size_t length = (size_t)((const char *)&key.at.axes[at->rank] - (const char *)&key);
+    Value *found = map_find(&lanes->elements, &key, length);
+    if (found && ir_encloses(found->region, lanes->builder->region))
+        return found;
+    if (tile->home == HOME_COMPUTED)
+        found = tile_compute(lanes, tile->op, at);
+    else
+        found = tile->home == HOME_SHARED ? read_shared(lanes, tile, at) : read_registers(lanes, tile, at);
+    *map_slot(lanes->builder->context, &lanes->elements, &key, length) = found;
+    return found;
+}
+
+void tile_fill(Lanes *lanes, const Value *tile, Value *source) {
+    Walk walk = walk_over(lanes, tile->layout, tile->type, -1);
+    while (walk_next(&walk))
+        tile_write(lanes, tile, &walk.at, tile_read(lanes, source, &walk.at));
+}

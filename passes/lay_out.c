@@ -1,0 +1,263 @@
+/* From the tile level to the mapped level.
+ *
+ * After homes and groups are chosen, one walk gives each operation its layout and makes its operands fit. A tile in
+ * registers, or computed from one, is bound: it can be read only in its own layout. Any other tile can be read at any
+ * coordinates. So the one way to change a layout is a move to shared memory. During the walk, a computed tile has a
+ * layout exactly if it is bound. */
+#include "ir/rewrite.h"
+#include "passes/dots.h"
+#include "passes/facts.h"
+#include "passes/groups.h"
+#include "passes/homes.h"
+#include "passes/layouts.h"
+#include "passes/liveness.h"
+
+/* Elements of the largest tile for each thread. Few keep many loads in flight; many make reductions cheap. */
+enum { PLAIN_SHARE = 16, WIDE_SHARE = 32, PLAIN_THREADS = 256, MULTIPLY_SHARE = 64, MATRIX_SHARE = 128, DOT_WARPS = 4 };
+
+static int choose_threads(const Job *job, Function *function) {
+    const Target *target = job->target;
+    const KernelSizes sizes = kernel_sizes(job, function);
+    int64_t threads = MAX(MIN(sizes.largest_tile / PLAIN_SHARE, PLAIN_THREADS), sizes.largest_tile / WIDE_SHARE);
+    if (sizes.largest) {
+        /* With several dots, several results are alive together. */
+        const int share = dot_matrix(job, sizes.largest) ? MATRIX_SHARE : MULTIPLY_SHARE;
+        const int64_t elements = type_count(sizes.largest->results[0]->type) * MIN(sizes.count, 2);
+        threads = MAX(elements / share, (int64_t)DOT_WARPS * target->subgroup_size);
+        threads = MIN(threads, target->block_registers / target->thread_registers);
+    }
+    if (job->knobs.warps)
+        threads = (int64_t)job->knobs.warps * target->subgroup_size;
+    /* Where the device's subgroups may be larger than the target's, a block must still fill one. */
+    const int fewest = target->exact_subgroups ? target->subgroup_size : 64;
+    return (int)MIN(power_of_two_above(MAX(threads, fewest)), target->max_threads);
+}
+
+typedef struct {
+    const Job *job;
+    Function *function;
+    Builder builder;
+    Groups *groups;
+    Map moves; /* by a value's id and a home, its copy there */
+} Mapping;
+
+static bool is_bound(const Value *value) {
+    return value->layout && value->home != HOME_SHARED;
+}
+
+static Value *move(Mapping *mapping, Value *tile, Home home, const Layout *layout) {
+    Value *moved = ir_unary(&mapping->builder, OP_MOVE, tile);
+    moved->home = home;
+    moved->layout = layout;
+    return moved;
+}
+
+/* The tile's one copy in another home, made as soon as the tile exists. */
+static Value *copy_in(Mapping *mapping, Value *tile, Home home) {
+    const uint32_t key[] = {tile->id, home};
+    void **copy = map_slot(mapping->job->context, &mapping->moves, key, sizeof key);
+    if (!*copy) {
+        ir_build_before(&mapping->builder, tile->op ? tile->op->next : tile->region->first);
+        *copy = move(mapping, tile, home, tile->layout);
+    }
+    return *copy;
+}
+
+/* The tile in a form that can be read in the layout or, if that is NULL, anywhere. */
+static Value *readable(Mapping *mapping, Value *tile, const Layout *layout) {
+    if (tile->home == HOME_MATRICES)
+        tile = copy_in(mapping, tile, HOME_REGISTERS);
+    if (!is_bound(tile) || (layout && layout_equal(layout, tile->layout)))
+        return tile;
+    return copy_in(mapping, tile, HOME_SHARED);
+}
+
+static void fit_operands(Mapping *mapping, Op *op, const Layout *layout) {
+    for (int i = 0; i < op->operand_count; i++)
+        op->operands[i] = readable(mapping, op->operands[i], layout);
+}
+
+/* Makes an operand ready to be stored where `like` is. With `fresh` it is stored first in a place of its own, so that
+ * what a loop yields cannot be overwritten while it is still being computed. */
+static void fit_to(Mapping *mapping, Op *op, int operand, const Value *like, bool fresh) {
+    Value *tile = op->operands[operand];
+    if (!like->type.rank)
+        return;
+    const bool same =
+        tile->home == like->home && (like->home == HOME_SHARED || layout_equal(tile->layout, like->layout));
+    if (same && (!fresh || tile->op))
+        return;
+    tile = readable(mapping, tile, like->layout);
+    ir_build_before(&mapping->builder, op);
+    op->operands[operand] = fresh || like->home == HOME_MATRICES ? move(mapping, tile, like->home, like->layout) : tile;
+}
+
+static void settle(Op *op, const Layout *layout) {
+    Value *result = op->results[0];
+    bool bound = false;
+    for (int i = 0; i < op->operand_count; i++)
+        bound |= is_bound(op->operands[i]);
+    if (result->type.rank && (bound || result->home != HOME_COMPUTED))
+        result->layout = layout;
+}
+
+/* An access walks its group's layout, unless that would scatter its neighbouring addresses. */
+static const Layout *layout_to_access(Mapping *mapping, const Op *op, const Layout *group) {
+    const Type type = op->operands[0]->type;
+    const int axis = (int)op->attributes[ACCESS_AXIS];
+    const bool crosswise =
+        op->attributes[ACCESS_RUN] && layout_fast_axis(group) != axis && type_count(type) > type.shape[axis];
+    return crosswise && !is_deferred(op) ? access_layout(mapping->groups, op) : group;
+}
+
+static void map_atomic(Mapping *mapping, Op *op) {
+    Value *old = op->results[0];
+    op->layout = group_layout(mapping->groups, old);
+    fit_operands(mapping, op, op->layout);
+    if (old->home == HOME_COMPUTED)
+        return;
+    /* Of the threads that hold an element, only one has done the update. */
+    old->layout = op->layout;
+    if (layout_chunks(op->layout) * layout_vector(op->layout) * mapping->function->threads != type_count(old->type) ||
+        layout_copy_bits(mapping->function, op->layout))
+        old->home = HOME_SHARED;
+}
+
+/* Each warp reduces its own part into shared memory, and then every warp reduces those parts. */
+static void split_reduce(Mapping *mapping, Op *op) {
+    Context *context = mapping->job->context;
+    const int axis = (int)op->attributes[REDUCE_AXIS];
+    const AxisLayout along = op->layout->axes[axis];
+    ir_build_before(&mapping->builder, op);
+    Rewriter rewriter = rewrite_into(mapping->builder, mapping->function);
+    rewrite_copy(&rewriter, op);
+    Op *partial = op->previous;
+    partial->attributes[REDUCE_PARTIAL] = 1;
+    for (int i = 0; i < op->operand_count; i++) {
+        Value *parts = op->operands[i] = partial->results[i];
+        parts->type = partial->operands[i]->type;
+        parts->type.shape[axis] = along.warps;
+        parts->home = HOME_SHARED;
+        parts->layout =
+            layout_with_axis(context, op->layout, axis, (AxisLayout){1, 1, 1, along.warps, along.warp_stride, 1});
+    }
+    const int lanes = MIN(along.lanes, along.warps);
+    op->layout = layout_with_axis(context, op->layout, axis,
+                                  (AxisLayout){1, lanes, along.lane_stride, 1, 1, along.warps / lanes});
+}
+
+static void map_reduce(Mapping *mapping, Op *op, const Layout *layout) {
+    const int axis = (int)op->attributes[REDUCE_AXIS];
+    op->layout = layout;
+    fit_operands(mapping, op, layout);
+    if (layout->axes[axis].warps > 1)
+        split_reduce(mapping, op);
+    for (int i = 0; i < op->result_count && layout->rank > 1; i++)
+        op->results[i]->layout = layout_without_axis(mapping->job->context, layout, axis);
+}
+
+static void map_view(Mapping *mapping, Op *op) {
+    const Layout *layout = group_layout(mapping->groups, op->results[0]);
+    const Layout *source =
+        op->opcode == OP_BROADCAST ? layout_before_broadcast(mapping->job->context, layout, op) : NULL;
+    op->operands[0] = readable(mapping, op->operands[0], source);
+    if (op->opcode == OP_GATHER)
+        op->operands[1] = readable(mapping, op->operands[1], layout);
+    settle(op, layout);
+}
+
+/* Gives dots their homes and layouts, and lets a loop carry in matrices what one of its dots yields in them. */
+static void map_carried(Mapping *mapping, const Region *region) {
+    IR_EACH_OP (op, region) {
+        for (int r = 0; r < op->region_count; r++)
+            map_carried(mapping, op->regions[r]);
+        if (op->opcode == OP_DOT) {
+            op->results[0]->layout = dot_layout(mapping->groups, op);
+            if (dot_matrix(mapping->job, op))
+                op->results[0]->home = HOME_MATRICES;
+        }
+        for (int i = 0; ir_ops[op->opcode].effect == EFFECT_REGIONS && i < op->result_count; i++) {
+            Value *result = op->results[i];
+            const Value *yielded = op->regions[op->opcode == OP_WHILE]->last->operands[i];
+            if (!result->type.rank)
+                continue;
+            const bool in_matrices = yielded->home == HOME_MATRICES;
+            result->home = in_matrices ? HOME_MATRICES : result->home;
+            result->layout = in_matrices ? yielded->layout : group_layout(mapping->groups, result);
+            for (int r = 0; op->opcode != OP_IF && r < op->region_count; r++) {
+                Value *parameter = op->regions[r]->parameters.items[i + (op->opcode == OP_FOR)];
+                parameter->home = result->home;
+                parameter->layout = result->layout;
+            }
+        }
+    }
+}
+
+static void map_yield(Mapping *mapping, Op *yield) {
+    const Op *owner = yield->parent->owner;
+    if (!owner || ir_ops[owner->opcode].effect != EFFECT_REGIONS ||
+        (owner->opcode == OP_WHILE && yield->parent == owner->regions[0]))
+        return;
+    for (int i = 0; i < yield->operand_count; i++)
+        fit_to(mapping, yield, i, owner->results[i], owner->opcode != OP_IF);
+}
+
+static void map_staging(Mapping *mapping, Op *op) {
+    Value *source = op->operands[0];
+    const Layout *layout = is_bound(source) ? source->layout : coalesced_layout(mapping->groups, source);
+    fit_operands(mapping, op, layout);
+    op->results[0]->layout = layout;
+}
+
+static void map_op(Op *op, void *data) {
+    Mapping *mapping = data;
+    Groups *groups = mapping->groups;
+    mapping->builder.location = op->location;
+    if (op->result_count && op->results[0]->layout && op->opcode == OP_MOVE)
+        return;
+    switch (op->opcode) {
+    case OP_IF:
+    case OP_BARRIER: break;
+    case OP_FOR:
+    case OP_WHILE:
+        for (int i = 0; i < op->result_count; i++)
+            fit_to(mapping, op, i + (op->opcode == OP_FOR), op->results[i], false);
+        break;
+    case OP_YIELD: map_yield(mapping, op); break;
+    case OP_DOT: fit_to(mapping, op, DOT_C, op->results[0], false); break;
+    case OP_MOVE: map_staging(mapping, op); break;
+    case OP_REDUCE: map_reduce(mapping, op, operands_layout(groups, op)); break;
+    case OP_ATOMIC: map_atomic(mapping, op); break;
+    case OP_STORE:
+        op->layout = layout_to_access(mapping, op, operands_layout(groups, op));
+        fit_operands(mapping, op, op->layout);
+        break;
+    default:
+        if (is_view(op)) {
+            map_view(mapping, op);
+        } else if (op->results[0]->type.rank) {
+            const Layout *layout = group_layout(groups, op->results[0]);
+            layout = op->opcode == OP_LOAD ? layout_to_access(mapping, op, layout) : layout;
+            fit_operands(mapping, op, layout);
+            settle(op, layout);
+        }
+    }
+}
+
+static void forget_computed_layout(Op *op, void *data) {
+    (void)data;
+    if (is_deferred(op))
+        op->results[0]->layout = NULL;
+}
+
+Function *lay_out(const Job *job, Function *function) {
+    function->level = LEVEL_MAPPED;
+    function->subgroup_size = job->target->subgroup_size;
+    function->threads = choose_threads(job, function);
+    Mapping mapping = {job, function, ir_builder(job->context, function),
+                       .groups = find_groups(job, function, choose_homes(job, function))};
+    map_carried(&mapping, function->body);
+    ir_walk(function->body, map_op, &mapping);
+    ir_walk(function->body, forget_computed_layout, NULL);
+    return function;
+}

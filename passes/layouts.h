@@ -1,0 +1,42 @@
+/* Making layouts (ir/type.h) and asking about them. A function's `threads` must have been chosen. */
+#ifndef TILEC_PASSES_LAYOUTS_H
+#define TILEC_PASSES_LAYOUTS_H
+
+#include "ir/ir.h"
+#include "passes/target.h"
+
+/* Vectors of up to `vector` elements and then neighbouring lanes lie along `axis`, so that accesses coalesce. */
+const Layout *layout_blocked(Context *context, const Function *function, Type type, int axis, int vector);
+
+/* For a dot's result: each thread gets a share that is nearly square, so that it reuses what it reads. With a matrix
+ * shape a chunk is a lane's part of one matrix. With `whole_rows` no row is spread over several warps. */
+const Layout *layout_for_dot(Context *context, const Function *function, Type type, int vector,
+                             const MatrixShape *matrix, bool whole_rows);
+
+/* The layout in which a broadcast's operand is at hand wherever its result, laid out so, needs it. */
+const Layout *layout_before_broadcast(Context *context, const Layout *result, const Op *broadcast);
+const Layout *layout_without_axis(Context *context, const Layout *layout, int axis);
+const Layout *layout_with_axis(Context *context, const Layout *layout, int axis, AxisLayout replacement);
+
+bool layout_equal(const Layout *a, const Layout *b);
+/* The axis along which a thread's vector, or else its neighbours' elements, lie. */
+int layout_fast_axis(const Layout *layout);
+int layout_vector(const Layout *layout);
+int64_t layout_chunks(const Layout *layout);
+/* The bits of a thread's number that select among copies of the same elements. */
+int layout_copy_bits(const Function *function, const Layout *layout);
+
+static inline bool axis_is_padded(const AxisLayout *axis, int extent) {
+    return (int64_t)axis->vector * axis->lanes * axis->warps * axis->repeats != extent;
+}
+
+/* How many registers each of the block's threads can have. */
+int thread_registers(const Target *target, const Function *function);
+/* Whether a thread's share is too large for its registers, so that code for it is a loop and is not unrolled. */
+bool exceeds_registers(const Target *target, const Function *function, int64_t elements_per_thread);
+bool layout_is_rolled(const Target *target, const Function *function, const Layout *layout);
+
+/* Rows along `axis`, padded against bank conflicts, and each extent rounded up to `granule`. The offset is left 0. */
+Placement placement_for(const Target *target, Type type, int axis, int granule);
+
+#endif

@@ -1,0 +1,52 @@
+/* The passes over a kernel. Each says what it needs and leaves; passes.c has their order. A pass returns the function
+ * to go on with, which may be the one that it was given, changed in place. */
+#ifndef TILEC_PASSES_PASS_H
+#define TILEC_PASSES_PASS_H
+
+#include "passes/passes.h"
+
+typedef struct {
+    Context *context;
+    const Target *target;
+    const PassOptions *options;
+    Knobs knobs;
+} Job;
+
+/* What each -O level adds. */
+enum { LEVEL_VECTORS = 1, LEVEL_MATRIX_UNITS = 2, LEVEL_PIPELINES = 3 };
+
+/* Verifies and prints the function, as the options ask, and returns it. */
+Function *pass_done(const Job *job, const char *name, Function *function);
+
+/* Brings a kernel from the front end into the form that planning and the later passes read. */
+Function *prepare_kernel(const Job *job, Function *kernel);
+
+/* Any level but mapped. Folds, merges equal operations, hoists them out of loops and drops what is dead. */
+Function *simplify(const Job *job, Function *function);
+/* Any level. Drops operations, results and carried values that nothing needs. */
+void remove_dead_code(Context *context, Function *function);
+
+/* Tile level. Computes in 64 bits the 32-bit offsets and masks that might overflow. This is part of a kernel's meaning.
+ */
+Function *widen(const Job *job, Function *function);
+/* Tile level. Stops carrying pointers and integers that only advance, so that addresses show their form. */
+Function *close_inductions(const Job *job, Function *function);
+/* Tile level. Writes scans and scalar atomics with the operations that the later passes know. */
+Function *expand(const Job *job, Function *function);
+/* Tile level. Finds each load's and store's runs of consecutive elements. */
+Function *raise_accesses(const Job *job, Function *function);
+/* Tile level. Cuts along K each dot whose operands do not fit in shared memory together. */
+Function *split_dots(const Job *job, Function *function);
+
+/* Tile to mapped level. Sizes the block, gives tiles homes and layouts, and moves them through shared memory. */
+Function *lay_out(const Job *job, Function *function);
+/* Mapped level. Starts the copies of a loop's dot operands some iterations early. */
+Function *pipeline(const Job *job, Function *function);
+/* Mapped level. Places shared tiles. */
+Function *allocate(const Job *job, Function *function);
+/* Mapped level, placed. Adds the barriers that keep a program's accesses in source order. */
+Function *synchronise(const Job *job, Function *function);
+/* Mapped to lane level. Turns each tile operation into a thread's loop over vectors. */
+Function *vectorise(const Job *job, Function *function);
+
+#endif

@@ -1,0 +1,51 @@
+#include "passes/plan.h"
+
+void plan_expect(Planner *planner, Value *condition) {
+    if (ir_is_integer(condition, 1))
+        return;
+    Op *require = ir_op(&planner->rewriter.builder, OP_REQUIRE, 1, &condition);
+    require->attributes[0] = 1;
+    require->text = "the call needs another variant";
+}
+
+void plan_branch(Planner *planner, Value *condition, Planning *when_true, const void *true_data, Planning *when_false,
+                 const void *false_data) {
+    Builder *builder = &planner->rewriter.builder;
+    if (ir_made_by(condition, OP_CONSTANT) || (planner->by_example && condition->has_example)) {
+        plan_expect(planner, condition->example ? condition : ir_not(builder, condition));
+        (condition->example ? when_true : when_false)(planner, condition->example ? true_data : false_data);
+        return;
+    }
+    Op *branch = ir_if(builder, condition);
+    when_true(planner, true_data);
+    ir_else(builder, branch, 0, NULL);
+    when_false(planner, false_data);
+    ir_end(builder, branch, 0, NULL);
+}
+
+static bool plan_op(Rewriter *rewriter, Op *op) {
+    Planner *planner = rewriter->data;
+    if (op->opcode == OP_CHOICE)
+        plan_choice(planner, op);
+    else if (op->opcode == OP_LAUNCH)
+        plan_launch(planner, op);
+    else
+        return false;
+    return true;
+}
+
+static void note_example(Op *op, void *found) {
+    *(bool *)found |= op->opcode == OP_ARGUMENT && op->results[0]->has_example;
+}
+
+Function *passes_plan(Context *context, Function *host, const Target *target, const PassOptions *options,
+                      Variants *variants) {
+    Planner planner = {{context, target, options, {0}}, rewrite_function(context, host, true), .variants = variants};
+    pass_done(&planner.job, "parse", host);
+    ir_walk(host->body, note_example, &planner.by_example);
+    planner.rewriter.hook = plan_op;
+    planner.rewriter.data = &planner;
+    Function *planned = rewrite_finish(&planner.rewriter, host);
+    remove_dead_code(context, planned);
+    return pass_done(&planner.job, "plan", planned);
+}

@@ -1,0 +1,29 @@
+/* What the parts of planning share. Planning copies the host function, making its choices and guarding its launches. */
+#ifndef TILEC_PASSES_PLAN_H
+#define TILEC_PASSES_PLAN_H
+
+#include "ir/rewrite.h"
+#include "passes/pass.h"
+
+typedef struct {
+    Job job;
+    Rewriter rewriter;
+    Variants *variants;
+    bool by_example; /* the plan is for calls like one that is at hand */
+    bool tuned;      /* the launch in hand is a stored winner's */
+    Map prepared, known_variants;
+} Planner;
+
+/* Plans `when_true` if the condition holds and else `when_false`; both, unless the condition is a constant or there is
+ * an example to follow. */
+typedef void Planning(Planner *planner, const void *data);
+void plan_branch(Planner *planner, Value *condition, Planning *when_true, const void *true_data, Planning *when_false,
+                 const void *false_data);
+
+/* Makes calls for which the condition is false miss. */
+void plan_expect(Planner *planner, Value *condition);
+
+void plan_choice(Planner *planner, const Op *choice);
+void plan_launch(Planner *planner, const Op *launch);
+
+#endif

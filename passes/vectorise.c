@@ -1,0 +1,178 @@
+/* From the mapped level to the lane level (see lanes.h). This file has the order of operations and the control flow.
+ *
+ * A tile that is held as plain values is carried through a loop or a branch as those values. One in an array or in
+ * shared memory stays in its place, and is copied there before the region ends. */
+#include "passes/lanes.h"
+#include "passes/layouts.h"
+#include "passes/liveness.h"
+
+static void lower_region(Lanes *lanes, const Region *region);
+
+/* Adds the values that carry `source` into `carried` to the list, or else stores it where `carried` lives. */
+static void hand_over(Lanes *lanes, const Value *carried, Value *source, Values *values) {
+    Context *context = lanes->builder->context;
+    const Storage *storage = &lanes->storage[carried->id];
+    if (!carried->type.rank) {
+        VEC_PUSH(context, values, rewrite_get(&lanes->scalars, source));
+    } else if (storage->chunks) {
+        tile_fill(lanes, carried, source);
+        for (int64_t i = 0; i < layout_chunks(carried->layout); i++)
+            VEC_PUSH(context, values, storage->chunks[i]);
+    } else if (storage->array || (storage->memory && carried->placement != source->placement)) {
+        tile_fill(lanes, carried, source);
+    }
+}
+
+static Values hand_over_all(Lanes *lanes, const Op *owner, Value *const *sources) {
+    Values values = {0};
+    lanes->elements = (Map){0};
+    for (int i = 0; i < owner->result_count; i++)
+        hand_over(lanes, owner->results[i], sources[i], &values);
+    return values;
+}
+
+/* Lets `names`, the parameters or results of `owner`, stand for the carried values. */
+static void receive(Lanes *lanes, const Op *owner, Value *const *names, Value **values) {
+    for (int i = 0; i < owner->result_count; i++) {
+        Storage storage = lanes->storage[owner->results[i]->id];
+        if (!names[i]->type.rank) {
+            rewrite_set(&lanes->scalars, names[i], *values++);
+        } else if (storage.chunks) {
+            storage.chunks = values;
+            values += layout_chunks(names[i]->layout);
+        }
+        lanes->storage[names[i]->id] = storage;
+    }
+}
+
+static Values lower_body(Lanes *lanes, const Op *owner, const Region *region) {
+    lower_region(lanes, region);
+    return hand_over_all(lanes, owner, region->last->operands);
+}
+
+static Op *lower_for(Lanes *lanes, const Op *op) {
+    const Region *body = op->regions[0];
+    Values values = hand_over_all(lanes, op, op->operands + 1);
+    Op *loop = ir_for(lanes->builder, rewrite_get(&lanes->scalars, op->operands[0]), values.count, values.items);
+    Value **parameters = loop->regions[0]->parameters.items;
+    rewrite_set(&lanes->scalars, body->parameters.items[0], parameters[0]);
+    receive(lanes, op, body->parameters.items + 1, parameters + 1);
+    values = lower_body(lanes, op, body);
+    ir_end(lanes->builder, loop, values.count, values.items);
+    return loop;
+}
+
+static Op *lower_while(Lanes *lanes, const Op *op) {
+    Builder *builder = lanes->builder;
+    Values values = hand_over_all(lanes, op, op->operands);
+    Op *loop = ir_op(builder, OP_WHILE, values.count, values.items);
+    for (int r = 0; r < 2; r++) {
+        Region *region = ir_add_region(builder->context, loop);
+        for (int i = 0; i < values.count; i++)
+            ir_add_parameter(builder->context, builder->function, region, values.items[i]->type);
+        ir_build_in(builder, region);
+        receive(lanes, op, op->regions[r]->parameters.items, region->parameters.items);
+        lower_region(lanes, op->regions[r]);
+        if (r == 0)
+            ir_yield(builder, OPERANDS(rewrite_get(&lanes->scalars, op->regions[0]->last->operands[0])));
+    }
+    values = hand_over_all(lanes, op, op->regions[1]->last->operands);
+    ir_end(builder, loop, values.count, values.items);
+    return loop;
+}
+
+static Op *lower_if(Lanes *lanes, const Op *op) {
+    Op *branch = ir_if(lanes->builder, rewrite_get(&lanes->scalars, op->operands[0]));
+    Values values = lower_body(lanes, op, op->regions[0]);
+    ir_else(lanes->builder, branch, values.count, values.items);
+    values = lower_body(lanes, op, op->regions[1]);
+    ir_end(lanes->builder, branch, values.count, values.items);
+    return branch;
+}
+
+static void lower_control(Lanes *lanes, const Op *op) {
+    for (int i = 0; i < op->result_count; i++)
+        tile_reserve(lanes, op->results[i]);
+    const Op *lowered = op->opcode == OP_FOR  ? lower_for(lanes, op)
+                        : op->opcode == OP_IF ? lower_if(lanes, op)
+                                              : lower_while(lanes, op);
+    receive(lanes, op, op->results, lowered->results);
+}
+
+static void lower_value(Lanes *lanes, Op *op) {
+    const Value *result = op->results[0];
+    if (result->type.rank) {
+        tile_reserve(lanes, result);
+        Walk walk = walk_over(lanes, result->layout, result->type, -1);
+        while (walk_next(&walk))
+            tile_write(lanes, result, &walk.at, tile_compute(lanes, op, &walk.at));
+    } else if (op->operand_count) {
+        rewrite_set(&lanes->scalars, result, tile_compute(lanes, op, &(At){0}));
+    } else {
+        rewrite_copy(&lanes->scalars, op);
+    }
+}
+
+static void lower_op(Lanes *lanes, Op *op) {
+    switch (op->opcode) {
+    case OP_FOR:
+    case OP_WHILE:
+    case OP_IF: lower_control(lanes, op); break;
+    case OP_STORE: lower_store(lanes, op); break;
+    case OP_ATOMIC: lower_atomic(lanes, op); break;
+    case OP_REDUCE: lower_reduce(lanes, op); break;
+    case OP_DOT: lower_dot(lanes, op); break;
+    case OP_COPY_ASYNC: lower_copy(lanes, op); break;
+    case OP_AWAIT: lower_await(lanes, op); break;
+    case OP_RING:
+    case OP_YIELD: break;
+    case OP_BARRIER:
+        if (lanes->mapped->threads > 1)
+            rewrite_copy(&lanes->scalars, op);
+        break;
+    default:
+        if (op->opcode == OP_MOVE &&
+            (op->results[0]->home == HOME_MATRICES) != (op->operands[0]->home == HOME_MATRICES))
+            lower_matrix_move(lanes, op);
+        else
+            lower_value(lanes, op);
+    }
+}
+
+static void lower_region(Lanes *lanes, const Region *region) {
+    IR_EACH_OP (op, region) {
+        lanes->builder->location = op->location;
+        lanes->elements = (Map){0};
+        if (!is_deferred(op))
+            lower_op(lanes, op);
+    }
+}
+
+static void survey(Op *op, void *data) {
+    Lanes *lanes = data;
+    lanes->orders_memory |= op->opcode == OP_ATOMIC || (op->opcode == OP_BARRIER && op->attributes[BARRIER_GLOBAL]);
+    lanes->uses_arrays |= op->layout && lanes_rolled(lanes, op->layout);
+    for (int i = 0; i < op->result_count; i++) {
+        const Value *result = op->results[i];
+        lanes->uses_arrays |= result->layout && lanes_rolled(lanes, result->layout);
+        /* With more axes, sizes reach the code as strides anyway. */
+        lanes->shares_code &= result->type.rank <= 1;
+    }
+}
+
+Function *vectorise(const Job *job, Function *function) {
+    Context *context = job->context;
+    Lanes lanes = {job,
+                   function,
+                   find_facts(context, function),
+                   rewrite_function(context, function, true),
+                   .storage = NEW_ARRAY(context, Storage, function->value_count),
+                   .shares_code = true};
+    lanes.builder = &lanes.scalars.builder;
+    Function *lowered = lanes.builder->function;
+    lowered->level = LEVEL_LANE;
+    ir_walk(function->body, survey, &lanes);
+    lower_region(&lanes, function->body);
+    ir_yield(lanes.builder, 0, NULL);
+    return simplify(job, lowered);
+}
