@@ -453,8 +453,8 @@ static bool parse_optional_property(Parser *parser, Function *function) {
 /* After the word `function`. */
 static Function *parse_function(Parser *parser, Location start) {
     Level level = LEVEL_TILE;
-    while (!accept_word(parser, ir_level_word(level)))
-        if ((level *= 2) > LEVEL_HOST)
+    for (; !accept_word(parser, ir_level_word(level)); level *= 2)
+        if (level == LEVEL_HOST)
             expected(parser, "a level: tile, mapped, lane or host");
     Function *function = ir_function(parser->context, parse_string(parser).bytes, level);
     while (parse_optional_property(parser, function))

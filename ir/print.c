@@ -82,7 +82,7 @@ const char *ir_print_type(Context *context, Type type) {
     Text text = {0};
     if (type.items)
         text_printf(context, &text, "%d*", type.items);
-    text_printf(context, &text, "%s", (unsigned)type.element < ELEMENT_COUNT ? ir_elements[type.element].name : "?");
+    text_printf(context, &text, "%s", ir_elements[type.element].name);
     for (int axis = 0; axis < MIN(type.rank, IR_MAX_RANK); axis++)
         text_printf(context, &text, "%c%d", axis ? ',' : '[', type.shape[axis]);
     if (type.rank > 0)

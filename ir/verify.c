@@ -27,8 +27,7 @@ void verify_fail(const Verifier *verifier, const char *format, ...) {
 
 static void verify_type(const Verifier *verifier, Type type) {
     const Level level = verifier->function->level;
-    REQUIRE((unsigned)type.element < ELEMENT_COUNT && type.rank >= 0 && type.rank <= IR_MAX_RANK && type.items >= 0,
-            "a type is malformed");
+    REQUIRE(type.rank >= 0 && type.rank <= IR_MAX_RANK && type.items >= 0, "a type is malformed");
     int64_t count = 1;
     for (int axis = 0; axis < IR_MAX_RANK; axis++) {
         REQUIRE(axis < type.rank ? type.shape[axis] > 0 : type.shape[axis] == 0,
