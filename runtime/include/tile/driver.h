@@ -43,7 +43,8 @@ typedef struct {
     void *loaded;      /* what `load` gave */
     const void *block; /* the arguments, as runtime/kernel_abi.h lays them out; valid until `launch` returns */
     uint32_t count[3]; /* blocks in this dispatch, from the origin in the block's header */
-    /* All the memory that the call may touch: its tensors, its allocations and the scratch memory. Some may be empty. */
+    /* All the memory that the call may touch: its tensors, its allocations and the scratch memory. Some may be empty.
+     */
     const tile_span *spans;
     int span_count;
 } tile_launch;

@@ -1,0 +1,53 @@
+/* Devices and streams, as the rest of libtile sees them. */
+#ifndef TILE_DEVICE_H
+#define TILE_DEVICE_H
+
+#include "runtime/plan.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+
+extern const tile_driver tile_cpu_driver, tile_vulkan_driver, tile_level_zero_driver;
+
+struct tile_device {
+    const tile_driver *driver;
+    void *state; /* the driver's */
+    tile_device_info info;
+    atomic_int references;
+
+    /* Only a driver that can leave work unfinished has its streams listed. This lock is taken before a stream's. */
+    pthread_mutex_t streams_lock;
+    tile_stream *streams;
+
+    _Atomic(tile_bundle *) embedded; /* a list that only grows */
+};
+
+/* A workspace grows by half at least, so no memory can hold this many outgrown ones. */
+enum { MAX_OUTGROWN_WORKSPACES = 96 };
+
+struct tile_stream {
+    tile_device *device;
+    void *state; /* the driver's */
+    tile_stream *next;
+
+    pthread_mutex_t lock; /* over `state` and all below */
+    PlanRun run;
+    void *workspace;
+    size_t workspace_bytes;
+    void *outgrown[MAX_OUTGROWN_WORKSPACES]; /* unfinished work may still use these */
+    int outgrown_count;
+    void *flush_memory;
+    int mark_count;
+    Buffer host_marks; /* doubles, where the driver has no clock */
+};
+
+tile_device *tile_device_retain(tile_device *device);
+/* Waits for all the device's streams. The caller holds no stream's lock. */
+void tile_device_drain(tile_device *device);
+/* Frees at once, where tile_free waits. */
+void tile_device_release_memory(tile_device *device, void *address);
+
+/* Makes stream->workspace at least this large, without waiting. The caller holds the stream's lock. */
+tile_status tile_stream_reserve(tile_stream *stream, size_t bytes);
+
+#endif

@@ -1,0 +1,157 @@
+/* What the parts of the Vulkan driver share.
+ *
+ * Kernels reach memory by buffer device addresses and take their arguments as push constants, so there are no
+ * descriptors, and one pipeline layout serves every kernel. */
+#ifndef TILE_VULKAN_H
+#define TILE_VULKAN_H
+
+#include "runtime/spirv_module.h"
+
+#include <pthread.h>
+
+#define VK_NO_PROTOTYPES
+#include <vulkan/vulkan_core.h>
+
+#define VULKAN_INSTANCE_FUNCTIONS(X)                                                                                   \
+    X(DestroyInstance)                                                                                                 \
+    X(EnumeratePhysicalDevices)                                                                                        \
+    X(EnumerateDeviceExtensionProperties)                                                                              \
+    X(GetPhysicalDeviceProperties)                                                                                     \
+    X(GetPhysicalDeviceProperties2)                                                                                    \
+    X(GetPhysicalDeviceFeatures2)                                                                                      \
+    X(GetPhysicalDeviceMemoryProperties)                                                                               \
+    X(GetPhysicalDeviceQueueFamilyProperties)                                                                          \
+    X(GetPhysicalDeviceCooperativeMatrixPropertiesKHR)                                                                 \
+    X(CreateDevice)                                                                                                    \
+    X(GetDeviceProcAddr)
+
+#define VULKAN_DEVICE_FUNCTIONS(X)                                                                                     \
+    X(DestroyDevice)                                                                                                   \
+    X(GetDeviceQueue)                                                                                                  \
+    X(QueueSubmit)                                                                                                     \
+    X(CreateBuffer)                                                                                                    \
+    X(DestroyBuffer)                                                                                                   \
+    X(GetBufferMemoryRequirements)                                                                                     \
+    X(GetBufferDeviceAddress)                                                                                          \
+    X(BindBufferMemory)                                                                                                \
+    X(AllocateMemory)                                                                                                  \
+    X(FreeMemory)                                                                                                      \
+    X(MapMemory)                                                                                                       \
+    X(CreateShaderModule)                                                                                              \
+    X(DestroyShaderModule)                                                                                             \
+    X(CreatePipelineLayout)                                                                                            \
+    X(DestroyPipelineLayout)                                                                                           \
+    X(CreateComputePipelines)                                                                                          \
+    X(DestroyPipeline)                                                                                                 \
+    X(CreateCommandPool)                                                                                               \
+    X(DestroyCommandPool)                                                                                              \
+    X(AllocateCommandBuffers)                                                                                          \
+    X(BeginCommandBuffer)                                                                                              \
+    X(EndCommandBuffer)                                                                                                \
+    X(CreateSemaphore)                                                                                                 \
+    X(DestroySemaphore)                                                                                                \
+    X(WaitSemaphores)                                                                                                  \
+    X(CreateQueryPool)                                                                                                 \
+    X(DestroyQueryPool)                                                                                                \
+    X(GetQueryPoolResults)                                                                                             \
+    X(CmdBindPipeline)                                                                                                 \
+    X(CmdPushConstants)                                                                                                \
+    X(CmdDispatch)                                                                                                     \
+    X(CmdPipelineBarrier)                                                                                              \
+    X(CmdCopyBuffer)                                                                                                   \
+    X(CmdFillBuffer)                                                                                                   \
+    X(CmdUpdateBuffer)                                                                                                 \
+    X(CmdResetQueryPool)                                                                                               \
+    X(CmdWriteTimestamp)
+
+typedef struct {
+#define X(name) PFN_vk##name name;
+    VULKAN_INSTANCE_FUNCTIONS(X)
+    VULKAN_DEVICE_FUNCTIONS(X)
+#undef X
+} VulkanFunctions;
+
+enum { VULKAN_MAX_FEATURES = 48, VULKAN_MAX_EXTENSIONS = 8 };
+
+/* A chain of structures, once tile_vulkan_examine has linked it. */
+typedef struct {
+    VkPhysicalDeviceFeatures2 core;
+    VkPhysicalDeviceVulkan11Features v11;
+    VkPhysicalDeviceVulkan12Features v12;
+    VkPhysicalDeviceVulkan13Features v13;
+    VkPhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR explicit_layout;
+    VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomic_float;
+    VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
+} VulkanFeatures;
+
+/* What a physical device can do, and what to ask of it. It points into itself, so it is never copied. */
+typedef struct {
+    VkPhysicalDevice handle;
+    VkPhysicalDeviceProperties2 core;
+    VkPhysicalDeviceVulkan11Properties v11;
+    VkPhysicalDeviceVulkan12Properties v12;
+    VkPhysicalDeviceVulkan13Properties v13;
+    VkPhysicalDeviceShaderSMBuiltinsPropertiesNV nvidia_cores;
+    VkPhysicalDeviceShaderCoreProperties2AMD amd_cores;
+    VkPhysicalDeviceMemoryProperties memory;
+    uint32_t queue_family, timestamp_bits;
+
+    VulkanFeatures enabled;
+    const char *extensions[VULKAN_MAX_EXTENSIONS];
+    uint32_t extension_count;
+    MissingFeature missing[VULKAN_MAX_FEATURES];
+    size_t missing_count;
+} VulkanAdapter;
+
+typedef struct {
+    VulkanFunctions vk;
+    VkInstance instance;
+    VulkanAdapter adapter;
+    VkDevice handle;
+    VkPipelineLayout layout;
+
+    pthread_mutex_t queue_lock;
+    VkQueue queue; /* shared by all streams */
+    pthread_mutex_t allocations_lock;
+    void *allocations; /* a tsearch tree of VulkanBuffer, by address */
+} VulkanDevice;
+
+typedef struct {
+    VkBuffer handle;
+    VkDeviceMemory memory;
+    uint64_t address, bytes;
+    void *mapped; /* of a staging buffer */
+} VulkanBuffer;
+
+/* TILE_OK, or a failure that names the function and its result. */
+tile_status tile_vulkan_status(VkResult result, const char *function);
+#define VULKAN_CALL(device, function, ...) tile_vulkan_status((device)->vk.function(__VA_ARGS__), "vk" #function)
+
+/* Fills in device->adapter. Fails with TILE_UNSUPPORTED if no kernel could run there. */
+tile_status tile_vulkan_examine(VulkanDevice *device, VkPhysicalDevice handle);
+tile_status tile_vulkan_describe(const VulkanDevice *device, tile_device_info *info);
+/* Whether a pipeline can have subgroups of exactly this size. */
+bool tile_vulkan_has_subgroups(const VulkanAdapter *adapter, uint32_t size);
+
+/* A buffer that failed to be made is left zeroed, and may be destroyed. */
+tile_status tile_vulkan_buffer_create(VulkanDevice *device, size_t bytes, bool is_staging, VulkanBuffer *buffer);
+void tile_vulkan_buffer_destroy(VulkanDevice *device, VulkanBuffer *buffer);
+/* The allocation that holds all of this range, and where in it the range starts. */
+tile_status tile_vulkan_locate(VulkanDevice *device, const void *address, size_t bytes, VkBuffer *buffer,
+                               VkDeviceSize *offset);
+void tile_vulkan_release_all(VulkanDevice *device);
+
+/* The members of tile_driver. A loaded kernel is its VkPipeline. */
+tile_status tile_vulkan_allocate(void *device, size_t bytes, void **address);
+void tile_vulkan_release(void *device, void *address);
+tile_status tile_vulkan_open_stream(void *device, void **stream);
+void tile_vulkan_close_stream(void *stream);
+tile_status tile_vulkan_submit(void *stream);
+tile_status tile_vulkan_synchronize(void *stream);
+tile_status tile_vulkan_launch(void *stream, const tile_launch *launch);
+tile_status tile_vulkan_copy(void *stream, tile_direction direction, void *to, const void *from, size_t bytes);
+tile_status tile_vulkan_fill(void *stream, void *to, uint8_t byte, size_t bytes);
+tile_status tile_vulkan_mark(void *stream, int index);
+tile_status tile_vulkan_read_marks(void *stream, double *seconds, int count);
+
+#endif
