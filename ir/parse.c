@@ -276,6 +276,8 @@ static Definition parse_definition(Parser *parser) {
         Placement *placement = NEW(parser->context, Placement);
         placement->in_scratch = in_scratch;
         placement->offset_bytes = parse_i32(parser);
+        expect(parser, '+');
+        placement->bytes = parse_i32(parser);
         expect(parser, '[');
         parse_axes(parser, placement->strides);
         value->placement = placement;

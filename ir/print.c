@@ -202,7 +202,8 @@ static void put_definitions(Printer *printer, int count, Value *const *values) {
         if (value->layout)
             put_layout(printer, value->layout);
         if (value->placement) {
-            PUT(printer, " %s %d[", value->placement->in_scratch ? "scratch" : "at", value->placement->offset_bytes);
+            PUT(printer, " %s %d+%d[", value->placement->in_scratch ? "scratch" : "at", value->placement->offset_bytes,
+                value->placement->bytes);
             for (int axis = 0; axis < MIN(value->type.rank, IR_MAX_RANK); axis++)
                 PUT(printer, "%s%d", axis ? "," : "", value->placement->strides[axis]);
             put(printer, "]");

@@ -94,7 +94,9 @@ static void verify_placement(const Verifier *verifier, const Value *value) {
         last += (int64_t)placement->strides[axis] * (value->type.shape[axis] - 1);
     }
     const int64_t size = placement->in_scratch ? verifier->function->scratch_bytes : verifier->function->shared_bytes;
-    REQUIRE(last < (size - placement->offset_bytes) / bytes, "a placement ends past the block's %s memory",
+    const int64_t slots = ir_made_by(value, OP_RING) ? (int32_t)value->op->attributes[0] : 1;
+    REQUIRE(last < placement->bytes / bytes, "a tile is larger than its placement");
+    REQUIRE(placement->offset_bytes + slots * placement->bytes <= size, "a placement ends past the block's %s memory",
             placement->in_scratch ? "scratch" : "shared");
 }
 

@@ -14,8 +14,8 @@ static const char mapped[] = "function mapped \"k\" disjoint=1 threads=64 subgro
                              "  %2: f32 = constant -0.1\n"
                              "  %3: f32[4,100] = broadcast %2\n"
                              "  %4: f32[4,100] registers <r2 w2/1, r1 l32/1 v4> = move %3\n"
-                             "  %5: f32[4,100] shared <r2 w2/1, r4 l32/1> at 64[104,1] = move %4\n"
-                             "  %6: f32[100,4] shared scratch 0[4,1] = broadcast %5 [1,0]\n"
+                             "  %5: f32[4,100] shared <r2 w2/1, r4 l32/1> at 64+1664[104,1] = move %4\n"
+                             "  %6: f32[100,4] shared scratch 0+1600[4,1] = broadcast %5 [1,0]\n"
                              "  %7: f32[2,100] = reduce %4 partial=1 <r2 w2/1, r1 l32/1 v4> (%8: f32, %9: f32) {\n"
                              "    yield %8\n"
                              "  }\n"
@@ -185,7 +185,8 @@ static void broken_rules_are_found(void **state) {
         {"mapped", "%a: i32[4] registers <r1 l6/1> = iota", 1, "lanes must be a power of two"},
         {"mapped", "%a: f32[4,4] registers <r1 l4/1, r1 l4/2> = broadcast %f", 1, "use the same lanes"},
         {"mapped", "%a: f32[4,4] registers <r1 v4, r1 v4> = broadcast %f", 1, "vectors along two axes"},
-        {"mapped", "%a: i32[4] shared at 52[1] = iota", 1, "ends past the block's shared memory"},
+        {"mapped", "%a: i32[4] shared at 52+16[1] = iota", 1, "ends past the block's shared memory"},
+        {"mapped", "%a: i32[4] shared at 0+16[2] = iota", 1, "larger than its placement"},
         {"mapped", "%r: f32[4] shared = ring slots=2\n %a: f32[4] = neg %r", 2, "only `copy_async` and `await` use"},
         {"mapped",
          TILE "%r: f32[4,8] = ring slots=2\n %k: f32[4,8] flight = copy_async %t, %r, %n\n %a: f32[4,8] = neg %k", 4,
