@@ -2,7 +2,6 @@
 
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(spirv_tools REQUIRED IMPORTED_TARGET SPIRV-Tools)
-find_path(SPIRV_INCLUDE spirv/unified1/spirv.h REQUIRED)
 
 # Linked statically, LLVM is a third of the size of its shared library and starts sooner.
 find_program(LLVM_CONFIG NAMES llvm-config-22 llvm-config REQUIRED)
@@ -20,17 +19,16 @@ target_link_options(llvm INTERFACE LINKER:--gc-sections LINKER:--as-needed)
 
 function(add_part folder)
   find_sources(${folder})
-  add_library(${folder} STATIC ${sources} cmake/empty.c)
-  target_link_libraries(${folder} PUBLIC ${ARGN})
+  add_library(${folder}_part STATIC ${sources})
+  target_link_libraries(${folder}_part PUBLIC ${ARGN})
 endfunction()
 
 add_part(base PkgConfig::xxhash m)
-add_part(ir base)
-add_part(frontend ir)
-add_part(passes ir)
-add_part(codegen passes runtime llvm PkgConfig::spirv_tools)
-add_part(compiler frontend codegen PkgConfig::jansson)
-target_include_directories(codegen SYSTEM PRIVATE ${SPIRV_INCLUDE})
+add_part(ir base_part)
+add_part(frontend ir_part)
+add_part(passes ir_part)
+add_part(codegen passes_part runtime_part llvm PkgConfig::spirv_tools)
+add_part(compiler frontend_part codegen_part PkgConfig::jansson)
 
 file(GLOB_RECURSE library_files CONFIGURE_DEPENDS frontend/library/*.tile)
 add_custom_command(
@@ -40,4 +38,36 @@ add_custom_command(
           -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
   DEPENDS ${library_files} cmake/embed.cmake
   VERBATIM)
-target_sources(frontend PRIVATE library_sources.c)
+target_sources(frontend_part PRIVATE library_sources.c)
+
+# One shared library holds the compiler, LLVM and the runtime for both the command and the Python package.
+add_library(libtilec SHARED $<TARGET_OBJECTS:compiler_part>)
+set_target_properties(libtilec PROPERTIES OUTPUT_NAME tilec)
+target_link_libraries(libtilec PRIVATE compiler_part)
+target_link_libraries(libtilec PUBLIC PkgConfig::jansson m)
+export_only(libtilec cmake/libtilec.map)
+
+find_sources(tools)
+add_executable(tilec ${sources})
+target_link_libraries(tilec PRIVATE libtilec)
+install(TARGETS tilec libtilec)
+add_custom_target(product DEPENDS tilec tile runtime_part)
+
+if(TILEC_PYTHON)
+  find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.SABIModule)
+  find_sources(python/native)
+  add_library(python_package MODULE ${sources})
+  target_link_libraries(python_package PRIVATE libtilec Python::SABIModule)
+  set(package ${PROJECT_BINARY_DIR}/python/tilec)
+  set_target_properties(python_package PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so
+                        LIBRARY_OUTPUT_DIRECTORY ${package} C_VISIBILITY_PRESET hidden
+                        INSTALL_RPATH "$ORIGIN/../../lib")
+  file(GLOB package_files CONFIGURE_DEPENDS python/tilec/*.*)
+  foreach(file IN LISTS package_files)
+    get_filename_component(name ${file} NAME)
+    configure_file(${file} ${package}/${name} COPYONLY)
+  endforeach()
+  install(TARGETS python_package DESTINATION python/tilec)
+  install(FILES ${package_files} DESTINATION python/tilec)
+  add_dependencies(product python_package)
+endif()

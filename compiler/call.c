@@ -1,0 +1,105 @@
+#include "compiler/call.h"
+
+#include "compiler/scope.h"
+
+#include <stdlib.h>
+#include <time.h>
+
+enum { FEWEST_RUNS = 3, MOST_RUNS = 201 };
+
+/* An idle GPU takes some tens of milliseconds to reach its full clock speed. */
+static const double warm_up_seconds = 0.03;
+
+tile_status call_describe(Call *call, const Device *device, const tile_entry *entry, const tile_value *arguments) {
+    call->device = device;
+    call->entry = entry;
+    call->arguments = arguments;
+    call->output_count = 0;
+    return tile_describe(entry, arguments, entry->parameter_count, &call->results);
+}
+
+void call_allocate(Context *context, Call *call) {
+    for (; call->output_count < call->results.count; call->output_count++) {
+        const size_t bytes = call->results.items[call->output_count].storage_bytes;
+        call->outputs[call->output_count] = (tile_output){NULL, device_allocate(context, call->device, bytes), bytes};
+    }
+}
+
+void call_release(void *handle) {
+    Call *call = handle;
+    for (int i = 0; i < call->output_count; i++)
+        device_release(call->device, call->outputs[i].data, call->outputs[i].bytes);
+    call->output_count = 0;
+}
+
+void call_run(Context *context, const Call *call) {
+    const tile_memory memory = {.outputs = call->outputs, .output_count = call->output_count};
+    scope_check(context, tile_call(call->device->stream, call->entry, call->arguments, call->entry->parameter_count,
+                                   &memory, NULL));
+}
+
+void call_move_results(Context *context, Call *call, const Device *host) {
+    Call *before = NEW(context, Call);
+    context_defer(context, call_release, before);
+    *before = *call;
+    call->device = host;
+    call->output_count = 0;
+    call_allocate(context, call);
+    for (int i = 0; i < call->output_count; i++)
+        scope_check(context, tile_download(before->device->stream, call->outputs[i].data, before->outputs[i].data,
+                                           call->outputs[i].bytes));
+}
+
+void call_result(const Call *call, int index, Tensor *tensor) {
+    const tile_result *result = &call->results.items[index];
+    void *base =
+        result->argument >= 0 ? call->arguments[result->argument].tensor->data : call->outputs[result->owner].data;
+    tensor_set(tensor, &(DLTensor){base, call->device->info->dlpack, result->rank, tile_dtype_to_dlpack(result->dtype),
+                                   (int64_t *)result->shape, (int64_t *)result->strides, result->offset_bytes});
+}
+
+double call_clock(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+static int compare_doubles(const void *first, const void *second) {
+    const double a = *(const double *)first, b = *(const double *)second;
+    return (a > b) - (a < b);
+}
+
+/* Times `count` runs, and returns the host's time for each with its flush. */
+static double time_runs(Context *context, const Call *call, double *seconds, int count) {
+    tile_stream *stream = call->device->stream;
+    double marks[2 * MOST_RUNS];
+    const double start = call_clock();
+    scope_check(context, tile_read_marks(stream, marks, 0)); /* forgets those of a run that failed */
+    for (int i = 0; i < count; i++) {
+        scope_check(context, tile_flush_cache(stream));
+        scope_check(context, tile_mark(stream));
+        call_run(context, call);
+        scope_check(context, tile_mark(stream));
+    }
+    scope_check(context, tile_read_marks(stream, marks, 2 * count));
+    for (int i = 0; i < count; i++)
+        seconds[i] = marks[2 * i + 1] - marks[2 * i];
+    return (call_clock() - start) / count;
+}
+
+static int runs_within(double seconds, double each, int fewest) {
+    return seconds >= each * MOST_RUNS ? MOST_RUNS : MAX((int)(seconds / each), fewest);
+}
+
+double call_time(Context *context, const Call *call, double budget_seconds) {
+    double seconds[MOST_RUNS];
+    (void)time_runs(context, call, seconds, 1); /* loads the kernels */
+    double each = time_runs(context, call, seconds, 1);
+    if (call->device->info->is_gpu)
+        each = time_runs(context, call, seconds, runs_within(warm_up_seconds, each, 1));
+
+    const int count = runs_within(budget_seconds, each, FEWEST_RUNS) | 1;
+    (void)time_runs(context, call, seconds, count);
+    qsort(seconds, (size_t)count, sizeof *seconds, compare_doubles);
+    return seconds[count / 2];
+}

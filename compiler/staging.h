@@ -1,0 +1,24 @@
+/* Copies of a call's tensors on a device, for tensors that lie elsewhere or that must not be touched.
+ *
+ * The copies have their originals' strides and alignment, and overlap as those do, so a call behaves and is guarded
+ * just as it would be on the originals. */
+#ifndef TILEC_COMPILER_STAGING_H
+#define TILEC_COMPILER_STAGING_H
+
+#include "compiler/tensor.h"
+
+typedef struct Staging Staging;
+
+typedef enum { STAGE_FOREIGN, STAGE_ALL } StagingMode;
+
+/* Points each tensor value to a copy: all of them, or those in the host's memory if the device does not use that. Here
+ * and wherever the tools hold a tile_value, its tensor is the `view` of a Tensor. The copies live as long as the
+ * context. Returns NULL, which the functions below accept, if there was nothing to copy. */
+Staging *staging_create(Context *context, const Device *device, tile_value *values, int count, StagingMode mode);
+
+/* Makes the copies equal to the originals again. */
+void staging_refresh(Context *context, const Staging *staging);
+/* Carries what a call has changed back to the originals in the host's memory, and writes no other byte. */
+void staging_write_back(Context *context, const Staging *staging);
+
+#endif

@@ -1,0 +1,248 @@
+#include "compiler/tuner.h"
+
+#include "compiler/compare.h"
+#include "compiler/launcher.h"
+#include "compiler/scope.h"
+#include "compiler/staging.h"
+
+#include <string.h>
+
+static const double seconds_for_each_candidate = 0.05;
+
+/* What a call leaves behind in one of its arguments or results. */
+typedef struct {
+    const char *name;
+    const Tensor *tensor; /* packed, on the host */
+} Trace;
+
+typedef VEC(Trace) Traces;
+
+typedef struct {
+    const TuningTask *task;
+    CompileOptions options;
+    EntryRequest request; /* whose arguments are the copies */
+    const Staging *staging;
+
+    Traces reference;
+    bool has_reference;
+} Tuner;
+
+/* One config, or the call as written. */
+typedef struct {
+    Tuner *tuner;
+    const CompileOptions *options;
+    const EntryRequest *request;
+    Context *keeper; /* receives the reference if this is the first trial to run */
+    bool timed;
+    double seconds;
+} Trial;
+
+static void close_bundle(void *bundle) {
+    tile_bundle_close(bundle);
+}
+
+static void add_trace(Context *context, Traces *traces, const Device *device, const char *name, const Tensor *tensor) {
+    VEC_PUSH(context, traces, (Trace){name, tensor_fetch(context, device, tensor, tensor_dtype(tensor))});
+}
+
+static Traces collect_traces(Context *context, const Tuner *tuner, const Call *call) {
+    Traces traces = {0};
+    for (int i = 0; i < tuner->request.argument_count; i++) {
+        const NamedValue *argument = &tuner->request.arguments[i];
+        if (argument->value.kind == TILE_TENSOR)
+            add_trace(context, &traces, call->device, argument->name, (const Tensor *)argument->value.tensor);
+    }
+    for (int i = 0; i < call->results.count; i++) {
+        if (call->results.items[i].kind != TILE_TENSOR)
+            continue;
+        Tensor *result = NEW(context, Tensor);
+        call_result(call, i, result);
+        add_trace(context, &traces, call->device, context_format(context, "result%d", i), result);
+    }
+    return traces;
+}
+
+typedef struct {
+    Tuner *tuner;
+    Traces traces;
+} Reference;
+
+static void keep_reference(Context *keeper, void *data) {
+    const Reference *reference = data;
+    for (int i = 0; i < reference->traces.count; i++) {
+        const Trace *trace = &reference->traces.items[i];
+        const Tensor *copy =
+            tensor_create(keeper, tensor_dtype(trace->tensor), trace->tensor->view.ndim, trace->tensor->shape);
+        tensor_convert(copy, trace->tensor);
+        VEC_PUSH(keeper, &reference->tuner->reference, (Trace){trace->name, copy});
+    }
+    reference->tuner->has_reference = true;
+}
+
+static void check_traces(Context *context, const Trial *trial, Traces traces) {
+    Tuner *tuner = trial->tuner;
+    if (!tuner->has_reference && !context_protect(trial->keeper, keep_reference, &(Reference){tuner, traces}))
+        context_fail_again(context, context_error(trial->keeper));
+    if (traces.count != tuner->reference.count)
+        context_fail(context, NOWHERE, "it returns another number of arrays than the reference");
+    for (int i = 0; i < traces.count; i++) {
+        const char *difference = compare_tensors(context, traces.items[i].tensor, tuner->reference.items[i].tensor);
+        if (difference)
+            context_fail(context, NOWHERE, "%s%s", traces.items[i].name, difference);
+    }
+}
+
+static void run_trial(Context *context, void *data) {
+    Trial *trial = data;
+    const Device *device = trial->tuner->task->device;
+    Compilation compilation;
+    tile_bundle *bundle = launcher_compile(context, trial->options, trial->request, device, &compilation);
+    context_defer(context, close_bundle, bundle);
+
+    Call *call = NEW(context, Call);
+    context_defer(context, call_release, call);
+    scope_check(context, call_describe(call, device, tile_bundle_entry(bundle, 0), compilation.entries[0].example));
+    call_allocate(context, call);
+    /* What an earlier candidate left in the same memory must not pass for this one's work. */
+    for (int i = 0; i < call->output_count; i++)
+        scope_check(context, tile_fill(device->stream, call->outputs[i].data, 0xFF, call->outputs[i].bytes));
+    staging_refresh(context, trial->tuner->staging);
+    call_run(context, call);
+    check_traces(context, trial, collect_traces(context, trial->tuner, call));
+    if (trial->timed)
+        trial->seconds = call_time(context, call, seconds_for_each_candidate);
+}
+
+static void run_as_written(Context *context, Tuner *tuner, bool may_fail) {
+    EntryRequest request = tuner->request;
+    request.sweep_count = 0;
+    Trial trial = {.tuner = tuner, .options = &tuner->options, .request = &request, .keeper = context};
+    const char *error = scope_try(context, run_trial, &trial);
+    if (error && !may_fail)
+        context_fail_again(context, error);
+}
+
+static Winner winner_of(Context *context, const Tuner *tuner, const Candidate *candidate) {
+    const Device *device = tuner->task->device;
+    return (Winner){destination_name(context, &device->destination), candidate->choice, device->info->name,
+                    candidate->seconds};
+}
+
+static Winners copy_winners(Context *context, const Winners *winners) {
+    Winners copy = {0};
+    for (int i = 0; i < winners->count; i++)
+        VEC_PUSH(context, &copy, winners->items[i]);
+    return copy;
+}
+
+static Candidate try_candidate(Context *context, Tuner *tuner, TunedChoice choice) {
+    Candidate candidate = {.choice = choice};
+    CompileOptions options = tuner->options;
+    options.winners = copy_winners(context, &options.winners);
+    winners_put(context, &options.winners, winner_of(context, tuner, &candidate));
+    Trial trial = {.tuner = tuner, .options = &options, .request = &tuner->request, .keeper = context, .timed = true};
+    const char *error = scope_try(context, run_trial, &trial);
+    if (error)
+        candidate.dropped = context_copy(context, scope_reason(error), strcspn(scope_reason(error), "\n"));
+    candidate.seconds = trial.seconds;
+    return candidate;
+}
+
+/* A kernel and key, with the operation whose regions are its configs. */
+typedef struct {
+    TunedChoice place;
+    const Op *op;
+} Choice;
+
+typedef VEC(Choice) Choices;
+
+static void add_choice(Context *context, Choices *choices, const Op *op) {
+    int64_t *keys = NEW_ARRAY(context, int64_t, op->operand_count);
+    Choice choice = {{op->text, keys, op->operand_count, NULL}, op};
+    for (int i = 0; i < op->operand_count; i++) {
+        keys[i] = (int64_t)op->operands[i]->example;
+        if (!op->operands[i]->has_example)
+            choice.place.key_count = 0; /* it changes within the call, so one winner must do for all */
+    }
+    for (int i = 0; i < choices->count; i++)
+        if (winners_same_place(&choices->items[i].place, &choice.place))
+            return;
+    VEC_PUSH(context, choices, choice);
+}
+
+/* Leaves out the branches that the example does not take. */
+static void find_choices(Context *context, Choices *choices, const Region *region) {
+    for (const Op *op = region->first; op; op = op->next) {
+        if (op->opcode == OP_CHOICE)
+            add_choice(context, choices, op);
+        else if (op->opcode == OP_IF && op->operands[0]->has_example)
+            find_choices(context, choices, op->regions[op->operands[0]->example ? 0 : 1]);
+        else
+            for (int i = 0; i < op->region_count; i++)
+                find_choices(context, choices, op->regions[i]);
+    }
+}
+
+static bool has_winner(Context *context, const Tuner *tuner, const Choice *choice) {
+    const TunedChoices stored = winners_for(context, &tuner->options.winners, &tuner->task->device->destination);
+    for (int i = 0; i < stored.count; i++)
+        if (winners_same_place(&stored.items[i], &choice->place))
+            return true;
+    return false;
+}
+
+static void tune_choice(Context *context, Tuner *tuner, const Choice *choice, Tuning *tuning) {
+    Candidate best = {0};
+    for (int i = 0; i < choice->op->region_count; i++) {
+        TunedChoice config = choice->place;
+        config.label = choice->op->regions[i]->label;
+        const Candidate candidate = try_candidate(context, tuner, config);
+        VEC_PUSH(context, &tuning->candidates, candidate);
+        if (tuner->task->report)
+            tuner->task->report(context, &candidate);
+        if (i == 0 || (!candidate.dropped && (best.dropped || candidate.seconds < best.seconds)))
+            best = candidate;
+    }
+    if (best.dropped)
+        context_fail(context, NOWHERE, "every config of %s was dropped; of %s: %s", choice->place.kernel,
+                     best.choice.label, best.dropped);
+    winners_put(context, &tuner->options.winners, winner_of(context, tuner, &best));
+    winners_put(context, &tuning->winners, winner_of(context, tuner, &best));
+}
+
+static void stage_arguments(Context *context, Tuner *tuner) {
+    const int count = tuner->request.argument_count;
+    tile_value *values = NEW_ARRAY(context, tile_value, count);
+    for (int i = 0; i < count; i++)
+        values[i] = tuner->request.arguments[i].value;
+    tuner->staging = staging_create(context, tuner->task->device, values, count, STAGE_ALL);
+    NamedValue *copies = NEW_ARRAY(context, NamedValue, count);
+    for (int i = 0; i < count; i++)
+        copies[i] = (NamedValue){tuner->request.arguments[i].name, values[i]};
+    tuner->request.arguments = copies;
+}
+
+Tuning tuner_run(Context *context, const TuningTask *task) {
+    Tuner tuner = {.task = task, .options = *task->options, .request = task->request};
+    if (launcher_is_bundle(tuner.options.path))
+        context_fail(context, NOWHERE, "%s holds only the configs that were chosen for it; tune its source",
+                     tuner.options.path);
+    tuner.options.winners = copy_winners(context, &tuner.options.winners);
+    stage_arguments(context, &tuner);
+
+    Frontend *frontend = frontend_open(context, tuner.options.path, &tuner.options.frontend);
+    const Entry entry =
+        compiler_translate(context, &tuner.options, frontend, tuner.request, &task->device->destination);
+    Choices choices = {0};
+    find_choices(context, &choices, entry.host->body);
+
+    Tuning tuning = {0};
+    for (int i = 0; i < choices.count; i++) {
+        if (task->keep_winners && has_winner(context, &tuner, &choices.items[i]))
+            continue;
+        if (!tuner.has_reference)
+            run_as_written(context, &tuner, entry.is_kernel && tuner.request.sweep_count);
+        tune_choice(context, &tuner, &choices.items[i], &tuning);
+    }
+    return tuning;
+}

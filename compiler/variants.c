@@ -1,0 +1,200 @@
+/* Each variant is lowered and emitted in a context of its own, which is destroyed at once, so memory grows with the
+ * number of threads and not of variants. What the bundle needs is copied to a context that each thread keeps.
+ *
+ * Between lowering and emitting, tasks pass a turnstile in their own order and look for an earlier one with the same
+ * IR. So it is always the first of several equal kernels that is emitted. */
+#include "compiler/variants.h"
+
+#include "compiler/code_cache.h"
+#include "compiler/interp_driver.h"
+#include "compiler/scope.h"
+#include "ir/print.h"
+
+#include <pthread.h>
+#include <sched.h>
+#include <string.h>
+
+/* LLVM takes some tens of megabytes on each thread. */
+enum { DEFAULT_THREAD_LIMIT = 8, STACK_BYTES = 16 << 20 };
+
+typedef struct {
+    Digest digest;
+    int original;      /* the first task with this digest */
+    const char *error; /* NULL unless it failed */
+} Outcome;
+
+typedef struct {
+    const VariantTask *tasks;
+    Outcome *outcomes;
+    int count;
+    const EmitOptions *options;
+
+    pthread_mutex_t lock; /* guards the rest */
+    pthread_cond_t turned;
+    int next_task, next_turn;
+    bool failed;
+} Queue;
+
+typedef struct {
+    Queue *queue;
+    Context *kept, *scratch;
+    pthread_t thread;
+
+    int index; /* the task in hand */
+    bool has_turned;
+    Function *lowered;
+    Code code;
+} Worker;
+
+static Code emit(Context *context, Function *kernel, const VariantTask *task, CpuOutput cpu_output) {
+    const Target *target = task->destination->target;
+    if (destination_is_interpreted(task->destination))
+        return emit_interp(context, kernel);
+    if (!strcmp(target->name, "cpu"))
+        return emit_cpu(context, kernel, target, task->options->level, cpu_output);
+    return emit_spirv(context, kernel, target, !strcmp(target->name, "vulkan") ? SPIRV_SHADER : SPIRV_KERNEL);
+}
+
+/* Covers all that `emit` reads. */
+static Digest identify(Context *context, Function *kernel, const VariantTask *task, CpuOutput cpu_output) {
+    const unsigned locations = destination_is_interpreted(task->destination) ? PRINT_LOCATIONS : 0;
+    const char *text = ir_print_with(context, kernel, PRINT_WITHOUT_LATE_VALUES | locations);
+    const char *settings = context_format(context, "%s %d %d", destination_name(context, task->destination),
+                                          task->options->level, cpu_output);
+    const Digest parts[] = {digest_of(text, strlen(text)), digest_of(settings, strlen(settings))};
+    return digest_of(parts, sizeof parts);
+}
+
+/* Waits for all earlier tasks to come here, and finds the first whose digest is this one's. */
+static void take_turn(Worker *worker) {
+    Queue *queue = worker->queue;
+    Outcome *outcome = &queue->outcomes[worker->index];
+    pthread_mutex_lock(&queue->lock);
+    while (queue->next_turn != worker->index)
+        pthread_cond_wait(&queue->turned, &queue->lock);
+    while (!digest_equal(queue->outcomes[outcome->original].digest, outcome->digest))
+        outcome->original++;
+    queue->next_turn++;
+    pthread_cond_broadcast(&queue->turned);
+    pthread_mutex_unlock(&queue->lock);
+    worker->has_turned = true;
+}
+
+static void lower_and_emit(Context *context, void *data) {
+    Worker *worker = data;
+    const EmitOptions *options = worker->queue->options;
+    const VariantTask *task = &worker->queue->tasks[worker->index];
+    Outcome *outcome = &worker->queue->outcomes[worker->index];
+
+    worker->lowered = passes_lower(context, task->variant, task->destination->target, task->options);
+    outcome->digest = identify(context, worker->lowered, task, options->cpu_output);
+    take_turn(worker);
+    if (outcome->original != worker->index)
+        return;
+
+    const char *cache = destination_is_interpreted(task->destination) ? NULL : options->cache_folder;
+    if (cache && code_cache_find(context, cache, outcome->digest, &worker->code))
+        return;
+    worker->code = emit(context, worker->lowered, task, options->cpu_output);
+    if (cache)
+        code_cache_store(context, cache, outcome->digest, worker->code);
+}
+
+/* The function without its operations. */
+static Function *copy_outline(Context *context, const Function *function) {
+    Function *outline =
+        ir_function(context, context_copy(context, function->name, strlen(function->name)), function->level);
+    for (int i = 0; i < function->body->parameters.count; i++)
+        ir_add_parameter(context, outline, outline->body, function->body->parameters.items[i]->type);
+    for (int i = 0; i < function->late_constants.count; i++)
+        VEC_PUSH(context, &outline->late_constants, function->late_constants.items[i]);
+    outline->location = function->location;
+    outline->disjoint = function->disjoint;
+    outline->threads = function->threads;
+    outline->subgroup_size = function->subgroup_size;
+    outline->shared_bytes = function->shared_bytes;
+    outline->scratch_bytes = function->scratch_bytes;
+    return outline;
+}
+
+static void compile_and_keep(Context *kept, void *data) {
+    Worker *worker = data;
+    if (!worker->scratch)
+        context_fail(kept, NOWHERE, "out of memory");
+    if (!context_protect(worker->scratch, lower_and_emit, worker))
+        context_fail_again(kept, context_error(worker->scratch));
+    BundleKernel *kernel = worker->queue->tasks[worker->index].kernel;
+    kernel->function = copy_outline(kept, worker->lowered);
+    kernel->code = worker->code;
+    kernel->code.bytes = context_copy(kept, worker->code.bytes, worker->code.length);
+}
+
+/* Tasks are handed out in order, so all those before one that fails are still carried out. */
+static bool take_task(Worker *worker, bool last_failed) {
+    Queue *queue = worker->queue;
+    pthread_mutex_lock(&queue->lock);
+    queue->failed |= last_failed;
+    const bool taken = !queue->failed && queue->next_task < queue->count;
+    if (taken)
+        worker->index = queue->next_task++;
+    pthread_mutex_unlock(&queue->lock);
+    return taken;
+}
+
+static void *work(void *data) {
+    Worker *worker = data;
+    for (bool failed = false; take_task(worker, failed);) {
+        worker->scratch = context_create();
+        worker->has_turned = false;
+        worker->code = (Code){0};
+        failed = !context_protect(worker->kept, compile_and_keep, worker);
+        if (failed)
+            worker->queue->outcomes[worker->index].error = context_error(worker->kept);
+        if (worker->scratch)
+            context_destroy(worker->scratch);
+        if (!worker->has_turned)
+            take_turn(worker);
+    }
+    return NULL;
+}
+
+static int thread_count(const EmitOptions *options, int task_count) {
+    cpu_set_t allowed;
+    const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
+    const int wanted = options->threads ? options->threads : MIN(cores, DEFAULT_THREAD_LIMIT);
+    return MAX(1, MIN(wanted, task_count));
+}
+
+/* The calling thread is the first worker, and does all the work if no other can be started. */
+static void run_workers(Worker *workers, int count) {
+    pthread_attr_t attributes;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_BYTES);
+    int started = 1;
+    while (started < count && pthread_create(&workers[started].thread, &attributes, work, &workers[started]) == 0)
+        started++;
+    pthread_attr_destroy(&attributes);
+    work(&workers[0]);
+    for (int i = 1; i < started; i++)
+        pthread_join(workers[i].thread, NULL);
+}
+
+void variants_compile(Context *context, const VariantTask *tasks, int count, const EmitOptions *options) {
+    Queue queue = {.tasks = tasks,
+                   .outcomes = NEW_ARRAY(context, Outcome, count),
+                   .count = count,
+                   .options = options,
+                   .lock = PTHREAD_MUTEX_INITIALIZER,
+                   .turned = PTHREAD_COND_INITIALIZER};
+    const int threads = thread_count(options, count);
+    Worker *workers = NEW_ARRAY(context, Worker, threads);
+    for (int i = 0; i < threads; i++)
+        workers[i] = (Worker){.queue = &queue, .kept = scope_child(context)};
+    run_workers(workers, threads);
+
+    for (int i = 0; i < count; i++) {
+        if (queue.outcomes[i].error)
+            context_fail_again(context, queue.outcomes[i].error);
+        tasks[i].kernel->code = tasks[queue.outcomes[i].original].kernel->code;
+    }
+}

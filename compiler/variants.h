@@ -1,0 +1,26 @@
+/* Lowers and emits a compilation's variants, on several threads. */
+#ifndef TILEC_COMPILER_VARIANTS_H
+#define TILEC_COMPILER_VARIANTS_H
+
+#include "codegen/bundle.h"
+#include "compiler/destination.h"
+#include "passes/passes.h"
+
+typedef struct {
+    const Variant *variant;
+    const Destination *destination;
+    const PassOptions *options;
+    BundleKernel *kernel; /* receives the result, whose function has parameters and sizes but no operations */
+} VariantTask;
+
+typedef struct {
+    int threads;              /* zero picks a number */
+    CpuOutput cpu_output;     /* a bundle needs CPU_IMAGE */
+    const char *cache_folder; /* or NULL */
+} EmitOptions;
+
+/* Variants that lower to the same IR share one Code. The results live in the context. Neither they nor the error, which
+ * is the first task's that fails, depend on how the threads run. */
+void variants_compile(Context *context, const VariantTask *tasks, int count, const EmitOptions *options);
+
+#endif

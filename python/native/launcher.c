@@ -1,0 +1,336 @@
+/* The type Launcher: what happens on each call. It reads the arguments, lets the tensors choose the device, runs the
+ * call without the interpreter's lock, and hands the results to the library that the first tensor came from.
+ *
+ * The package's subclass supplies `_bind(device)`, which is called once for each device. */
+#include "python/native/native.h"
+
+#include "compiler/scope.h"
+#include "compiler/staging.h"
+#include "compiler/tuner.h"
+
+#include <stddef.h>
+#include <string.h>
+
+static const double timing_seconds = 0.1;
+
+typedef struct {
+    PyObject base;
+    vectorcallfunc vectorcall;
+    DeviceObject *host;   /* the CPU */
+    DeviceObject *chosen; /* NULL lets the tensors choose */
+    PyObject *bindings;   /* by device */
+} LauncherObject;
+
+/* One call. It is large and lives on the stack, so only what is used is written. */
+typedef struct {
+    const LauncherObject *self;
+    PyObject *const *objects;
+    Arguments arguments;
+    Borrowed borrowed[LAUNCHER_MAX_ARGUMENTS];
+    PyObject *binding_capsule;
+    const Binding *binding;
+    bool has_device_tensor;
+
+    /* By parameter. */
+    tile_value values[LAUNCHER_MAX_ARGUMENTS], staged[LAUNCHER_MAX_ARGUMENTS];
+    int origins[LAUNCHER_MAX_ARGUMENTS];
+
+    Call call;
+    DeviceObject *results_device; /* of call.outputs */
+    double seconds;
+    bool found_winners;
+} Invocation;
+
+static const State *state_of(const Invocation *invocation) {
+    return invocation->self->host->state;
+}
+
+static bool read_arguments(Invocation *invocation, Py_ssize_t positional, PyObject *names) {
+    const State *state = state_of(invocation);
+    const Py_ssize_t count = positional + (names ? PyTuple_Size(names) : 0);
+    if (count > LAUNCHER_MAX_ARGUMENTS) {
+        PyErr_Format(state->items[STATE_ERROR], "a call has at most %d arguments", LAUNCHER_MAX_ARGUMENTS);
+        return false;
+    }
+    Arguments *arguments = &invocation->arguments;
+    for (int i = 0; i < count; i++) {
+        arguments->names[i] =
+            i < positional ? NULL : PyUnicode_AsUTF8AndSize(PyTuple_GetItem(names, i - positional), NULL);
+        if (i >= positional && !arguments->names[i])
+            return false;
+        arguments->count++;
+        if (!native_import(state, invocation->objects[i], &arguments->values[i], &invocation->borrowed[i]))
+            return false;
+    }
+    return true;
+}
+
+static DeviceObject *choose_device(Invocation *invocation) {
+    DeviceObject *device = invocation->self->chosen;
+    for (int i = 0; i < invocation->arguments.count; i++) {
+        DeviceObject *own = invocation->arguments.values[i].kind == TILE_TENSOR ? invocation->borrowed[i].device : NULL;
+        if (!own)
+            continue;
+        if (device && own != device) {
+            PyErr_Format(state_of(invocation)->items[STATE_ERROR],
+                         "the call is on %s (%s), but an array is on %s (%s); tilec.array copies it",
+                         device->device->name, device->device->destination.chip, own->device->name,
+                         own->device->destination.chip);
+            return NULL;
+        }
+        device = own;
+        invocation->has_device_tensor = true;
+    }
+    return device ? device : invocation->self->host;
+}
+
+static bool find_binding(Invocation *invocation) {
+    PyObject *device = (PyObject *)choose_device(invocation), *bindings = invocation->self->bindings;
+    if (!device)
+        return false;
+    invocation->binding_capsule = Py_XNewRef(PyDict_GetItemWithError(bindings, device));
+    if (!invocation->binding_capsule) {
+        invocation->binding_capsule = PyObject_CallMethod((PyObject *)invocation->self, "_bind", "O", device);
+        if (!invocation->binding_capsule || PyDict_SetItem(bindings, device, invocation->binding_capsule) != 0)
+            return false;
+    }
+    invocation->binding = native_binding(invocation->binding_capsule);
+    return invocation->binding;
+}
+
+/* Runs `body` on the call. Whatever happens, `finish` must follow. */
+static bool invoke(Invocation *invocation, PyObject *self, PyObject *const *objects, Py_ssize_t positional,
+                   PyObject *names, void (*body)(Context *, void *)) {
+    invocation->self = (LauncherObject *)self;
+    invocation->objects = objects;
+    invocation->arguments.count = invocation->call.output_count = 0;
+    invocation->binding_capsule = NULL;
+    invocation->has_device_tensor = false;
+    if (!invocation->self->bindings) {
+        PyErr_SetString(PyExc_TypeError, "launchers come from tilec.load");
+        return false;
+    }
+    return read_arguments(invocation, positional, names) && find_binding(invocation) &&
+           native_run(state_of(invocation), body, invocation);
+}
+
+static PyObject *finish(Invocation *invocation, PyObject *result) {
+    call_release(&invocation->call);
+    for (int i = 0; i < invocation->arguments.count; i++)
+        Py_XDECREF(invocation->borrowed[i].capsule);
+    Py_XDECREF(invocation->binding_capsule);
+    return result;
+}
+
+static const tile_entry *bind_values(Context *context, Invocation *invocation) {
+    const tile_entry *signature = launcher_signature(invocation->binding->launcher);
+    launcher_bind(context, signature, &invocation->arguments, invocation->values, invocation->origins);
+    return signature;
+}
+
+static const Staging *prepare(Context *context, Invocation *invocation, StagingMode mode) {
+    const int count = bind_values(context, invocation)->parameter_count;
+    invocation->results_device = invocation->binding->device;
+    memcpy(invocation->staged, invocation->values, (size_t)count * sizeof(tile_value));
+    const Staging *staging =
+        staging_create(context, invocation->results_device->device, invocation->staged, count, mode);
+    launcher_prepare(context, invocation->binding->launcher, invocation->staged, &invocation->call);
+    call_allocate(context, &invocation->call);
+    return staging;
+}
+
+static void run_call(Context *context, void *data) {
+    Invocation *invocation = data;
+    const Staging *staging = prepare(context, invocation, STAGE_FOREIGN);
+    Call *call = &invocation->call;
+    call_run(context, call);
+    staging_write_back(context, staging);
+    call->arguments = invocation->values;
+    if (!call->device->uses_host_memory && !invocation->has_device_tensor) {
+        invocation->results_device = invocation->self->host;
+        call_move_results(context, call, invocation->results_device->device);
+    }
+}
+
+static bool is_same_view(const Tensor *a, const Tensor *b) {
+    const size_t bytes = (size_t)a->view.ndim * sizeof(int64_t);
+    return a->view.data == b->view.data && a->view.ndim == b->view.ndim && tensor_dtype(a) == tensor_dtype(b) &&
+           memcmp(a->shape, b->shape, bytes) == 0 && memcmp(a->strides, b->strides, bytes) == 0;
+}
+
+/* `owners` receives, by result, the arrays that hold storage of their own. */
+static PyObject *tensor_result(Invocation *invocation, int index, Family family, PyObject **owners) {
+    const tile_result *result = &invocation->call.results.items[index];
+    Tensor tensor;
+    call_result(&invocation->call, index, &tensor);
+    DeviceObject *device = invocation->results_device;
+    PyObject *owner;
+    if (result->argument >= 0) {
+        const int origin = invocation->origins[result->argument];
+        const Borrowed *argument = &invocation->borrowed[origin];
+        if (is_same_view(&tensor, &argument->tensor))
+            return Py_NewRef(invocation->objects[origin]);
+        owner = argument->capsule ? argument->capsule : invocation->objects[origin];
+        device = argument->device ? argument->device : invocation->self->host;
+    } else {
+        owner = owners[result->owner];
+    }
+
+    ArrayObject *array = native_array_new(device);
+    if (!array)
+        return NULL;
+    tensor.view.device = device->device->info->dlpack;
+    tensor_set(&array->tensor, &tensor.view);
+    array->owner = Py_XNewRef(owner);
+    PyObject *exported = native_export(array, family);
+    if (owner)
+        Py_DECREF(array);
+    else
+        owners[index] = (PyObject *)array;
+    return exported;
+}
+
+static PyObject *one_result(Invocation *invocation, int index, Family family, PyObject **owners) {
+    const tile_result *result = &invocation->call.results.items[index];
+    switch (result->kind) {
+    case TILE_BOOL: return PyBool_FromLong(result->integer != 0);
+    case TILE_INT: return PyLong_FromLongLong(result->integer);
+    case TILE_FLOAT: return PyFloat_FromDouble(result->real);
+    case TILE_DTYPE: return native_dtype(state_of(invocation), result->dtype);
+    case TILE_TENSOR: return tensor_result(invocation, index, family, owners);
+    default: return Py_NewRef(Py_None);
+    }
+}
+
+static bool choose_family(const Invocation *invocation, Family *family) {
+    for (int i = 0; i < invocation->arguments.count; i++)
+        if (invocation->arguments.values[i].kind == TILE_TENSOR) {
+            *family = invocation->borrowed[i].family;
+            return true;
+        }
+    return native_numpy_family(state_of(invocation), family);
+}
+
+static PyObject *all_results(Invocation *invocation) {
+    Call *call = &invocation->call;
+    const bool is_tuple = call->results.count > 1 || compiler_returns_tuple(call->entry);
+    if (!is_tuple && !call->results.count)
+        return Py_NewRef(Py_None);
+    Family family;
+    if (!choose_family(invocation, &family))
+        return NULL;
+
+    PyObject *owners[TILE_MAX_RESULTS] = {0};
+    PyObject *results = is_tuple ? PyTuple_New(call->results.count) : one_result(invocation, 0, family, owners);
+    for (int i = 0; is_tuple && results && i < call->results.count; i++) {
+        PyObject *result = one_result(invocation, i, family, owners);
+        if (!result || PyTuple_SetItem(results, i, result) != 0)
+            Py_CLEAR(results);
+    }
+    /* Only now does the storage change hands, since later results are found through the call's. */
+    for (int i = 0; i < call->results.count; i++)
+        if (owners[i]) {
+            ((ArrayObject *)owners[i])->storage = call->outputs[i];
+            call->outputs[i].data = NULL;
+            Py_DECREF(owners[i]);
+        }
+    return results;
+}
+
+static PyObject *launcher_call(PyObject *self, PyObject *const *objects, size_t flagged_count, PyObject *names) {
+    Invocation invocation;
+    const bool done = invoke(&invocation, self, objects, PyVectorcall_NARGS(flagged_count), names, run_call);
+    return finish(&invocation, done ? all_results(&invocation) : NULL);
+}
+
+static void time_call(Context *context, void *data) {
+    Invocation *invocation = data;
+    (void)prepare(context, invocation, STAGE_ALL);
+    invocation->seconds = call_time(context, &invocation->call, timing_seconds);
+}
+
+static PyObject *launcher_time(PyObject *self, PyObject *const *objects, Py_ssize_t count, PyObject *names) {
+    Invocation invocation;
+    const bool done = invoke(&invocation, self, objects, count, names, time_call);
+    return finish(&invocation, done ? PyFloat_FromDouble(invocation.seconds) : NULL);
+}
+
+static void tune_call(Context *context, void *data) {
+    Invocation *invocation = data;
+    const Binding *binding = invocation->binding;
+    TuningTask task = {&binding->options, binding->request, binding->device->device, .keep_winners = true};
+    const tile_entry *signature = bind_values(context, invocation);
+    launcher_set_example(context, &task.request, launcher_name_values(context, signature, invocation->values));
+    const Tuning tuning = tuner_run(context, &task);
+    invocation->found_winners = tuning.winners.count > 0;
+    if (invocation->found_winners)
+        winners_store(context, &tuning.winners, binding->winners_path);
+}
+
+static PyObject *launcher_tune(PyObject *self, PyObject *const *objects, Py_ssize_t count, PyObject *names) {
+    Invocation invocation;
+    const bool done = invoke(&invocation, self, objects, count, names, tune_call);
+    if (done && invocation.found_winners)
+        PyDict_Clear(invocation.self->bindings); /* the next call reads the winners and compiles anew */
+    return finish(&invocation, done ? Py_NewRef(Py_None) : NULL);
+}
+
+static int launcher_init(PyObject *object, PyObject *arguments, PyObject *keywords) {
+    LauncherObject *self = (LauncherObject *)object;
+    DeviceObject *host, *chosen = NULL;
+    PyObject *device;
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&O", (char *[]){"host", "device", NULL}, native_as_device,
+                                     &host, &device) ||
+        (device != Py_None && !native_as_device(device, &chosen)))
+        return -1;
+    if (self->host) {
+        PyErr_SetString(PyExc_TypeError, "a launcher is made once");
+        return -1;
+    }
+    self->host = (DeviceObject *)Py_NewRef((PyObject *)host);
+    self->chosen = (DeviceObject *)Py_XNewRef((PyObject *)chosen);
+    self->bindings = PyDict_New();
+    return self->bindings ? 0 : -1;
+}
+
+static PyObject *launcher_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords) {
+    LauncherObject *self = (LauncherObject *)PyType_GenericNew(type, arguments, keywords);
+    if (self)
+        self->vectorcall = launcher_call;
+    return (PyObject *)self;
+}
+
+static void launcher_dealloc(PyObject *object) {
+    LauncherObject *self = (LauncherObject *)object;
+    Py_XDECREF(self->bindings);
+    Py_XDECREF((PyObject *)self->chosen);
+    Py_XDECREF((PyObject *)self->host);
+    native_free(object);
+}
+
+static const PyMethodDef launcher_methods[] = {
+    {"time", METHOD(launcher_time), METH_FASTCALL | METH_KEYWORDS,
+     "The call's median time in seconds, by the device's clock and with its caches flushed. It runs on copies."},
+    {"tune", METHOD(launcher_tune), METH_FASTCALL | METH_KEYWORDS,
+     "Tunes the kernels of this call that have no stored winner, on copies of the arguments, and stores the winners."},
+    {0},
+};
+
+static const PyMemberDef launcher_members[] = {
+    {"__vectorcalloffset__", Py_T_PYSSIZET, offsetof(LauncherObject, vectorcall), Py_READONLY, NULL},
+    {0},
+};
+
+static const PyType_Slot launcher_slots[] = {
+    {Py_tp_new, SLOT(launcher_new)},
+    {Py_tp_init, SLOT(launcher_init)},
+    {Py_tp_dealloc, SLOT(launcher_dealloc)},
+    {Py_tp_call, SLOT(PyVectorcall_Call)},
+    {Py_tp_methods, (void *)launcher_methods},
+    {Py_tp_members, (void *)launcher_members},
+    {0},
+};
+
+const PyType_Spec native_launcher_spec = {"tilec._native.Launcher", sizeof(LauncherObject), 0,
+                                          Py_TPFLAGS_IMMUTABLETYPE | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_VECTORCALL,
+                                          (PyType_Slot *)launcher_slots};

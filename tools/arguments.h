@@ -1,0 +1,12 @@
+/* The arguments of a call on the command line: literals, dtypes, arrays in files and seeded arrays. */
+#ifndef TILEC_TOOLS_ARGUMENTS_H
+#define TILEC_TOOLS_ARGUMENTS_H
+
+#include "compiler/launcher.h"
+#include "tools/command_line.h"
+
+/* Arrays lie on the host. A seeded one depends on the command's seed and its own name, and not on its position. Each
+ * file that is read is appended to `files`. */
+Arguments *arguments_read(Context *context, const CommandLine *line, Words *files);
+
+#endif

@@ -1,0 +1,16 @@
+/* The C header that goes with an embedded bundle. docs/c-api.md describes what it declares. */
+#ifndef TILEC_TOOLS_C_HEADER_H
+#define TILEC_TOOLS_C_HEADER_H
+
+#include "frontend/frontend.h"
+
+/* The text as a C identifier, with an underscore for each character that cannot be in one. */
+const char *c_header_identifier(Context *context, const char *text);
+
+/* The symbol that the header expects, as elf_object_write lays it out. The prefix is an identifier. */
+const char *c_header_symbol(Context *context, const char *prefix);
+
+/* The entries are in the bundle's order. */
+Text c_header_write(Context *context, const char *prefix, const Entry *entries, int count);
+
+#endif

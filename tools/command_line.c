@@ -1,0 +1,312 @@
+/* One table lists the options, the commands that take each, and its line of help. */
+#include "tools/command_line.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    COMPILE = 1 << COMMAND_COMPILE,
+    RUN = 1 << COMMAND_RUN,
+    TUNE = 1 << COMMAND_TUNE,
+    CALLS = RUN | TUNE,
+    SOURCES = COMPILE | CALLS,
+    EVERY = SOURCES | 1 << COMMAND_DEVICES,
+};
+
+/* X(name, letter, long name, value, commands, help) */
+#define OPTIONS(X)                                                                                                     \
+    X(OUTPUT, 'o', "output", "FILE", COMPILE | TUNE, "where to write")                                                 \
+    X(TARGET, 't', "target", "NAME[:CHIP]", COMPILE,                                                                   \
+      "cpu, vulkan, level-zero or interp; may repeat (default: all but interp)")                                       \
+    X(DEVICE, 'd', "device", "D", CALLS, "auto (default), or a name that `tilec devices` lists")                       \
+    X(LEVEL, 'O', "optimise", "0..3", SOURCES, "how hard to optimise (default: 3)")                                    \
+    X(DEFINE, 'D', "define", "NAME=VALUE", SOURCES, "set a constexpr or a global")                                     \
+    X(INCLUDE, 'I', "include", "DIR", SOURCES, "look for imports in this folder")                                      \
+    X(ENV, 0, "env", "NAME=VALUE", SOURCES, "put this in the source's os.environ")                                     \
+    X(KERNEL_NAME, 'n', "kernel-name", "NAME", COMPILE, "compile this launcher or kernel alone")                       \
+    X(SIGNATURE, 's', "signature", "TYPES", COMPILE, "a kernel's parameters, as in '*fp32, i32, 1024'")                \
+    X(GRID, 'g', "grid", "X,Y,Z", SOURCES, "a kernel's grid, as expressions over its arguments")                       \
+    X(WARPS, 'w', "num-warps", "N", SOURCES, "a hint for a kernel")                                                    \
+    X(STAGES, 0, "num-stages", "N", SOURCES, "a hint for a kernel")                                                    \
+    X(OUT_NAME, 0, "out-name", "PREFIX", COMPILE,                                                                      \
+      "what the generated C names start with (default: the output's stem)")                                            \
+    X(VARIANT, 0, "variant", "N", COMPILE, "which variant goes into a .spv, .ll or .s file (default: 0)")              \
+    X(TUNED, 0, "tuned", "FILE", SOURCES, "read tuning results here, not beside the source; may repeat")               \
+    X(SWEEP, 0, "sweep", "[KERNEL.]NAME=A,B", TUNE, "try these values of a constexpr, num_warps or num_stages")        \
+    X(SAVE, 0, "save", "DIR", RUN, "write the array arguments and the results as .npy files")                          \
+    X(TIME, 0, "time", NULL, RUN, "report the median time of a call")                                                  \
+    X(SEED, 0, "seed", "N", CALLS, "seed the random arrays (default: 0)")                                              \
+    X(PRINT_AFTER, 0, "print-after", "PASS", SOURCES, "print the IR on standard error after this pass, or `all`")      \
+    X(VERIFY_IR, 0, "verify-ir", NULL, SOURCES, "check the IR after each pass")                                        \
+    X(JOBS, 'j', "jobs", "N", SOURCES, "compile on this many threads")                                                 \
+    X(JSON, 0, "json", NULL, EVERY, "report in JSON")                                                                  \
+    X(HELP, 'h', "help", NULL, EVERY, "show this text")                                                                \
+    X(VERSION, 0, "version", NULL, COMPILE, "show the version")
+
+typedef enum {
+#define X(name, ...) OPTION_##name,
+    OPTIONS(X)
+#undef X
+        OPTION_COUNT
+} OptionName;
+
+typedef struct {
+    char letter;
+    const char *name, *value;
+    unsigned commands;
+    const char *help;
+} Option;
+
+static const Option options[OPTION_COUNT] = {
+#define X(name, ...) {__VA_ARGS__},
+    OPTIONS(X)
+#undef X
+};
+
+#define ARGUMENT_HELP                                                                                                  \
+    "NAME is a launcher, or a kernel with --grid. Each ARG is name=VALUE, where VALUE is one of:\n"                    \
+    "  4096  1e-5  True  None  'text'  fp16       a Python literal or a dtype\n"                                       \
+    "  x.npy  x.npy:bf16  w.safetensors:KEY       an array from a file\n"                                              \
+    "  randn:fp16:64x4096  zeros:fp32:1024        a seeded array; also rand and ones\n"                                \
+    "  randint:i64:4096:0:50257                   integers from 0 up to but not including 50257\n"
+
+static const struct {
+    const char *name;
+    const char *operands;
+    int fewest, most;
+    const char *help;
+} commands[COMMAND_COUNT] = {
+    [COMMAND_COMPILE] = {"compile", "one FILE", 1, 1,
+                         "usage: tilec [OPTION]... FILE          compile a file's annotated launchers\n"
+                         "       tilec run FILE NAME ARG...      call a launcher or a kernel\n"
+                         "       tilec tune FILE NAME ARG...     find and store its fastest config\n"
+                         "       tilec devices                   list the devices\n\n"
+                         "Each command has its own --help. The output's extension says what to write:\n"
+                         "  .tilebin       a bundle (the default)\n"
+                         "  .o             the same to link with libtile, and a C header beside it\n"
+                         "  .spv .ll .s    one variant's code, for one target\n"},
+    [COMMAND_RUN] = {"run", "FILE NAME ARG...", 2, INT_MAX,
+                     "usage: tilec run FILE NAME ARG... [OPTION]...\n\n"
+                     "Calls a function of a source or a .tilebin.\n" ARGUMENT_HELP},
+    [COMMAND_TUNE] = {"tune", "FILE NAME ARG...", 2, INT_MAX,
+                      "usage: tilec tune FILE NAME ARG... [OPTION]...\n\n"
+                      "Checks and times each config, and stores the fastest for later compiles.\n" ARGUMENT_HELP},
+    [COMMAND_DEVICES] = {"devices", "no operands", 0, 0,
+                         "usage: tilec devices [--json]\n\nLists the devices, with the chips whose code each runs.\n"},
+};
+
+static bool is_taken(const Option *option, Command command) {
+    return option->commands & 1U << command;
+}
+
+const char *command_line_help(Context *context, Command command) {
+    Text text = {0};
+    text_printf(context, &text, "%s\noptions:\n", commands[command].help);
+    for (const Option *option = options; option < options + OPTION_COUNT; option++) {
+        if (!is_taken(option, command))
+            continue;
+        const char *letter = option->letter ? context_format(context, "-%c,", option->letter) : "";
+        const char *form =
+            context_format(context, "%-3s --%s %s", letter, option->name, option->value ? option->value : "");
+        text_printf(context, &text, "  %-30s %s\n", form, option->help);
+    }
+    return text.bytes;
+}
+
+void command_line_fail(Context *context, CommandLine *line, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    const char *message = context_vformat(context, format, arguments);
+    va_end(arguments);
+    line->is_wrong = true;
+    const char *command = line->command == COMMAND_COMPILE ? "" : commands[line->command].name;
+    context_fail(context, NOWHERE, "%s; see tilec %s%s--help", message, command, *command ? " " : "");
+}
+
+Words command_line_split(Context *context, const char *text, char separator) {
+    Words parts = {0};
+    for (;;) {
+        const char *end = strchrnul(text, separator);
+        VEC_PUSH(context, &parts, context_copy(context, text, (size_t)(end - text)));
+        if (!*end)
+            return parts;
+        text = end + 1;
+    }
+}
+
+typedef VEC(Setting) Settings;
+
+typedef struct {
+    Context *context;
+    CommandLine *line;
+    Words folders;
+    Settings defines, environment;
+    VEC(Sweep) sweeps;
+} Reader;
+
+static int read_number(const Reader *reader, OptionName name, const char *text, int lowest, int highest) {
+    char *end;
+    errno = 0;
+    const long number = strtol(text, &end, 10);
+    if (end == text || *end || errno || number < lowest || number > highest)
+        command_line_fail(reader->context, reader->line, "--%s takes a number from %d to %d, not '%s'",
+                          options[name].name, lowest, highest, text);
+    return (int)number;
+}
+
+static Setting read_setting(const Reader *reader, OptionName name, const char *text) {
+    const char *equals = strchr(text, '=');
+    if (!equals || equals == text)
+        command_line_fail(reader->context, reader->line, "--%s takes %s, not '%s'", options[name].name,
+                          options[name].value, text);
+    return (Setting){context_copy(reader->context, text, (size_t)(equals - text)), equals + 1};
+}
+
+static Sweep read_sweep(const Reader *reader, const char *text) {
+    const Setting setting = read_setting(reader, OPTION_SWEEP, text);
+    if (!*setting.value)
+        command_line_fail(reader->context, reader->line, "--sweep %s lists no values", text);
+    const char *dot = strrchr(setting.name, '.');
+    if (!dot)
+        return (Sweep){NULL, setting.name, setting.value};
+    return (Sweep){context_copy(reader->context, setting.name, (size_t)(dot - setting.name)), dot + 1, setting.value};
+}
+
+static void read_targets(const Reader *reader, const char *text) {
+    const Words names = command_line_split(reader->context, text, ',');
+    for (int i = 0; i < names.count; i++)
+        VEC_PUSH(reader->context, &reader->line->targets, names.items[i]);
+}
+
+static void print_ir(void *data, const char *pass, const char *text) {
+    (void)data;
+    (void)fprintf(stderr, "# after %s\n%s\n", pass, text);
+}
+
+static void read_print_after(const Reader *reader, const char *pass) {
+    Text known = {0};
+    bool found = !strcmp(pass, "all");
+    for (const char *const *name = passes_names; *name; name++) {
+        found |= !strcmp(*name, pass);
+        text_printf(reader->context, &known, "%s, ", *name);
+    }
+    if (!found)
+        command_line_fail(reader->context, reader->line, "there is no pass '%s'; --print-after takes %sor all", pass,
+                          known.bytes);
+    reader->line->options.passes.print = print_ir;
+    reader->line->options.passes.print_after = pass;
+}
+
+static void read_option(Reader *reader, OptionName name, const char *value) {
+    Context *context = reader->context;
+    CommandLine *line = reader->line;
+    if (options[name].value && !*value)
+        command_line_fail(context, line, "--%s needs a value", options[name].name);
+    switch (name) {
+    case OPTION_OUTPUT: line->output = value; break;
+    case OPTION_TARGET: read_targets(reader, value); break;
+    case OPTION_DEVICE: line->device = value; break;
+    case OPTION_LEVEL: line->options.passes.level = read_number(reader, name, value, 0, 3); break;
+    case OPTION_DEFINE: VEC_PUSH(context, &reader->defines, read_setting(reader, name, value)); break;
+    case OPTION_INCLUDE: VEC_PUSH(context, &reader->folders, value); break;
+    case OPTION_ENV: VEC_PUSH(context, &reader->environment, read_setting(reader, name, value)); break;
+    case OPTION_KERNEL_NAME: line->request.name = value; break;
+    case OPTION_SIGNATURE: line->request.signature = value; break;
+    case OPTION_GRID: line->request.grid = value; break;
+    case OPTION_WARPS: line->request.warps = read_number(reader, name, value, 1, 64); break;
+    case OPTION_STAGES: line->request.stages = read_number(reader, name, value, 0, 64); break;
+    case OPTION_OUT_NAME: line->out_name = value; break;
+    case OPTION_VARIANT: line->variant = read_number(reader, name, value, 0, INT_MAX); break;
+    case OPTION_TUNED: VEC_PUSH(context, &line->tuned_files, value); break;
+    case OPTION_SWEEP: VEC_PUSH(context, &reader->sweeps, read_sweep(reader, value)); break;
+    case OPTION_SAVE: line->save_folder = value; break;
+    case OPTION_TIME: line->time = true; break;
+    case OPTION_SEED: line->seed = read_number(reader, name, value, 0, INT_MAX); break;
+    case OPTION_PRINT_AFTER: read_print_after(reader, value); break;
+    case OPTION_VERIFY_IR: line->options.passes.verify = true; break;
+    case OPTION_JOBS: line->options.emit.threads = read_number(reader, name, value, 1, 256); break;
+    case OPTION_JSON: line->json = true; break;
+    case OPTION_HELP: line->help = true; break;
+    case OPTION_VERSION: line->version = true; break;
+    case OPTION_COUNT: break;
+    }
+}
+
+/* What getopt_long returns for the option. */
+static int code_of(int index) {
+    return options[index].letter ? options[index].letter : UCHAR_MAX + 1 + index;
+}
+
+/* Returns the operands, which may stand before, among and after the options. */
+static Words read_options(Reader *reader, int count, char **words) {
+    Context *context = reader->context;
+    Text letters = {0};
+    text_printf(context, &letters, "-:");
+    struct option *names = NEW_ARRAY(context, struct option, OPTION_COUNT + 1);
+    for (int i = 0; i < OPTION_COUNT; i++) {
+        names[i] =
+            (struct option){options[i].name, options[i].value ? required_argument : no_argument, NULL, code_of(i)};
+        if (options[i].letter)
+            text_printf(context, &letters, "%c%s", options[i].letter, options[i].value ? ":" : "");
+    }
+
+    Words operands = {0};
+    for (int at = optind, code; (code = getopt_long(count, words, letters.bytes, names, NULL)) != -1; at = optind) {
+        int index = 0;
+        while (index < OPTION_COUNT && code_of(index) != code)
+            index++;
+        if (code == 1)
+            VEC_PUSH(context, &operands, optarg);
+        else if (code == ':')
+            command_line_fail(context, reader->line, "%s needs a value", words[at]);
+        else if (index == OPTION_COUNT || !is_taken(&options[index], reader->line->command))
+            command_line_fail(context, reader->line, "there is no option %s here", words[at]);
+        else
+            read_option(reader, index, optarg ? optarg : "");
+    }
+    for (int i = optind; i < count; i++)
+        VEC_PUSH(context, &operands, words[i]);
+    return operands;
+}
+
+static void read_operands(Context *context, CommandLine *line, Words operands) {
+    if (operands.count < commands[line->command].fewest || operands.count > commands[line->command].most)
+        command_line_fail(context, line, "expected %s", commands[line->command].operands);
+    if (operands.count > 0)
+        line->options.path = operands.items[0];
+    if (operands.count > 1)
+        line->request.name = operands.items[1];
+    for (int i = 2; i < operands.count; i++) {
+        if (strchr(operands.items[i], '=') == NULL || operands.items[i][0] == '=')
+            command_line_fail(context, line, "an argument is name=VALUE, not '%s'", operands.items[i]);
+        VEC_PUSH(context, &line->arguments, operands.items[i]);
+    }
+    if (!line->request.name && (line->request.signature || line->request.grid))
+        command_line_fail(context, line, "--signature and --grid need --kernel-name");
+}
+
+void command_line_read(Context *context, CommandLine *line, int count, char **words) {
+    line->device = "auto";
+    line->options.passes.level = 3;
+    for (Command command = 0; command < COMMAND_COUNT && count > 1; command++)
+        if (!strcmp(words[1], commands[command].name)) {
+            line->command = command;
+            count--;
+            words++;
+            break;
+        }
+
+    Reader reader = {.context = context, .line = line};
+    const Words operands = read_options(&reader, count, words);
+    line->options.frontend =
+        (FrontendOptions){reader.folders.items, reader.folders.count,     reader.defines.items,
+                          reader.defines.count, reader.environment.items, reader.environment.count};
+    line->request.sweeps = reader.sweeps.items;
+    line->request.sweep_count = reader.sweeps.count;
+    if (!line->help && !line->version)
+        read_operands(context, line, operands);
+}

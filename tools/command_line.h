@@ -1,0 +1,39 @@
+/* The tilec command's options, read into what the compiler takes. */
+#ifndef TILEC_TOOLS_COMMAND_LINE_H
+#define TILEC_TOOLS_COMMAND_LINE_H
+
+#include "compiler/compiler.h"
+
+typedef enum { COMMAND_COMPILE, COMMAND_RUN, COMMAND_TUNE, COMMAND_DEVICES, COMMAND_COUNT } Command;
+
+typedef VEC(const char *) Words;
+
+typedef struct {
+    Command command;
+    bool help, version, json;
+    bool is_wrong; /* set when the failure is the command line's own, which has an exit status to itself */
+
+    CompileOptions options; /* without winners */
+    EntryRequest request;   /* without an example; the name is NULL if every annotated launcher is meant */
+    Words targets, tuned_files;
+    const char *output, *out_name;
+    int variant;
+
+    Words arguments; /* each NAME=VALUE */
+    const char *device, *save_folder;
+    bool time;
+    int seed;
+} CommandLine;
+
+/* Fills a zeroed CommandLine, and may reorder `words`. */
+void command_line_read(Context *context, CommandLine *line, int count, char **words);
+
+/* Fails the context for a fault in the command line. */
+_Noreturn void command_line_fail(Context *context, CommandLine *line, const char *format, ...) PRINTF_LIKE(3, 4);
+
+/* The parts of the text between separators: always at least one. */
+Words command_line_split(Context *context, const char *text, char separator);
+
+const char *command_line_help(Context *context, Command command);
+
+#endif

@@ -1,0 +1,18 @@
+/* The commands. Each reports on standard output and fails the context on a fault. */
+#ifndef TILEC_TOOLS_COMMANDS_H
+#define TILEC_TOOLS_COMMANDS_H
+
+#include "compiler/scope.h"
+#include "tools/command_line.h"
+
+void command_compile(Context *context, CommandLine *line);
+void command_run(Context *context, CommandLine *line);
+void command_tune(Context *context, CommandLine *line);
+void command_devices(Context *context, CommandLine *line);
+
+/* Prints the value on a line of its own. */
+void command_print_json(Context *context, const json_t *json);
+/* As in "1.25 ms". */
+const char *command_format_seconds(Context *context, double seconds);
+
+#endif

@@ -1,0 +1,63 @@
+/* The tilec command. It exits with 0, with 1 for a fault in its input, or with 2 for a wrong command line. */
+#include "tools/commands.h"
+
+#include <signal.h>
+#include <stdio.h>
+
+enum { STATUS_FAULT = 1, STATUS_USAGE = 2 };
+
+void command_print_json(Context *context, const json_t *json) {
+    puts(scope_json_text(context, json, 0));
+}
+
+const char *command_format_seconds(Context *context, double seconds) {
+    if (seconds < 1e-3)
+        return context_format(context, "%.1f us", seconds * 1e6);
+    return seconds < 1 ? context_format(context, "%.2f ms", seconds * 1e3) : context_format(context, "%.2f s", seconds);
+}
+
+typedef struct {
+    int count;
+    char **words;
+    CommandLine line;
+} Invocation;
+
+static void carry_out(Context *context, void *data) {
+    static void (*const commands[COMMAND_COUNT])(Context *, CommandLine *) = {
+        [COMMAND_COMPILE] = command_compile,
+        [COMMAND_RUN] = command_run,
+        [COMMAND_TUNE] = command_tune,
+        [COMMAND_DEVICES] = command_devices,
+    };
+    Invocation *invocation = data;
+    CommandLine *line = &invocation->line;
+    command_line_read(context, line, invocation->count, invocation->words);
+    if (line->help)
+        (void)fputs(command_line_help(context, line->command), stdout);
+    else if (line->version)
+        puts("tilec " TILEC_VERSION);
+    else
+        commands[line->command](context, line);
+    if (fflush(stdout) != 0 || ferror(stdout))
+        context_fail(context, NOWHERE, "cannot write to standard output");
+}
+
+int main(int count, char **words) {
+    /* A file that outgrows its limit is then an error like a full disk, and is removed. */
+    (void)signal(SIGXFSZ, SIG_IGN);
+    Context *context = context_create();
+    if (!context) {
+        (void)fputs("tilec: error: out of memory\n", stderr);
+        return STATUS_FAULT;
+    }
+    Invocation invocation = {.count = count, .words = words};
+    int status = 0;
+    if (!context_protect(context, carry_out, &invocation)) {
+        const char *message = context_error(context);
+        const bool has_place = scope_reason(message) == message;
+        (void)fprintf(stderr, "%s%s\n", has_place ? "" : "tilec: ", message);
+        status = invocation.line.is_wrong ? STATUS_USAGE : STATUS_FAULT;
+    }
+    context_destroy(context);
+    return status;
+}
