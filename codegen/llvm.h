@@ -1,0 +1,52 @@
+/* Lane IR to LLVM IR, for any LLVM target. It takes the legal IR that passes/legalise.h describes. The caller makes the
+ * function, gives the parameters their values, and translates the operations that differ between targets. */
+#ifndef TILEC_CODEGEN_LLVM_H
+#define TILEC_CODEGEN_LLVM_H
+
+#include "ir/ir.h"
+
+#include <llvm-c/Core.h>
+#include <llvm-c/TargetMachine.h>
+
+typedef struct LlvmEmitter LlvmEmitter;
+
+struct LlvmEmitter {
+    Context *context;
+    Function *kernel;
+    LLVMTargetMachineRef machine;
+    LLVMContextRef llvm;
+    LLVMModuleRef module;
+    LLVMBuilderRef builder;
+    LLVMValueRef function;
+    LLVMValueRef *values; /* by id */
+    char complaint[256];  /* the first error that LLVM has reported */
+
+    /* Translates a barrier, a source of ids or addresses, or an operation between threads. Returns any result. */
+    LLVMValueRef (*translate_own)(LlvmEmitter *emitter, const Op *op);
+    void *data;
+};
+
+/* An emitter with an empty module for a registered target. The context owns it and all its handles.
+ * `level` is 0 to 3. */
+LlvmEmitter *llvm_create(Context *context, Function *kernel, const char *triple, const char *processor, int level);
+/* Verifies the module, and runs passes named as for `opt -passes`, if there are any. */
+void llvm_optimise(LlvmEmitter *emitter, const char *passes);
+Text llvm_print(LlvmEmitter *emitter);
+Text llvm_compile(LlvmEmitter *emitter, LLVMCodeGenFileType kind);
+
+LLVMTypeRef llvm_type(const LlvmEmitter *emitter, Type type);
+/* A scalar, or a vector filled with it. */
+LLVMValueRef llvm_constant(const LlvmEmitter *emitter, Type type, Scalar bits);
+/* Appends a block to emitter->function. */
+LLVMBasicBlockRef llvm_block(const LlvmEmitter *emitter);
+/* Translates the region's operations at the builder's position. */
+void llvm_translate(LlvmEmitter *emitter, const Region *region);
+
+/* For llvm_translate: an elementwise operation, or a fold. */
+LLVMValueRef llvm_arithmetic(LlvmEmitter *emitter, const Op *op);
+
+static inline LLVMValueRef llvm_operand(const LlvmEmitter *emitter, const Op *op, int index) {
+    return emitter->values[op->operands[index]->id];
+}
+
+#endif
