@@ -93,7 +93,7 @@ static void hoist(Builder *builder, const Request *request) {
         depth = MAX(depth, request->operands[i]->region->depth);
     while (builder->region->depth > depth) {
         Op *owner = builder->region->owner;
-        const bool is_loop = owner->opcode == OP_WHILE || (owner->opcode == OP_FOR && !owner->attributes[FOR_ROLLED]);
+        const bool is_loop = owner->opcode == OP_WHILE || owner->opcode == OP_FOR;
         if (request->count && !is_loop)
             return;
         ir_build_before(builder, owner);
@@ -112,7 +112,7 @@ static Value *find_or_make(const Builder *builder, const Request *request) {
     memcpy(key.attributes, request->attributes, sizeof key.attributes);
     for (int i = 0; i < request->count; i++)
         key.operands[i] = request->operands[i]->id;
-    const size_t length = (size_t)((char *)&key.operands[request->count] - (char *)&key);
+    const size_t length = sizeof key - sizeof key.operands + (size_t)request->count * sizeof key.operands[0];
 
     void **slot = map_slot(builder->context, builder->known, &key, length);
     const Value *found = *slot;

@@ -96,15 +96,15 @@ Value *owns_chunk(Lanes *lanes, const Layout *layout, const At *at);
 /* lanes_tiles.c */
 
 /* A tile's elements, as a scalar or a vector. Pointers in a vector are u64. */
-Value *tile_read(Lanes *lanes, Value *tile, const At *at);
+Value *lanes_read(Lanes *lanes, Value *tile, const At *at);
 /* The same, from the tile's operation even if it is stored. */
-Value *tile_compute(Lanes *lanes, const Op *op, const At *at);
-void tile_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk);
+Value *lanes_compute(Lanes *lanes, const Op *op, const At *at);
+void lanes_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk);
 /* Gives a stored tile its storage, still empty. */
-void tile_reserve(Lanes *lanes, const Value *tile);
+void lanes_reserve(Lanes *lanes, const Value *tile);
 /* Writes all of a stored tile, from another. */
-void tile_fill(Lanes *lanes, const Value *tile, Value *source);
-Type tile_chunk_type(const Value *tile);
+void lanes_fill(Lanes *lanes, const Value *tile, Value *source);
+Type lanes_chunk_type(const Value *tile);
 
 /* Where a broadcast or a slice finds these elements in its operand. A slice may not keep them one aligned vector. */
 At at_source_of(Lanes *lanes, const Op *view, const At *at);
@@ -130,7 +130,7 @@ void lower_copy(Lanes *lanes, const Op *copy);
 void lower_await(Lanes *lanes, const Op *await);
 
 /* lanes_reduce.c */
-void lower_reduce(Lanes *lanes, const Op *reduce);
+void lower_reduce(Lanes *lanes, const Op *op);
 
 /* lanes_dot.c */
 void lower_dot(Lanes *lanes, const Op *dot);

@@ -68,7 +68,7 @@ static void step_matrices(const Product *product, Value *k) {
 
 static Value *read_piece(const Product *product, int operand, Coordinate row, Coordinate column) {
     const At at = at_with(product, row, column);
-    Value *piece = tile_read(product->lanes, product->op->operands[operand], &at);
+    Value *piece = lanes_read(product->lanes, product->op->operands[operand], &at);
     return ir_cast(product->lanes->builder, piece, product->op->results[0]->type.element);
 }
 
@@ -105,7 +105,7 @@ static void multiply_block(const Product *product) {
     const int count = product->rows * product->columns;
     for (int i = 0; i < count; i++) {
         const At at = at_with(product, product->row_at[i / product->columns], product->column_at[i % product->columns]);
-        product->sums[i] = tile_read(lanes, product->op->operands[DOT_C], &at);
+        product->sums[i] = lanes_read(lanes, product->op->operands[DOT_C], &at);
     }
     const int64_t steps = dot_sizes(product->op).k / product->step;
     Loop along_k = {lanes, steps,         !product->matrix || steps > UNROLLED_MATRIX_STEPS,
@@ -115,7 +115,7 @@ static void multiply_block(const Product *product) {
                          : step_vectors)(product, ir_binary_with(lanes->builder, OP_MUL, along_k.index, product->step));
     for (int i = 0; i < count; i++) {
         const At at = at_with(product, product->row_at[i / product->columns], product->column_at[i % product->columns]);
-        tile_write(lanes, product->op->results[0], &at, product->sums[i]);
+        lanes_write(lanes, product->op->results[0], &at, product->sums[i]);
     }
 }
 
@@ -151,7 +151,7 @@ void lower_dot(Lanes *lanes, const Op *dot) {
     product.row_at = NEW_ARRAY(context, Coordinate, product.rows);
     product.column_at = NEW_ARRAY(context, Coordinate, product.columns);
     product.sums = NEW_ARRAY(context, Value *, product.rows * product.columns);
-    tile_reserve(lanes, result);
+    lanes_reserve(lanes, result);
 
     for (Loop batch = rank == 3 ? loop_over_repeats(lanes, layout, 0) : (Loop){lanes, .count = 1}; loop_next(&batch);) {
         if (rank == 3)
@@ -206,8 +206,8 @@ static Value *through_strip(Lanes *lanes, const Value *tile, const At *at, Value
     else
         ir_op(builder, OP_MATRIX_WRITE, OPERANDS(strip, chunk))->attributes[0] = pitch;
     meet_subgroup(lanes, strips);
-    chunk = to_matrix ? ir_value(builder, OP_MATRIX_READ, tile_chunk_type(tile), OPERANDS(strip), ATTRIBUTES(pitch))
-                      : shared_read(lanes, place, tile_chunk_type(tile));
+    chunk = to_matrix ? ir_value(builder, OP_MATRIX_READ, lanes_chunk_type(tile), OPERANDS(strip), ATTRIBUTES(pitch))
+                      : shared_read(lanes, place, lanes_chunk_type(tile));
     meet_subgroup(lanes, strips);
     return chunk;
 }
@@ -215,11 +215,11 @@ static Value *through_strip(Lanes *lanes, const Value *tile, const At *at, Value
 void lower_matrix_move(Lanes *lanes, const Op *move) {
     const Value *tile = move->results[0];
     Value *splat = ir_splat_of(move->operands[0]);
-    tile_reserve(lanes, tile);
+    lanes_reserve(lanes, tile);
     Walk walk = walk_over(lanes, tile->layout, tile->type, -1);
     while (walk_next(&walk)) {
-        Value *chunk = splat ? ir_splat(lanes->builder, rewrite_get(&lanes->scalars, splat), tile_chunk_type(tile))
-                             : through_strip(lanes, tile, &walk.at, tile_read(lanes, move->operands[0], &walk.at));
-        tile_write(lanes, tile, &walk.at, chunk);
+        Value *chunk = splat ? ir_splat(lanes->builder, rewrite_get(&lanes->scalars, splat), lanes_chunk_type(tile))
+                             : through_strip(lanes, tile, &walk.at, lanes_read(lanes, move->operands[0], &walk.at));
+        lanes_write(lanes, tile, &walk.at, chunk);
     }
 }

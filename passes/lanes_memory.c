@@ -26,12 +26,12 @@ static Run examine(Lanes *lanes, const Op *access, const At *at) {
     const int width = at_width(at);
     const int bytes = element_bytes(access_type(access).element);
     const At first = at_part(lanes, at, ir_i32(builder, 0), 1);
-    Value *address = tile_read(lanes, access->operands[0], &first);
+    Value *address = lanes_read(lanes, access->operands[0], &first);
     if (width == 1)
-        return (Run){address, tile_read(lanes, access_mask(access), at), ir_bool(builder, true), bytes};
-    Value *whole = tile_read(lanes, access->operands[ACCESS_WHOLE], &first);
+        return (Run){address, lanes_read(lanes, access_mask(access), at), ir_bool(builder, true), bytes};
+    Value *whole = lanes_read(lanes, access->operands[ACCESS_WHOLE], &first);
     const bool uniform = access->attributes[ACCESS_UNIFORM];
-    Value *mask = tile_read(lanes, access_mask(access), uniform ? &first : at);
+    Value *mask = lanes_read(lanes, access_mask(access), uniform ? &first : at);
     if (!uniform)
         mask = ir_value(builder, OP_FOLD, type_scalar(ELEMENT_I1), OPERANDS(mask), ATTRIBUTES(OP_AND));
     return (Run){address, ir_binary(builder, OP_AND, whole, mask), uniform ? whole : ir_bool(builder, false),
@@ -68,7 +68,7 @@ static Value *load_elements(Lanes *lanes, const Op *load, const At *at) {
 static Value *load_run(Lanes *lanes, const Op *load, const At *at) {
     Builder *builder = lanes->builder;
     const Run run = examine(lanes, load, at);
-    Value *other = tile_read(lanes, load->operands[LOAD_OTHER], at);
+    Value *other = lanes_read(lanes, load->operands[LOAD_OTHER], at);
     Op *fast = ir_if(builder, run.as_vector);
     Value *value = ir_value(builder, OP_READ, other->type, OPERANDS(run.address),
                             ATTRIBUTES(run.align, lanes->orders_memory, load->attributes[ACCESS_VOLATILE]));
@@ -126,7 +126,7 @@ void lower_store(Lanes *lanes, const Op *store) {
     Walk walk = walk_over(lanes, store->layout, access_type(store), -1);
     while (walk_next(&walk)) {
         const At *at = &walk.at;
-        Value *value = tile_read(lanes, store->operands[STORE_VALUE], at);
+        Value *value = lanes_read(lanes, store->operands[STORE_VALUE], at);
         Value *owns = owns_chunk(lanes, store->layout, at);
         const int run = run_in(store, at);
         if (run == 1)
@@ -142,11 +142,11 @@ void lower_store(Lanes *lanes, const Op *store) {
 static Value *update(Lanes *lanes, const Op *atomic, const At *at, Value *owns) {
     Builder *builder = lanes->builder;
     const bool compares = atomic->operand_count > ATOMIC_EXPECTED;
-    Value *operands[] = {tile_read(lanes, atomic->operands[STORE_POINTER], at),
-                         tile_read(lanes, atomic->operands[STORE_VALUE], at),
-                         compares ? tile_read(lanes, atomic->operands[ATOMIC_EXPECTED], at) : NULL};
+    Value *operands[] = {lanes_read(lanes, atomic->operands[STORE_POINTER], at),
+                         lanes_read(lanes, atomic->operands[STORE_VALUE], at),
+                         compares ? lanes_read(lanes, atomic->operands[ATOMIC_EXPECTED], at) : NULL};
     Value *nothing = zeros(lanes, operands[1]->type.element, at);
-    Op *branch = ir_if(builder, ir_binary(builder, OP_AND, tile_read(lanes, atomic->operands[STORE_MASK], at), owns));
+    Op *branch = ir_if(builder, ir_binary(builder, OP_AND, lanes_read(lanes, atomic->operands[STORE_MASK], at), owns));
     Value *old = ir_value(builder, OP_UPDATE, nothing->type, 2 + compares, operands, atomic->attributes);
     ir_else(builder, branch, 1, &old);
     ir_end(builder, branch, 1, &nothing);
@@ -155,7 +155,7 @@ static Value *update(Lanes *lanes, const Op *atomic, const At *at, Value *owns) 
 
 void lower_atomic(Lanes *lanes, const Op *atomic) {
     const Value *result = atomic->results[0];
-    tile_reserve(lanes, result);
+    lanes_reserve(lanes, result);
     Walk walk = walk_over(lanes, atomic->layout, result->type, -1);
     while (walk_next(&walk)) {
         Value *owns = owns_chunk(lanes, atomic->layout, &walk.at);
@@ -164,7 +164,7 @@ void lower_atomic(Lanes *lanes, const Op *atomic) {
             const At one = at_part(lanes, &walk.at, each.index, 1);
             old = insert(lanes, old, each.index, update(lanes, atomic, &one, owns));
         }
-        tile_write(lanes, result, &walk.at, old);
+        lanes_write(lanes, result, &walk.at, old);
     }
 }
 
@@ -210,16 +210,16 @@ static void copy_chunk(Lanes *lanes, const Op *copy, const At *at) {
         ir_end(builder, owner, 0, NULL);
         ir_else(builder, branch, 0, NULL);
     }
-    tile_write(lanes, ring, at, tile_read(lanes, copy->operands[0], at));
+    lanes_write(lanes, ring, at, lanes_read(lanes, copy->operands[0], at));
     if (branch)
         ir_end(builder, branch, 0, NULL);
 }
 
 void lower_copy(Lanes *lanes, const Op *copy) {
     const Value *token = copy->results[0];
-    tile_reserve(lanes, token);
+    lanes_reserve(lanes, token);
     if (!lanes->job->target->async_copies) {
-        tile_fill(lanes, token, copy->operands[0]);
+        lanes_fill(lanes, token, copy->operands[0]);
         return;
     }
     turn_ring(lanes, copy, copy->operands[1]);
@@ -234,5 +234,5 @@ void lower_await(Lanes *lanes, const Op *await) {
     if (lanes->job->target->async_copies)
         ir_op(lanes->builder, OP_COPY_WAIT, 0, NULL)->attributes[0] = await->attributes[0];
     else
-        tile_fill(lanes, await->results[0], await->operands[0]);
+        lanes_fill(lanes, await->results[0], await->operands[0]);
 }

@@ -56,7 +56,7 @@ static Partial reduce_chunks(const Reduction *reduction, At at) {
         at.axes[axis] = coordinate_in(lanes, along, extent, loop.index);
         Partial chunk = new_partial(reduction);
         for (int i = 0; i < reduction->count; i++)
-            chunk[i] = tile_read(lanes, op->operands[i], &at);
+            chunk[i] = lanes_read(lanes, op->operands[i], &at);
         chunk[reduction->count] = at.axes[axis].valid ? at.axes[axis].valid : ir_bool(builder, true);
         merge(reduction, total, chunk);
     }
@@ -139,7 +139,7 @@ void lower_reduce(Lanes *lanes, const Op *op) {
     Reduction reduction = {lanes, op, op->operand_count, .simple = false};
     reduction.simple = combines_by(op->regions[0], &reduction.opcode);
     for (int i = 0; i < op->result_count; i++)
-        tile_reserve(lanes, op->results[i]);
+        lanes_reserve(lanes, op->results[i]);
     Walk walk = walk_over(lanes, op->layout, op->operands[0]->type, axis);
     while (walk_next(&walk)) {
         Partial total = reduce_chunks(&reduction, walk.at);
@@ -148,7 +148,7 @@ void lower_reduce(Lanes *lanes, const Op *op) {
         const At at = result_at(lanes, op, walk.at);
         for (int i = 0; i < op->result_count; i++) {
             if (at.rank)
-                tile_write(lanes, op->results[i], &at, total[i]);
+                lanes_write(lanes, op->results[i], &at, total[i]);
             else
                 rewrite_set(&lanes->scalars, op->results[i], total[i]);
         }

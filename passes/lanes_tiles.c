@@ -48,12 +48,12 @@ static Value *read_each(Lanes *lanes, Value *tile, const Op *op, const At *at) {
     Value **elements = NEW_ARRAY(lanes->builder->context, Value *, width);
     for (int i = 0; i < width; i++) {
         const At one = at_part(lanes, at, ir_i32(lanes->builder, i), 1);
-        elements[i] = op ? tile_compute(lanes, op, &one) : tile_read(lanes, tile, &one);
+        elements[i] = op ? lanes_compute(lanes, op, &one) : lanes_read(lanes, tile, &one);
     }
     return lanes_join(lanes, width, elements);
 }
 
-Type tile_chunk_type(const Value *tile) {
+Type lanes_chunk_type(const Value *tile) {
     const AxisLayout *axes = tile->layout->axes;
     if (tile->home != HOME_MATRICES)
         return lane_type(tile->type.element, layout_vector(tile->layout));
@@ -73,7 +73,7 @@ Value *placement_memory(Lanes *lanes, const Placement *placement) {
                      1);
 }
 
-void tile_reserve(Lanes *lanes, const Value *tile) {
+void lanes_reserve(Lanes *lanes, const Value *tile) {
     Storage *storage = &lanes->storage[tile->id];
     *storage = (Storage){0};
     if (tile->home == HOME_SHARED) {
@@ -84,7 +84,7 @@ void tile_reserve(Lanes *lanes, const Value *tile) {
         Builder start = *lanes->builder;
         start.region = start.function->body;
         start.before = start.region->first;
-        Type type = tile_chunk_type(tile);
+        Type type = lanes_chunk_type(tile);
         type.items = (int32_t)layout_chunks(tile->layout);
         storage->array = ir_value(&start, OP_ARRAY, type, 0, NULL, NULL);
     } else {
@@ -113,7 +113,7 @@ static Value *read_registers(Lanes *lanes, const Value *tile, const At *at) {
     const Storage *storage = &lanes->storage[tile->id];
     Value *number = chunk_number(lanes, tile->layout, at);
     Value *chunk = storage->chunks ? *chunk_place(storage, number)
-                                   : ir_value(lanes->builder, OP_GET, tile_chunk_type(tile),
+                                   : ir_value(lanes->builder, OP_GET, lanes_chunk_type(tile),
                                               OPERANDS(storage->array, number), NULL);
     if (tile->home == HOME_MATRICES || at_width(at) == layout_vector(tile->layout))
         return chunk;
@@ -157,7 +157,7 @@ static Value *read_shared(Lanes *lanes, Value *tile, const At *at) {
     return as_lane(lanes, shared_read(lanes, shared_address(lanes, tile, at), type), tile->type.element, at_width(at));
 }
 
-void tile_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk) {
+void lanes_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk) {
     Builder *builder = lanes->builder;
     const Storage *storage = &lanes->storage[tile->id];
     if (storage->chunks) {
@@ -222,7 +222,7 @@ static Value *compute_reshape(Lanes *lanes, const Op *op, const At *at) {
         source.axes[axis] = plain(ir_cast(builder, index, ELEMENT_I32), axis == from.rank - 1 ? width : 1);
         flat = ir_binary_with(builder, OP_DIV, flat, from.shape[axis]);
     }
-    return tile_read(lanes, op->operands[0], &source);
+    return lanes_read(lanes, op->operands[0], &source);
 }
 
 static Value *compute_gather(Lanes *lanes, const Op *op, const At *at) {
@@ -230,10 +230,10 @@ static Value *compute_gather(Lanes *lanes, const Op *op, const At *at) {
     const int axis = (int)op->attributes[0];
     if (at_width(at) > 1)
         return read_each(lanes, NULL, op, at);
-    Value *index = ir_binary_with(builder, OP_MAX, tile_read(lanes, op->operands[1], at), 0);
+    Value *index = ir_binary_with(builder, OP_MAX, lanes_read(lanes, op->operands[1], at), 0);
     At source = *at;
     source.axes[axis] = plain(ir_binary_with(builder, OP_MIN, index, op->operands[0]->type.shape[axis] - 1), 1);
-    return tile_read(lanes, op->operands[0], &source);
+    return lanes_read(lanes, op->operands[0], &source);
 }
 
 static Value *compute_elementwise(Lanes *lanes, const Op *op, const At *at) {
@@ -241,7 +241,7 @@ static Value *compute_elementwise(Lanes *lanes, const Op *op, const At *at) {
     const Type type = lane_type(op->results[0]->type.element, at_width(at));
     Value *x[3] = {0};
     for (int i = 0; i < op->operand_count; i++)
-        x[i] = tile_read(lanes, op->operands[i], at);
+        x[i] = lanes_read(lanes, op->operands[i], at);
     if (op->opcode == OP_MOVE || op->opcode == OP_ASSUME)
         return x[0];
     if (op->opcode == OP_OFFSET && type.rank)
@@ -250,7 +250,7 @@ static Value *compute_elementwise(Lanes *lanes, const Op *op, const At *at) {
     return ir_value(builder, op->opcode, type, op->operand_count, x, op->attributes);
 }
 
-Value *tile_compute(Lanes *lanes, const Op *op, const At *at) {
+Value *lanes_compute(Lanes *lanes, const Op *op, const At *at) {
     Builder *builder = lanes->builder;
     const int width = at_width(at);
     switch (op->opcode) {
@@ -261,7 +261,7 @@ Value *tile_compute(Lanes *lanes, const Op *op, const At *at) {
         if (op->opcode == OP_SLICE && !keeps_vector(lanes, op, at))
             return read_each(lanes, NULL, op, at);
         const At source = at_source_of(lanes, op, at);
-        return as_lane(lanes, tile_read(lanes, op->operands[0], &source), op->results[0]->type.element, width);
+        return as_lane(lanes, lanes_read(lanes, op->operands[0], &source), op->results[0]->type.element, width);
     }
     case OP_RESHAPE: return compute_reshape(lanes, op, at);
     case OP_GATHER: return compute_gather(lanes, op, at);
@@ -270,27 +270,27 @@ Value *tile_compute(Lanes *lanes, const Op *op, const At *at) {
     }
 }
 
-Value *tile_read(Lanes *lanes, Value *tile, const At *at) {
+Value *lanes_read(Lanes *lanes, Value *tile, const At *at) {
     if (!tile->type.rank)
         return rewrite_get(&lanes->scalars, tile);
     const struct {
         int64_t id;
         At at;
     } key = {tile->id, *at};
-    const size_t length = (size_t)((const char *)&key.at.axes[at->rank] - (const char *)&key);
+    const size_t length = sizeof key - (size_t)(IR_MAX_RANK - at->rank) * sizeof(Coordinate);
     Value *found = map_find(&lanes->elements, &key, length);
     if (found && ir_encloses(found->region, lanes->builder->region))
         return found;
     if (tile->home == HOME_COMPUTED)
-        found = tile_compute(lanes, tile->op, at);
+        found = lanes_compute(lanes, tile->op, at);
     else
         found = tile->home == HOME_SHARED ? read_shared(lanes, tile, at) : read_registers(lanes, tile, at);
     *map_slot(lanes->builder->context, &lanes->elements, &key, length) = found;
     return found;
 }
 
-void tile_fill(Lanes *lanes, const Value *tile, Value *source) {
+void lanes_fill(Lanes *lanes, const Value *tile, Value *source) {
     Walk walk = walk_over(lanes, tile->layout, tile->type, -1);
     while (walk_next(&walk))
-        tile_write(lanes, tile, &walk.at, tile_read(lanes, source, &walk.at));
+        lanes_write(lanes, tile, &walk.at, lanes_read(lanes, source, &walk.at));
 }

@@ -146,7 +146,10 @@ int layout_fast_axis(const Layout *layout) {
 }
 
 int layout_vector(const Layout *layout) {
-    return layout->rank ? layout->axes[layout_fast_axis(layout)].vector : 1;
+    int vector = 1;
+    for (int axis = 0; axis < layout->rank; axis++)
+        vector *= layout->axes[axis].vector;
+    return vector;
 }
 
 int64_t layout_chunks(const Layout *layout) {

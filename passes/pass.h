@@ -19,7 +19,7 @@ enum { LEVEL_VECTORS = 1, LEVEL_MATRIX_UNITS = 2, LEVEL_PIPELINES = 3 };
 Function *pass_done(const Job *job, const char *name, Function *function);
 
 /* Brings a kernel from the front end into the form that planning and the later passes read. */
-Function *prepare_kernel(const Job *job, Function *kernel);
+Function *prepare_kernel(const Job *job, Function *function);
 
 /* Any level but mapped. Folds, merges equal operations, hoists them out of loops and drops what is dead. */
 Function *simplify(const Job *job, Function *function);

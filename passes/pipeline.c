@@ -128,7 +128,7 @@ static bool size_pipeline(const Pipelining *pipelining, const Position *loop, Pi
                      divide_up((int64_t)layout_vector(tile->layout) * element_bytes(tile->type.element), 4);
     }
     const int wanted = target->async_copies ? DEFAULT_ASYNC_SLOTS : 2;
-    const int64_t fitting = (target->shared_bytes - other_bytes(pipelining, loop, pipeline)) / slot_bytes;
+    const int64_t fitting = (target->shared_bytes - other_bytes(pipelining, loop, pipeline)) / MAX(slot_bytes, 1);
     pipeline->slots =
         (int)MIN(MIN(job->knobs.stages ? job->knobs.stages : wanted, fitting), target->async_copies ? MOST_SLOTS : 2);
     pipeline->distance = target->async_copies ? pipeline->slots - 1 : 1;

@@ -24,6 +24,6 @@ void plan_branch(Planner *planner, Value *condition, Planning *when_true, const 
 void plan_expect(Planner *planner, Value *condition);
 
 void plan_choice(Planner *planner, const Op *choice);
-void plan_launch(Planner *planner, const Op *launch);
+void plan_launch(Planner *planner, const Op *op);
 
 #endif

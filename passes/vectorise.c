@@ -15,11 +15,11 @@ static void hand_over(Lanes *lanes, const Value *carried, Value *source, Values 
     if (!carried->type.rank) {
         VEC_PUSH(context, values, rewrite_get(&lanes->scalars, source));
     } else if (storage->chunks) {
-        tile_fill(lanes, carried, source);
+        lanes_fill(lanes, carried, source);
         for (int64_t i = 0; i < layout_chunks(carried->layout); i++)
             VEC_PUSH(context, values, storage->chunks[i]);
     } else if (storage->array || (storage->memory && carried->placement != source->placement)) {
-        tile_fill(lanes, carried, source);
+        lanes_fill(lanes, carried, source);
     }
 }
 
@@ -92,7 +92,7 @@ static Op *lower_if(Lanes *lanes, const Op *op) {
 
 static void lower_control(Lanes *lanes, const Op *op) {
     for (int i = 0; i < op->result_count; i++)
-        tile_reserve(lanes, op->results[i]);
+        lanes_reserve(lanes, op->results[i]);
     const Op *lowered = op->opcode == OP_FOR  ? lower_for(lanes, op)
                         : op->opcode == OP_IF ? lower_if(lanes, op)
                                               : lower_while(lanes, op);
@@ -102,12 +102,12 @@ static void lower_control(Lanes *lanes, const Op *op) {
 static void lower_value(Lanes *lanes, Op *op) {
     const Value *result = op->results[0];
     if (result->type.rank) {
-        tile_reserve(lanes, result);
+        lanes_reserve(lanes, result);
         Walk walk = walk_over(lanes, result->layout, result->type, -1);
         while (walk_next(&walk))
-            tile_write(lanes, result, &walk.at, tile_compute(lanes, op, &walk.at));
+            lanes_write(lanes, result, &walk.at, lanes_compute(lanes, op, &walk.at));
     } else if (op->operand_count) {
-        rewrite_set(&lanes->scalars, result, tile_compute(lanes, op, &(At){0}));
+        rewrite_set(&lanes->scalars, result, lanes_compute(lanes, op, &(At){0}));
     } else {
         rewrite_copy(&lanes->scalars, op);
     }
