@@ -221,7 +221,7 @@ static tile_status execute(PlanRun *run, const uint32_t *code, Register *registe
             STEP(FLOAT_SUB, 3, REAL(1) = REAL(2) - REAL(3));
             STEP(FLOAT_MUL, 3, REAL(1) = REAL(2) * REAL(3));
             STEP(FLOAT_DIV, 3, REAL(1) = REAL(2) / REAL(3));
-            STEP(FLOAT_REM, 3, REAL(1) = REAL(2) - (trunc(REAL(2) / REAL(3)) * REAL(3)));
+            STEP(FLOAT_REM, 3, REAL(1) = fma(-trunc(REAL(2) / REAL(3)), REAL(3), REAL(2)));
             STEP(FLOAT_MIN, 3, REAL(1) = fmin(REAL(2), REAL(3)));
             STEP(FLOAT_MAX, 3, REAL(1) = fmax(REAL(2), REAL(3)));
             STEP(FLOAT_NEG, 2, REAL(1) = -REAL(2));

@@ -69,7 +69,7 @@ static const struct {
     {"clustered subgroup operations", VK_SUBGROUP_FEATURE_CLUSTERED_BIT, SpvCapabilityGroupNonUniformClustered},
 };
 
-_Static_assert(LENGTH_OF(features) + LENGTH_OF(subgroup_operations) + 1 <= VULKAN_MAX_FEATURES, "too many features");
+_Static_assert(LENGTH_OF(features) + LENGTH_OF(subgroup_operations) + 2 <= VULKAN_MAX_FEATURES, "too many features");
 
 /* An extension's structure is chained in only if the device has the extension. */
 typedef struct {
@@ -170,6 +170,8 @@ static tile_status choose_features(VulkanDevice *device, Extensions extensions) 
             note_missing(adapter, subgroup_operations[i].capability, subgroup_operations[i].name);
     if (!adapter->v12.shaderSignedZeroInfNanPreserveFloat32)
         note_missing(adapter, SpvCapabilitySignedZeroInfNanPreserve, "shaderSignedZeroInfNanPreserveFloat32");
+    if (!adapter->v12.shaderRoundingModeRTEFloat32)
+        note_missing(adapter, SpvCapabilityRoundingModeRTE, "shaderRoundingModeRTEFloat32");
     for (size_t i = 0; i < LENGTH_OF(feature_extensions); i++)
         if (has_extension(extensions, feature_extensions[i].name))
             adapter->extensions[adapter->extension_count++] = feature_extensions[i].name;

@@ -120,14 +120,9 @@ static tile_status vulkan_open(const void *options, int index, tile_device_info 
     return status;
 }
 
-/* Code for a chip without exact subgroups also runs on larger ones, and no other reaches a device that has only those.
- */
-static tile_status create_pipeline(VulkanDevice *device, const tile_kernel *kernel, VkShaderModule module,
-                                   VkPipeline *pipeline) {
+static tile_status create_pipeline(VulkanDevice *device, const tile_kernel *kernel, uint32_t size,
+                                   VkShaderModule module, VkPipeline *pipeline) {
     const VkPhysicalDeviceVulkan13Properties *limits = &device->adapter.v13;
-    uint32_t size = (uint32_t)larger(kernel->subgroup_size, limits->minSubgroupSize);
-    if (size > limits->minSubgroupSize && !tile_vulkan_has_subgroups(&device->adapter, size))
-        return FAIL(TILE_UNSUPPORTED, "it needs subgroups of %u, which the device lacks", size);
     bool can_require = limits->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfo required = {
         .sType = VK_STRUCTURE_TYPE_PIPELINE_SHADER_STAGE_REQUIRED_SUBGROUP_SIZE_CREATE_INFO,
@@ -151,12 +146,16 @@ static tile_status vulkan_load(void *opened, const tile_kernel *kernel, const vo
     const VkPhysicalDeviceLimits *limits = &device->adapter.core.properties.limits;
     TRY(tile_spirv_check(image, bytes, device->adapter.missing, device->adapter.missing_count));
     TRY(tile_block_check(kernel, limits->maxComputeWorkGroupInvocations, limits->maxComputeSharedMemorySize));
+    /* A device that has only larger subgroups is given only generic code, which runs on those too. */
+    uint32_t size = (uint32_t)larger(kernel->subgroup_size, device->adapter.v13.minSubgroupSize);
+    if (size > device->adapter.v13.minSubgroupSize && !tile_vulkan_has_subgroups(&device->adapter, size))
+        return FAIL(TILE_UNSUPPORTED, "it needs subgroups of %u, which the device lacks", size);
     VkShaderModuleCreateInfo info = {
         .sType = VK_STRUCTURE_TYPE_SHADER_MODULE_CREATE_INFO, .codeSize = bytes, .pCode = image};
     VkShaderModule module;
     TRY(VULKAN_CALL(device, CreateShaderModule, device->handle, &info, NULL, &module));
     VkPipeline pipeline = VK_NULL_HANDLE;
-    tile_status status = create_pipeline(device, kernel, module, &pipeline);
+    tile_status status = create_pipeline(device, kernel, size, module, &pipeline);
     device->vk.DestroyShaderModule(device->handle, module, NULL);
     *loaded = pipeline;
     return status;
