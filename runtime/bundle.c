@@ -114,7 +114,8 @@ tile_status tile_bundle_embedded(tile_device *device, const void *bytes, size_t 
 }
 
 void tile_bundle_destroy(tile_bundle *bundle) {
-    for (int i = 0; bundle->chosen && i < bundle->chosen->info.kernel_count; i++)
+    int kernel_count = bundle->device && bundle->chosen ? bundle->chosen->info.kernel_count : 0;
+    for (int i = 0; i < kernel_count; i++)
         if (bundle->chosen->kernels[i].loaded)
             bundle->device->driver->unload(bundle->device->state, bundle->chosen->kernels[i].loaded);
     tile_bundle_free_tables(bundle);
@@ -162,9 +163,12 @@ const tile_section *tile_bundle_chosen_section(const tile_bundle *bundle) {
 }
 
 tile_status tile_bundle_find(const tile_bundle *bundle, const char *name, const tile_entry **entry) {
-    for (int i = 0; (*entry = tile_bundle_entry(bundle, i)); i++)
+    for (uint32_t i = 0; i < bundle->entry_count; i++) {
+        *entry = &bundle->entries[i].info;
         if (!strcmp((*entry)->name, name))
             return TILE_OK;
+    }
+    *entry = NULL;
     Message names = {0};
     for (uint32_t i = 0; i < bundle->entry_count; i++)
         tile_message_add(&names, "%s%s", i ? ", " : "", bundle->entries[i].info.name);

@@ -30,10 +30,10 @@ static const Dispatch *next_dispatch(const PlanRun *run, const Dispatch *dispatc
 
 /* The largest part of the grid that one dispatch on the device may take. Returns the scratch bytes of that part. */
 static uint64_t cut_grid(const Dispatch *dispatch, const tile_device_info *device, uint32_t part[3]) {
-    uint64_t block_bytes = dispatch->kernel->info.scratch_bytes, bytes = block_bytes;
+    uint64_t bytes = dispatch->kernel->info.scratch_bytes;
     for (int axis = 0; axis < 3; axis++) {
         part[axis] = (uint32_t)smaller(dispatch->grid[axis], device->max_grid[axis]);
-        if (block_bytes)
+        if (bytes > 0)
             part[axis] = (uint32_t)smaller(part[axis], larger(SCRATCH_LIMIT_BYTES / bytes, 1));
         bytes *= part[axis];
     }

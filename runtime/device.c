@@ -55,11 +55,15 @@ static const tile_driver *find_driver(const char *name, size_t length) {
     return NULL;
 }
 
+static int preference(const tile_device_info *device) {
+    return device->chip_count > 0 ? device->is_gpu + device->is_discrete : 0;
+}
+
 static tile_status open_best(tile_device **device) {
     tile_device_info devices[MAX_LISTED_DEVICES];
     int count = tile_device_list(devices, MAX_LISTED_DEVICES), best = 0;
     for (int i = 1; i < count; i++)
-        if (devices[i].is_gpu + devices[i].is_discrete > devices[best].is_gpu + devices[best].is_discrete)
+        if (preference(&devices[i]) > preference(&devices[best]))
             best = i;
     if (best == 0)
         return tile_device_open_driver(&tile_cpu_driver, NULL, 0, device);

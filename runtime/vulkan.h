@@ -141,17 +141,17 @@ tile_status tile_vulkan_locate(VulkanDevice *device, const void *address, size_t
                                VkDeviceSize *offset);
 void tile_vulkan_release_all(VulkanDevice *device);
 
-/* The members of tile_driver. A loaded kernel is its VkPipeline. */
-tile_status tile_vulkan_allocate(void *device, size_t bytes, void **address);
-void tile_vulkan_release(void *device, void *address);
-tile_status tile_vulkan_open_stream(void *device, void **stream);
-void tile_vulkan_close_stream(void *stream);
-tile_status tile_vulkan_submit(void *stream);
-tile_status tile_vulkan_synchronize(void *stream);
-tile_status tile_vulkan_launch(void *stream, const tile_launch *launch);
-tile_status tile_vulkan_copy(void *stream, tile_direction direction, void *to, const void *from, size_t bytes);
-tile_status tile_vulkan_fill(void *stream, void *to, uint8_t byte, size_t bytes);
-tile_status tile_vulkan_mark(void *stream, int index);
-tile_status tile_vulkan_read_marks(void *stream, double *seconds, int count);
+/* The members of tile_driver. `opened` is the device or the stream, and a loaded kernel is its VkPipeline. */
+tile_status tile_vulkan_allocate(void *opened, size_t bytes, void **address);
+void tile_vulkan_release(void *opened, void *address);
+tile_status tile_vulkan_open_stream(void *device, void **opened);
+void tile_vulkan_close_stream(void *opened);
+tile_status tile_vulkan_submit(void *opened);
+tile_status tile_vulkan_synchronize(void *opened);
+tile_status tile_vulkan_launch(void *opened, const tile_launch *launch);
+tile_status tile_vulkan_copy(void *opened, tile_direction direction, void *to, const void *from, size_t bytes);
+tile_status tile_vulkan_fill(void *opened, void *to, uint8_t byte, size_t bytes);
+tile_status tile_vulkan_mark(void *opened, int index);
+tile_status tile_vulkan_read_marks(void *opened, double *seconds, int count);
 
 #endif

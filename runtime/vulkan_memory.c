@@ -47,7 +47,10 @@ static tile_status give_memory(VulkanDevice *device, bool is_staging, VulkanBuff
 
 tile_status tile_vulkan_buffer_create(VulkanDevice *device, size_t bytes, bool is_staging, VulkanBuffer *buffer) {
     *buffer = (VulkanBuffer){0};
-    uint64_t most = smaller(device->adapter.v11.maxMemoryAllocationSize, device->adapter.v13.maxBufferSize);
+    /* Past maxMemoryAllocationSize an allocation may fail, but need not: NVIDIA's driver says 4 GiB and gives more. */
+    uint64_t most = device->adapter.v13.maxBufferSize;
+    if (device->adapter.core.properties.deviceType != VK_PHYSICAL_DEVICE_TYPE_DISCRETE_GPU)
+        most = smaller(most, device->adapter.v11.maxMemoryAllocationSize);
     if (bytes > most)
         return FAIL(TILE_NO_MEMORY, "the device's largest allocation is %" PRIu64 " bytes", most);
     VkBufferCreateInfo info = {.sType = VK_STRUCTURE_TYPE_BUFFER_CREATE_INFO,

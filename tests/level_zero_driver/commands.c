@@ -108,7 +108,8 @@ ZeResult driver_EventPoolCreate(ZeContext *context, const ZeEventPoolDescription
     (void)device_count;
     (void)devices;
     driver_expect(description->flags & ZE_EVENT_POOL_HOST_VISIBLE, "only events that the host sees are implemented");
-    if (!(*created = calloc(1, sizeof **created)))
+    *created = calloc(1, sizeof **created);
+    if (!*created)
         return ZE_ERROR_OUT_OF_HOST_MEMORY;
     (*created)->context = context;
     context->children++;
@@ -124,7 +125,8 @@ ZeResult driver_EventPoolDestroy(ZeEventPool *pool) {
 
 ZeResult driver_EventCreate(ZeEventPool *pool, const ZeEventDescription *description, ZeEvent **created) {
     (void)description;
-    if (!(*created = calloc(1, sizeof **created)))
+    *created = calloc(1, sizeof **created);
+    if (!*created)
         return ZE_ERROR_OUT_OF_HOST_MEMORY;
     (*created)->pool = pool;
     pool->events++;

@@ -21,9 +21,13 @@ static const tile_parameter parameters[] = {
 };
 
 /* It has every form of operand, so that altering its bytes reaches every check. */
-static const char rich_plan[] =                                                                            //
-    "%x: ptr =" DATA_OF(0) "%len: i64 =" SIZE_OF(0, 0) "%n: i64 =" INTEGER_OF(1) "%eps: f64 =" FLOAT_OF(2) //
-    "%relu: i1 =" STRING_IS(3, "relu") "%type: i64 =" DTYPE_OF(4)                                          //
+static const char rich_plan[] =
+    "%x: ptr = argument index=0 field=$data\n"
+    "%len: i64 = argument index=0 field=$size axis=0\n"
+    "%n: i64 = argument index=1 field=$integer\n"
+    "%eps: f64 = argument index=2 field=$float\n"
+    "%relu: i1 = argument index=3 field=$string \"relu\"\n"
+    "%type: i64 = argument index=4 field=$dtype\n"
     "require %relu, %n, %eps, %type, %relu \"{} {} {dtype} {}\"\n"
     "%bytes: i64 = mul %len, %4\n%y: ptr = allocate %bytes\n%t: ptr = allocate %bytes\n%apart: i1 = overlap %x, %y\n"
     "%sum: i64 = for %4, %n (%i: i64, %s: i64) {\n"
@@ -31,7 +35,9 @@ static const char rich_plan[] =                                                 
     "  if %apart { yield } { dispatch %1, %len, %1, %x, %p, %eps, %a\n yield }\n"
     "  %next: i64 = add %s, %i\n yield %next\n"
     "}\ndispatch %len, %1, %1, %y variant=1\n"
-    "result %y, %0, %len, %1" AS_FP32_TENSOR(0) "result %sum" AS_INT(1) "result %x, %0, %len, %1" AS_FP32_TENSOR(2);
+    "result %y, %0, %len, %1 index=0 kind=$tensor dtype=$fp32\n"
+    "result %sum index=1 kind=$int\n"
+    "result %x, %0, %len, %1 index=2 kind=$tensor dtype=$fp32\n";
 
 /* Two entries in three sections, of which the last lacks the second entry. */
 static Text write_rich(Rig *rig) {
@@ -41,7 +47,7 @@ static Text write_rich(Rig *rig) {
                               rig_kernel(rig, "s", "shared_bytes=128 scratch_bytes=64 (%a: ptr)")};
     kernels[1].code = (Code){words, sizeof words, 4};
     BundlePlan rich = {rig_host(rig, rich_plan), kernels, 2};
-    BundlePlan both[] = {rich, {.host = rig_host(rig, "result %4 kind=2")}}, one[] = {rich, {0}};
+    BundlePlan both[] = {rich, {.host = rig_host(rig, "result %4 kind=$int")}}, one[] = {rich, {0}};
     BundleSection sections[] = {{"other", "new", both}, {"test", "old", both}, {"test", "new", one}};
     tile_entry entries[] = {{"rich", parameters, COUNT_OF(parameters), "{\"tuple\": true}"}, {.name = "four"}};
     return bundle_write(rig->context, &(Bundle){entries, 2, sections, 3});

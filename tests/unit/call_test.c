@@ -5,16 +5,19 @@
 #include <string.h>
 
 /* y = f(x) through a temporary, in two launches. Returns y, the end of y, the end of x, and the length. */
-static const char two_steps[] = //
-    "%x: ptr =" DATA_OF(0) "%n: i64 =" SIZE_OF(
-        0,
-        0) "%bytes: i64 = mul %n, %4\n" //
-           "%t: ptr = allocate %bytes\n%y: ptr = allocate %bytes\n%rest: i64 = sub %n, %1\n%m: i64 = max %rest, %0\n"
-           "dispatch %n, %1, %1, %x, %t variant=0\n"
-           "%k: i64 =" KIND_OF(1) "%none: i1 = eq %k, %0\nrequire %none \"b must be None\"\n" //
-                                  "%t1: ptr = offset %t, %1 scale=4\ndispatch %n, %1, %1, %t1, %y variant=1\n"
-                                  "result %y, %0, %n, %1" AS_FP32_TENSOR(0) "result %y, %1, %m, %1" AS_FP32_TENSOR(1) //
-    "result %x, %1, %m, %1" AS_FP32_TENSOR(2) "result %n" AS_INT(3);
+static const char two_steps[] =
+    "%x: ptr = argument index=0 field=$data\n"
+    "%n: i64 = argument index=0 field=$size axis=0\n"
+    "%bytes: i64 = mul %n, %4\n"
+    "%t: ptr = allocate %bytes\n%y: ptr = allocate %bytes\n%rest: i64 = sub %n, %1\n%m: i64 = max %rest, %0\n"
+    "dispatch %n, %1, %1, %x, %t variant=0\n"
+    "%k: i64 = argument index=1 field=$kind\n"
+    "%none: i1 = eq %k, %0\nrequire %none \"b must be None\"\n"
+    "%t1: ptr = offset %t, %1 scale=4\ndispatch %n, %1, %1, %t1, %y variant=1\n"
+    "result %y, %0, %n, %1 index=0 kind=$tensor dtype=$fp32\n"
+    "result %y, %1, %m, %1 index=1 kind=$tensor dtype=$fp32\n"
+    "result %x, %1, %m, %1 index=2 kind=$tensor dtype=$fp32\n"
+    "result %n index=3 kind=$int\n";
 
 static const tile_entry *two_step_entry(Rig *rig) {
     BundleKernel kernels[] = {rig_kernel(rig, "first", "(%a: ptr, %b: ptr)"),
@@ -63,8 +66,10 @@ static void launches_get_addresses_and_spans(void **state) {
     const float *reached[] = {x, workspace, y};
     int count = 0;
     for (const tile_span *span = first->spans; span < first->spans + first->span_count; span++)
-        if (span->begin < span->end)
-            assert_true(count < 3 && span->begin == (uintptr_t)reached[count++] && span->end == span->begin + 40);
+        if (span->begin < span->end) {
+            assert_true(count < 3 && span->begin == (uintptr_t)reached[count] && span->end == span->begin + 40);
+            count++;
+        }
     assert_int_equal(count, 3);
 }
 
@@ -132,13 +137,14 @@ static void the_callers_memory_is_checked(void **state) {
 static void views_stay_in_their_storage(void **state) {
     Rig *rig = *state;
     alignas(16) float y[8];
-    const tile_entry *entry =
-        rig_entry(rig,
-                  "%o: i64 =" INTEGER_OF(0) "%n: i64 =" INTEGER_OF(1) "%b: i64 = mul %4, %4\n" //
-                                                                      "%p: ptr = allocate %b\n%q: ptr = allocate %b\n"
-                                                                      "result %p, %o, %n, %1" AS_FP32_TENSOR(
-                                                                          0) "result %q, %0" AS_FP32_TENSOR(1),
-                  NULL, 0);
+    const tile_entry *entry = rig_entry(rig,
+                                        "%o: i64 = argument index=0 field=$integer\n"
+                                        "%n: i64 = argument index=1 field=$integer\n"
+                                        "%b: i64 = mul %4, %4\n"
+                                        "%p: ptr = allocate %b\n%q: ptr = allocate %b\n"
+                                        "result %p, %o, %n, %1 index=0 kind=$tensor dtype=$fp32\n"
+                                        "result %q, %0 index=1 kind=$tensor dtype=$fp32\n",
+                                        NULL, 0);
     const int64_t outside[][2] = {{1, 4}, {-1, 2}, {0, -1}, {INT64_MAX, 1}, {0, INT64_MAX}};
     tile_results results;
     for (int i = 0; i < COUNT_OF(outside); i++)
@@ -209,7 +215,10 @@ static void types_have_names_and_dlpack_forms(void **state) {
 
 static void the_workspace_grows_without_waiting(void **state) {
     Rig *rig = *state;
-    const tile_entry *entry = rig_entry(rig, "%n: i64 =" INTEGER_OF(0) "%p: ptr = allocate %n", NULL, 0);
+    const tile_entry *entry = rig_entry(rig,
+                                        "%n: i64 = argument index=0 field=$integer\n"
+                                        "%p: ptr = allocate %n",
+                                        NULL, 0);
     const int64_t sizes[] = {100000, 5, 100000, 100200, 150000, 1 << 20};
     for (int i = 0; i < COUNT_OF(sizes); i++)
         assert_ok(tile_call(rig->stream, entry, VALUES(INT(sizes[i])), NULL, NULL));
@@ -230,8 +239,10 @@ static void freeing_waits_for_every_stream(void **state) {
     tile_stream_close(other);
 }
 
-static const char any_grid[] = "%x: i64 =" INTEGER_OF(0) "%y: i64 =" INTEGER_OF(1) "%z: i64 =" INTEGER_OF(2) //
-    "dispatch %x, %y, %z";
+static const char any_grid[] = "%x: i64 = argument index=0 field=$integer\n"
+                               "%y: i64 = argument index=1 field=$integer\n"
+                               "%z: i64 = argument index=2 field=$integer\n"
+                               "dispatch %x, %y, %z";
 
 /* The recorded launches cover a grid of 7 x 5 x 3 exactly once. */
 static void expect_covered(const Recorder *recorder) {
@@ -290,7 +301,7 @@ static void a_plan_sees_its_allocations_true_addresses(void **state) {
     BundleKernel kernel = rig_kernel(rig, "k", "(%address: i64)");
     const tile_entry *entry = rig_entry(rig,
                                         "%p: ptr = allocate %4\n%a: i64 = cast %p\ndispatch %1, %1, %1, %a\n"
-                                        "result %p, %0" AS_FP32_TENSOR(0),
+                                        "result %p, %0 index=0 kind=$tensor dtype=$fp32\n",
                                         &kernel, 1);
     assert_ok(tile_call(rig->stream, entry, NULL, 0, OUTPUT(.data = y + 4, .bytes = 4), NULL));
     assert_int_equal(rig->recorder.launch_count, 1);

@@ -131,8 +131,11 @@ static const tile_entry *numbering_entry(Rig *rig, const char *memory_size, cons
         "%old: i32 = read %p align=4\n%new: i32 = add %old, %back\nwrite %p, %new align=4");
     BundleKernel kernel = compile(rig, context_format(rig->context, "%s (%%out: ptr)", memory_size), body);
     return rig_entry(rig,
-                     "%out: ptr =" DATA_OF(0) "%x: i64 =" INTEGER_OF(1) "%y: i64 =" INTEGER_OF(2) //
-                     "%z: i64 =" INTEGER_OF(3) "dispatch %x, %y, %z, %out",
+                     "%out: ptr = argument index=0 field=$data\n"
+                     "%x: i64 = argument index=1 field=$integer\n"
+                     "%y: i64 = argument index=2 field=$integer\n"
+                     "%z: i64 = argument index=3 field=$integer\n"
+                     "dispatch %x, %y, %z, %out",
                      &kernel, 1);
 }
 
@@ -175,7 +178,10 @@ static void long_argument_blocks_arrive(void **state) {
     enum { COUNT = 40, CALLS = 3 };
     Text signature = {0}, body = {0}, plan = {0};
     text_printf(context, &signature, "(%%out: ptr");
-    text_printf(context, &plan, "%s", "%out: ptr =" DATA_OF(0) "%n: i64 =" INTEGER_OF(1) "dispatch %1, %1, %1, %out");
+    text_printf(context, &plan, "%s",
+                "%out: ptr = argument index=0 field=$data\n"
+                "%n: i64 = argument index=1 field=$integer\n"
+                "dispatch %1, %1, %1, %out");
     for (int i = 0; i < COUNT; i++) {
         text_printf(context, &signature, ", %%a%d: %s%s", i, types[i % COUNT_OF(types)], i == COUNT - 1 ? ")" : "");
         text_printf(context, &plan, ", %s", i % 3 ? "%n" : "%4");

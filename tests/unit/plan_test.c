@@ -90,11 +90,13 @@ static void floats_match_the_folder(void **state) {
 
 static void library_functions_and_cores(void **state) {
     const tile_entry *entry = rig_entry(*state,
-                                        "%c: i64 = cores\n%x: f64 = cast %c\n%y: f64 =" FLOAT_OF(0) //
+                                        "%c: i64 = cores\n%x: f64 = cast %c\n%y: f64 = argument index=0 field=$float\n"
                                         "%p: f64 = libm %x, %y function=0\n%e: f64 = libm %x function=1\n"
                                         "%l: f64 = libm %x function=2\n%t: f64 = libm %y function=3\n"
-                                        "result %p" AS_FLOAT(0) "result %e" AS_FLOAT(1) //
-                                        "result %l" AS_FLOAT(2) "result %t" AS_FLOAT(3),
+                                        "result %p index=0 kind=$real\n"
+                                        "result %e index=1 kind=$real\n"
+                                        "result %l index=2 kind=$real\n"
+                                        "result %t index=3 kind=$real\n",
                                         NULL, 0);
     tile_results results;
     assert_ok(tile_describe(entry, VALUES(INT(2)), &results));
@@ -105,15 +107,18 @@ static void library_functions_and_cores(void **state) {
 
 static void loops_carry_values_and_branches_yield_them(void **state) {
     const tile_entry *entry = rig_entry(*state,
-                                        "%n: i64 =" INTEGER_OF(0) //
+                                        "%n: i64 = argument index=0 field=$integer\n"
                                         "%a: i64, %b: i64, %odd: i64 = for %n, %0, %1, %0 (%i: i64, %x: i64, %y: i64, "
                                         "%sum: i64) {\n"
                                         "  %z: i64 = add %x, %y\n %bit: i64 = and %i, %1\n %is: i1 = cast %bit\n"
                                         "  %more: i64 = if %is { %s: i64 = add %sum, %i\n yield %s } { yield %sum }\n"
                                         "  yield %z, %x, %more\n"
                                         "}\n%big: i1 = lt %4, %n\n%pick: i64 = select %big, %a, %b\n"
-                                        "result %a" AS_INT(0) "result %b" AS_INT(1) "result %odd" AS_INT(2) //
-                                        "result %pick" AS_INT(3) "result %big" AS_BOOL(5),
+                                        "result %a index=0 kind=$int\n"
+                                        "result %b index=1 kind=$int\n"
+                                        "result %odd index=2 kind=$int\n"
+                                        "result %pick index=3 kind=$int\n"
+                                        "result %big index=5 kind=$bool\n",
                                         NULL, 0);
     const int64_t cases[][5] = {{-3, 0, 1, 0, 1}, {0, 0, 1, 0, 1}, {1, 1, 0, 0, 0}, {10, 55, 34, 25, 55}};
     for (int i = 0; i < COUNT_OF(cases); i++) {
@@ -129,14 +134,18 @@ static void loops_carry_values_and_branches_yield_them(void **state) {
 }
 
 static void what_is_unused_cannot_overflow(void **state) {
-    const tile_entry *entry =
-        rig_entry(*state, "%n: i64 =" INTEGER_OF(0) "%a: i64 = mul %n, %n\n%b: i64 = add %a, %1", NULL, 0);
+    const tile_entry *entry = rig_entry(*state,
+                                        "%n: i64 = argument index=0 field=$integer\n"
+                                        "%a: i64 = mul %n, %n\n%b: i64 = add %a, %1",
+                                        NULL, 0);
     assert_ok(tile_describe(entry, VALUES(INT(INT64_MAX)), &(tile_results){0}));
 }
 
 static void messages_quote_values(void **state) {
     const tile_entry *entry = rig_entry(*state,
-                                        "%n: i64 =" INTEGER_OF(0) "%x: f64 =" FLOAT_OF(1) "%t: i64 =" DTYPE_OF(2) //
+                                        "%n: i64 = argument index=0 field=$integer\n"
+                                        "%x: f64 = argument index=1 field=$float\n"
+                                        "%t: i64 = argument index=2 field=$dtype\n"
                                         "%ok: i1 = lt %n, %4\n%known: i1 = ne %n, %1\n%named: i1 = ne %n, %0\n"
                                         "require %ok, %n, %x, %t, %ok \"100%s {x} {} {} {dtype} {} {}\"\n"
                                         "require %known, %n miss=1 \"no variant for {}\"\nrequire %named miss=1 \"\"",
@@ -155,15 +164,23 @@ static void messages_quote_values(void **state) {
 
 static void plans_read_their_arguments(void **state) {
     Rig *rig = *state;
-    const tile_entry *entry =
-        rig_entry(rig,
-                  "%k: i64 =" KIND_OF(3) "%s: i1 =" STRING_IS(1, "relu") "%t: i64 =" DTYPE_OF(0) //
-                  "%r: i64 =" RANK_OF(0) "%n: i64 =" SIZE_OF(0, 1) "%d: i64 =" STRIDE_OF(0, 0)   //
-                  "%p: ptr =" DATA_OF(0) "%q: ptr = offset %p, %4 scale=-2\n%a: i64 = cast %q\n"
-                                         "result %k" AS_INT(0) "result %s" AS_INT(1) "result %t" AS_INT(2) //
-                  "result %r" AS_INT(3) "result %n" AS_INT(4) "result %d" AS_INT(5)                        //
-                  "result %a" AS_INT(6),
-                  NULL, 0);
+    const tile_entry *entry = rig_entry(rig,
+                                        "%k: i64 = argument index=3 field=$kind\n"
+                                        "%s: i1 = argument index=1 field=$string \"relu\"\n"
+                                        "%t: i64 = argument index=0 field=$dtype\n"
+                                        "%r: i64 = argument index=0 field=$rank\n"
+                                        "%n: i64 = argument index=0 field=$size axis=1\n"
+                                        "%d: i64 = argument index=0 field=$stride axis=0\n"
+                                        "%p: ptr = argument index=0 field=$data\n"
+                                        "%q: ptr = offset %p, %4 scale=-2\n%a: i64 = cast %q\n"
+                                        "result %k index=0 kind=$int\n"
+                                        "result %s index=1 kind=$int\n"
+                                        "result %t index=2 kind=$int\n"
+                                        "result %r index=3 kind=$int\n"
+                                        "result %n index=4 kind=$int\n"
+                                        "result %d index=5 kind=$int\n"
+                                        "result %a index=6 kind=$int\n",
+                                        NULL, 0);
     DLTensor *tensor = rig_vector(rig, (void *)4096, 1);
     tile_value relu = {.kind = TILE_STRING, .string = "relu"};
     tile_results results;
@@ -186,12 +203,15 @@ static void plans_read_their_arguments(void **state) {
 static void overlap_compares_whole_storages(void **state) {
     Rig *rig = *state;
     const tile_entry *entry = rig_entry(rig,
-                                        "%a: ptr =" DATA_OF(0) "%b: ptr =" DATA_OF(
-                                            1) "%new: ptr = allocate %4\n" //
-                                               "%x: i1 = overlap %a, %b\n%y: i1 = overlap %a, %new\n"
-                                               "%z: i1 = overlap %new, %new\n%same: i1 = eq %a, %b\n"
-                                               "result %x" AS_BOOL(0) "result %y" AS_BOOL(1) "result %z" AS_BOOL(2) //
-                                        "result %same" AS_BOOL(3),
+                                        "%a: ptr = argument index=0 field=$data\n"
+                                        "%b: ptr = argument index=1 field=$data\n"
+                                        "%new: ptr = allocate %4\n"
+                                        "%x: i1 = overlap %a, %b\n%y: i1 = overlap %a, %new\n"
+                                        "%z: i1 = overlap %new, %new\n%same: i1 = eq %a, %b\n"
+                                        "result %x index=0 kind=$bool\n"
+                                        "result %y index=1 kind=$bool\n"
+                                        "result %z index=2 kind=$bool\n"
+                                        "result %same index=3 kind=$bool\n",
                                         NULL, 0);
     float memory[32];
     const struct {
@@ -215,8 +235,10 @@ static void floats_are_rounded_once_for_their_parameters(void **state) {
     Rig *rig = *state;
     BundleKernel kernel = rig_kernel(rig, "k", "(%a: f16, %b: bf16, %c: f32, %d: f64, %e: i1)");
     const Element elements[] = {ELEMENT_F16, ELEMENT_BF16, ELEMENT_F32, ELEMENT_F64, ELEMENT_I1};
-    const tile_entry *entry =
-        rig_entry(rig, "%x: f64 =" FLOAT_OF(0) "dispatch %1, %1, %1, %x, %x, %x, %x, %x", &kernel, 1);
+    const tile_entry *entry = rig_entry(rig,
+                                        "%x: f64 = argument index=0 field=$float\n"
+                                        "dispatch %1, %1, %1, %x, %x, %x, %x, %x",
+                                        &kernel, 1);
     const double fractions[] = {0,          1,           -1.5,        1 + 0x1p-11, 1 + 0x3p-11, 1 + 0x1p-11 + 0x1p-40,
                                 1 + 0x1p-8, 2 - 0x1p-11, 2 - 0x1p-10, -1.1,        INFINITY};
     for (int i = 0; i < COUNT_OF(fractions); i++)
@@ -241,7 +263,10 @@ static void integers_must_fit_their_parameters(void **state) {
                  {"u8", 0, UINT8_MAX},       {"u16", 0, UINT16_MAX},        {"u32", 0, UINT32_MAX}};
     for (int i = 0; i < COUNT_OF(types); i++) {
         BundleKernel kernel = rig_kernel(rig, "k", context_format(rig->context, "(%%a: %s)", types[i].type));
-        const tile_entry *entry = rig_entry(rig, "%n: i64 =" INTEGER_OF(0) "dispatch %1, %1, %1, %n", &kernel, 1);
+        const tile_entry *entry = rig_entry(rig,
+                                            "%n: i64 = argument index=0 field=$integer\n"
+                                            "dispatch %1, %1, %1, %n",
+                                            &kernel, 1);
         assert_ok(tile_call(rig->stream, entry, VALUES(INT(types[i].least)), NULL, NULL));
         assert_ok(tile_call(rig->stream, entry, VALUES(INT(types[i].most)), NULL, NULL));
         assert_uint_equal(recorded_argument(&rig->recorder.launches[(2 * i) + 1], 0), types[i].most);
@@ -276,7 +301,7 @@ static void a_call_has_limits(void **state) {
         int64_t most;
         const char *message;
     } cases[] = {
-        {"for %n (%i: i64) { yield }", PLAN_MAX_ITERATIONS - 1, "f: a launcher's loops may run at most 4194304 times"},
+        {"for %n (%i: i64) { yield }", PLAN_MAX_ITERATIONS, "f: a launcher's loops may run at most 4194304 times"},
         {"for %n (%i: i64) { %p: ptr = allocate %1\n yield }", PLAN_MAX_ALLOCATIONS,
          "f: a call may allocate at most 3500 tensors"},
         {"for %n (%i: i64) { dispatch %1, %1, %1\n yield }", PLAN_MAX_DISPATCHES,
@@ -284,11 +309,12 @@ static void a_call_has_limits(void **state) {
         {"dispatch %1, %n, %1", INT32_MAX,
          "f: axis 1 of the grid of 'k' is 2147483648; it must be from 0 to 2147483647"},
         {"%p: ptr = allocate %n", (int64_t)1 << 50, "f: cannot allocate 1125899906842625 bytes"},
-        {"%p: ptr = allocate %1\n%q: ptr = offset %p, %n scale=1\n%x: i1 = overlap %p, %q\nresult %x kind=1",
+        {"%p: ptr = allocate %1\n%q: ptr = offset %p, %n scale=1\n%x: i1 = overlap %p, %q\nresult %x kind=$bool",
          (int64_t)1 << 50, "f: an offset of 1125899906842625 elements lies outside any memory"},
     };
     for (int i = 0; i < COUNT_OF(cases); i++) {
-        const char *body = context_format(rig->context, "%s%s", "%n: i64 =" INTEGER_OF(0), cases[i].body);
+        const char *body =
+            context_format(rig->context, "%s%s", "%n: i64 = argument index=0 field=$integer\n", cases[i].body);
         const tile_entry *entry = rig_entry(rig, body, &kernel, 1);
         tile_results results;
         assert_ok(tile_describe(entry, VALUES(INT(cases[i].most)), &results));
@@ -322,12 +348,12 @@ static void the_writer_refuses_what_a_plan_cannot_hold(void **state) {
         text_printf(rig->context, &passed, ", %%1");
     }
     const Refusal refusals[] = {
-        {"result %1 index=32 kind=2", "", "test.ir:5:1: error: a launcher can return at most 32 values"},
-        {"result kind=4", "", "test.ir:5:1: error: a launcher cannot return a string"},
-        {"result %0, %0, %1,%1,%1,%1,%1,%1,%1,%1,%1, %1,%1,%1,%1,%1,%1,%1,%1,%1 kind=6", "",
+        {"result %1 index=32 kind=$int", "", "test.ir:5:1: error: a launcher can return at most 32 values"},
+        {"result kind=$text", "", "test.ir:5:1: error: a launcher cannot return a string"},
+        {"result %0, %0, %1,%1,%1,%1,%1,%1,%1,%1,%1, %1,%1,%1,%1,%1,%1,%1,%1,%1 kind=$tensor", "",
          "test.ir:5:1: error: a returned tensor can have at most 8 dimensions"},
-        {"%n: i32 = cast %1\nresult %n kind=2", "", "test.ir:5:1: error: a launch plan cannot hold 'cast' on i32"},
-        {"%n: i64 = mulhi %1, %1\nresult %n kind=2", "",
+        {"%n: i32 = cast %1\nresult %n kind=$int", "", "test.ir:5:1: error: a launch plan cannot hold 'cast' on i32"},
+        {"%n: i64 = mulhi %1, %1\nresult %n kind=$int", "",
          "test.ir:5:1: error: a launch plan cannot hold 'mulhi' on i64"},
         {"dispatch %1, %1, %1 variant=1", "", "test.ir:5:1: error: a plan dispatches variant 1, which has no kernel"},
         {"dispatch %1, %1, %1", "(%a: i32)", "test.ir:5:1: error: a plan passes the wrong number of values to 'k'"},

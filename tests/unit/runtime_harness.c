@@ -2,6 +2,7 @@
 #include "tests/unit/runtime_harness.h"
 
 #include "ir/parse.h"
+#include "runtime/plan_fields.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -137,9 +138,26 @@ Function *rig_parse(Rig *rig, const char *text) {
     return parsing.function;
 }
 
+static const char *with_numbers(Context *context, const char *text) {
+    static const struct {
+        const char *name;
+        int number;
+    } words[] = {{"$kind", FIELD_KIND},     {"$integer", FIELD_INTEGER}, {"$float", FIELD_FLOAT},
+                 {"$string", FIELD_STRING}, {"$dtype", FIELD_DTYPE},     {"$rank", FIELD_RANK},
+                 {"$size", FIELD_SIZE},     {"$stride", FIELD_STRIDE},   {"$data", FIELD_DATA},
+                 {"$bool", TILE_BOOL},      {"$int", TILE_INT},          {"$real", TILE_FLOAT},
+                 {"$text", TILE_STRING},    {"$tensor", TILE_TENSOR},    {"$fp32", TILE_FP32}};
+    for (int i = 0; i < COUNT_OF(words); i++)
+        for (const char *at; (at = strstr(text, words[i].name));)
+            text = context_format(context, "%.*s%d%s", (int)(at - text), text, words[i].number,
+                                  at + strlen(words[i].name));
+    return text;
+}
+
 Function *rig_host(Rig *rig, const char *body) {
     const char *constants = "%0: i64 = constant 0\n%1: i64 = constant 1\n%4: i64 = constant 4";
-    return rig_parse(rig, context_format(rig->context, "function host \"f\" {\n%s\n%s\nyield }", constants, body));
+    return rig_parse(rig, context_format(rig->context, "function host \"f\" {\n%s\n%s\nyield }", constants,
+                                         with_numbers(rig->context, body)));
 }
 
 BundleKernel rig_kernel(Rig *rig, const char *name, const char *signature) {

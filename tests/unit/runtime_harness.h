@@ -10,21 +10,6 @@
 
 #include <cmocka.h>
 
-/* Plans in IR text. These give the numbers of ArgumentField, tile_kind and tile_dtype their names. */
-#define KIND_OF(index) " argument index=" #index " field=0\n"
-#define INTEGER_OF(index) " argument index=" #index " field=1\n"
-#define FLOAT_OF(index) " argument index=" #index " field=2\n"
-#define STRING_IS(index, text) " argument index=" #index " field=3 \"" text "\"\n"
-#define DTYPE_OF(index) " argument index=" #index " field=4\n"
-#define RANK_OF(index) " argument index=" #index " field=5\n"
-#define SIZE_OF(index, axis) " argument index=" #index " field=6 axis=" #axis "\n"
-#define STRIDE_OF(index, axis) " argument index=" #index " field=7 axis=" #axis "\n"
-#define DATA_OF(index) " argument index=" #index " field=8\n"
-#define AS_BOOL(index) " index=" #index " kind=1\n"
-#define AS_INT(index) " index=" #index " kind=2\n"
-#define AS_FLOAT(index) " index=" #index " kind=3\n"
-#define AS_FP32_TENSOR(index) " index=" #index " kind=6 dtype=13\n"
-
 #define INT(value) ((tile_value){.kind = TILE_INT, .integer = (value)})
 #define REAL(value) ((tile_value){.kind = TILE_FLOAT, .real = (value)})
 #define TENSOR(pointer) ((tile_value){.kind = TILE_TENSOR, .tensor = (pointer)})
@@ -79,7 +64,8 @@ void rig_reopen(Rig *rig, const char *name);
 
 /* The text's path is "test.ir". */
 Function *rig_parse(Rig *rig, const char *text);
-/* The host function with this body, which starts on line 5 and may use the i64 constants %0, %1 and %4. */
+/* The host function with this body, which starts on line 5 and may use the i64 constants %0, %1 and %4. It may
+ * also name a field, a kind or a type, as in `field=$data`, `kind=$tensor` and `dtype=$fp32`. */
 Function *rig_host(Rig *rig, const char *body);
 /* A kernel that does nothing. `signature` follows its name in IR text, and its image is its name. */
 BundleKernel rig_kernel(Rig *rig, const char *name, const char *signature);
