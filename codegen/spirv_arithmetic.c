@@ -128,11 +128,23 @@ static uint32_t reinterpret(SpirvEmitter *emitter, const Op *op) {
     return spirv_compute(&emitter->module, SpvOpBitcast, type, WORDS(spirv_operand(emitter, op, 0)));
 }
 
-/* Vulkan may regroup any float arithmetic that is not marked NoContraction, which would undo compensated sums and
- * rounding by an added constant. The mark also forbids fusing, so it goes on the sums that have no product to fuse. */
-static bool must_keep_grouping(const Op *op) {
-    return (op->opcode == OP_ADD || op->opcode == OP_SUB) && element_is_float(op->results[0]->type.element) &&
-           !op->results[0]->type.matrix && !ir_made_by(op->operands[0], OP_MUL) && !ir_made_by(op->operands[1], OP_MUL);
+/* Vulkan lets a driver rewrite float arithmetic that is not marked NoContraction as if it were exact: regroup a
+ * compensated sum, or drop a conversion to a narrower type and back. The mark also forbids fusing, so it is left off
+ * the products, the sums that have a product to fuse with, and the operations that are loose anyway. */
+static bool must_round_as_written(const Op *op) {
+    const Type type = op->results[0]->type;
+    if (!element_is_float(type.element) || type.matrix)
+        return false;
+    switch (op->opcode) {
+    case OP_ADD:
+    case OP_SUB: return !ir_made_by(op->operands[0], OP_MUL) && !ir_made_by(op->operands[1], OP_MUL);
+    case OP_CAST:
+        return element_is_float(op->operands[0]->type.element) && op->operands[0]->type.element != type.element;
+    case OP_FMA:
+    case OP_TRUNC:
+    case OP_ROUND: return true;
+    default: return false;
+    }
 }
 
 static uint32_t from_tables(SpirvEmitter *emitter, const Op *op) {
@@ -151,19 +163,22 @@ static uint32_t from_tables(SpirvEmitter *emitter, const Op *op) {
     return spirv_compute(module, (SpvOp)core, type, op->operand_count, words + 2);
 }
 
-uint32_t spirv_elementwise(SpirvEmitter *emitter, const Op *op) {
+static uint32_t translate(SpirvEmitter *emitter, const Op *op) {
     switch (op->opcode) {
     case OP_ASSUME: return spirv_operand(emitter, op, 0);
     case OP_CAST:
         return convert(emitter, spirv_operand(emitter, op, 0), op->operands[0]->type.element, op->results[0]->type);
     case OP_BITCAST: return reinterpret(emitter, op);
     case OP_OFFSET: return offset(emitter, op);
-    default: break;
+    default: return from_tables(emitter, op);
     }
-    const uint32_t id = from_tables(emitter, op);
+}
+
+uint32_t spirv_elementwise(SpirvEmitter *emitter, const Op *op) {
+    const uint32_t id = translate(emitter, op);
     if (!spirv_is_shader(emitter))
         return id;
-    if (must_keep_grouping(op))
+    if (must_round_as_written(op))
         spirv_put(&emitter->module, SECTION_DECORATIONS, SpvOpDecorate, WORDS(id, SpvDecorationNoContraction));
     /* FindUMsb gives -1 for zero. */
     if (op->opcode == OP_CLZ)

@@ -189,6 +189,21 @@ static Value *power_of_two(Builder *builder, Value *x) {
                     ir_bitcast(builder, ir_binary_with(builder, OP_SHL, field, F32_MANTISSA_BITS), ELEMENT_F32));
 }
 
+/* Some drivers truncate and round an f64 as though it had the digits of an f32 (Mesa 26.2's lavapipe does). */
+static Value *round_double(Builder *builder, Opcode opcode, Value *x) {
+    Value *magnitude = ir_unary(builder, OP_ABS, x);
+    Value *whole;
+    if (opcode == OP_TRUNC) {
+        whole = ir_unary(builder, OP_FLOOR, magnitude);
+    } else {
+        Value *no_fraction = ir_float(builder, ELEMENT_F64, 0x1p52);
+        whole = subtract(builder, add(builder, magnitude, no_fraction), no_fraction);
+        whole = choose(builder, ir_binary(builder, OP_LT, magnitude, no_fraction), whole, magnitude);
+    }
+    Value *sign = ir_binary_with(builder, OP_AND, bits_of(builder, x), INT64_MIN);
+    return ir_bitcast(builder, ir_binary(builder, OP_OR, bits_of(builder, whole), sign), ELEMENT_F64);
+}
+
 Value *legalise_float(Builder *builder, const Target *target, const Op *op, Value **x) {
     const bool is_single = x[0]->type.element == ELEMENT_F32;
     const bool is_too_loose = is_single && op->attributes[0] && !target->exact_division;
@@ -199,6 +214,8 @@ Value *legalise_float(Builder *builder, const Target *target, const Op *op, Valu
         if (is_single && !target->exact_division)
             return NULL;
         return ir_binary(builder, OP_DIV, number_like(builder, x[0], 1), ir_unary(builder, OP_SQRT, x[0]));
+    case OP_TRUNC:
+    case OP_ROUND: return is_single ? NULL : round_double(builder, op->opcode, x[0]);
     case OP_FMA: return target->native_fma ? NULL : fuse(builder, x);
     case OP_EXP2: return target->native_exp2 ? NULL : power_of_two(builder, x[0]);
     default: return NULL;

@@ -162,8 +162,8 @@ static Value *convert(Narrowing *narrowing, Value *stored, Element from, Element
 }
 
 static bool is_native(const Target *target, Opcode opcode, Element element) {
-    const bool is_simple = opcode == OP_ADD || opcode == OP_SUB || opcode == OP_MUL || opcode == OP_FMA ||
-                           opcode == OP_MIN || opcode == OP_MAX || opcode == OP_NEG || opcode == OP_ABS ||
+    const bool is_simple = opcode == OP_ADD || opcode == OP_SUB || opcode == OP_MUL || opcode == OP_MIN ||
+                           opcode == OP_MAX || opcode == OP_NEG || opcode == OP_ABS ||
                            ir_ops[opcode].rule == RULE_COMPARE;
     return is_simple && storage_of(target, element) == element;
 }
@@ -171,10 +171,6 @@ static bool is_native(const Target *target, Opcode opcode, Element element) {
 static Value *compute(Narrowing *narrowing, const Op *op, Element from, Element to) {
     Builder *builder = &narrowing->rewriter.builder;
     Value **x = rewrite_operands(&narrowing->rewriter, op);
-    if (op->opcode == OP_NEG)
-        return ir_binary_with(builder, OP_XOR, x[0], format_of(from).sign);
-    if (op->opcode == OP_ABS)
-        return ir_binary_with(builder, OP_AND, x[0], format_of(from).sign - 1);
     for (int i = 0; i < op->operand_count; i++)
         x[i] = widen(narrowing, x[i], from);
     const Type type = type_with_element(op->results[0]->type, is_narrow(to) ? ELEMENT_F32 : to);
