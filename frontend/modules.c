@@ -1,0 +1,503 @@
+/* A module is a list of top-level statements, with the bodies of its `if`s laid out flat, and an index from each name
+ * to the statements that may bind or change it. Reading a global runs the last one that binds it, then those that
+ * change it. A statement keeps its own bindings and sees only earlier statements, so the order of evaluation never
+ * shows.
+ *
+ * library/modules/NAME.tile is the module NAME, and library/NAME.tile is tilec.NAME. They hide installed packages. */
+#include "frontend/modules.h"
+
+#include "frontend/library.h"
+
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+typedef struct {
+    const Node *node; /* of an `if`, its condition */
+    int guard;        /* the condition that it stands under, or -1 */
+    bool wanted;      /* of that condition */
+    bool is_condition, done, outcome;
+    Scope scope;
+} Statement;
+
+typedef VEC(int) Positions;
+
+typedef struct {
+    Positions binders, changers;
+} Uses;
+
+struct Module {
+    const char *name;
+    const char *path;   /* NULL for a package that is only a folder */
+    const char *folder; /* of a package: where its submodules are */
+    const Source *source;
+    const Node *syntax;
+    bool in_library;
+    VEC(Statement) statements;
+    Map uses;
+    Positions stars;
+    Object object;
+};
+
+/* Either a statement that has run, or what a function has assigned to a global. */
+typedef struct {
+    Statement *statement;
+    Module *module;
+    Binding assigned;
+} Change;
+
+struct Modules {
+    Map by_name, by_path;
+    Module *main, *builtins;
+    Names roots;
+    VEC(const Source *) sources;
+    VEC(Change) changes;
+    int assignments; /* among the changes */
+};
+
+static Uses *uses_of(Evaluator *evaluator, Module *module, const char *name) {
+    void **slot = map_slot(evaluator->context, &module->uses, (const void *)&name, sizeof name);
+    if (!*slot)
+        *slot = NEW(evaluator->context, Uses);
+    return *slot;
+}
+
+static void note_change(Evaluator *evaluator, Module *module, const Node *target) {
+    if (target->kind != NODE_ATTRIBUTE && target->kind != NODE_SUBSCRIPT)
+        return;
+    while (target->kind == NODE_ATTRIBUTE || target->kind == NODE_SUBSCRIPT)
+        target = target->a;
+    if (target->kind == NODE_NAME) {
+        Uses *uses = uses_of(evaluator, module, target->name);
+        VEC_PUSH(evaluator->context, &uses->changers, module->statements.count);
+    }
+}
+
+/* Finds the globals that the statement changes in place. */
+static void note_changes(Evaluator *evaluator, Module *module, const Node *node) {
+    static const char *const changing[] = {"append", "extend", "insert", "update", "add",    "setdefault",
+                                           "pop",    "remove", "clear",  "sort",   "reverse"};
+    if (!node || node->kind == NODE_FUNCTION || node->kind == NODE_CLASS || node->kind == NODE_LAMBDA)
+        return;
+    if (node->kind == NODE_CALL)
+        for (int i = 0; i < COUNT_OF(changing); i++)
+            if (!strcmp(syntax_last_name(node->a), changing[i]))
+                note_change(evaluator, module, node->a);
+    if (node->kind == NODE_AUGMENTED || node->kind == NODE_DELETE)
+        note_change(evaluator, module, node->a);
+    for (int i = 0; i < node->items.count; i++) {
+        if (node->kind == NODE_ASSIGN)
+            note_change(evaluator, module, node->items.items[i]);
+        note_changes(evaluator, module, node->items.items[i]);
+    }
+    note_changes(evaluator, module, node->a);
+    note_changes(evaluator, module, node->b);
+    note_changes(evaluator, module, node->c);
+}
+
+static void index_statement(Evaluator *evaluator, Module *module, const Node *node, int guard, bool wanted) {
+    if (node->kind == NODE_BLOCK) {
+        for (int i = 0; i < node->items.count; i++)
+            index_statement(evaluator, module, node->items.items[i], guard, wanted);
+        return;
+    }
+    const int position = module->statements.count;
+    const bool is_condition = node->kind == NODE_IF;
+    const Statement statement = {is_condition ? node->a : node, guard, wanted, .is_condition = is_condition};
+    Names names = {0};
+    syntax_bound_names(evaluator->context, statement.node, &names);
+    for (int i = 0; i < names.count; i++) {
+        Uses *uses = uses_of(evaluator, module, names.items[i]);
+        VEC_PUSH(evaluator->context, &uses->binders, position);
+    }
+    note_changes(evaluator, module, statement.node);
+    if (node->kind == NODE_IMPORT_FROM && !node->a)
+        VEC_PUSH(evaluator->context, &module->stars, position);
+    VEC_PUSH(evaluator->context, &module->statements, statement);
+    if (is_condition)
+        index_statement(evaluator, module, node->b, position, true);
+    if (is_condition && node->c)
+        index_statement(evaluator, module, node->c, position, false);
+}
+
+static void load(Evaluator *evaluator, Module *module) {
+    if (module->syntax || (!module->source && !module->path))
+        return;
+    if (!module->source) {
+        module->source = syntax_read(evaluator->context, module->path, evaluator->where);
+        VEC_PUSH(evaluator->context, &evaluator->modules->sources, module->source);
+    }
+    module->syntax = syntax_parse_module(evaluator->context, &evaluator->names, module->source);
+    index_statement(evaluator, module, module->syntax, -1, false);
+}
+
+static Module *new_module(Evaluator *evaluator, const char *name) {
+    Module *module = NEW(evaluator->context, Module);
+    module->name = evaluator_name(evaluator, name);
+    module->object = (Object){OBJECT_MODULE, .module = module};
+    return module;
+}
+
+Module *module_library(Evaluator *evaluator, const char *name) {
+    Module *module = map_find(&evaluator->modules->by_name, name, strlen(name));
+    if (module)
+        return module;
+    const char *own = context_format(evaluator->context, "%s.tile", strncmp(name, "tilec.", 6) ? "" : name + 6);
+    const char *other = context_format(evaluator->context, "modules/%s.tile", name);
+    const Source *source = NULL;
+    for (int i = 0; i < library_source_count; i++)
+        if (!strcmp(library_sources[i].path, own) || !strcmp(library_sources[i].path, other))
+            source = &library_sources[i];
+    if (!source && strcmp(name, "tilec.primitives") != 0)
+        return NULL;
+    module = new_module(evaluator, name);
+    module->source = source;
+    module->in_library = true;
+    return *map_slot(evaluator->context, &evaluator->modules->by_name, name, strlen(name)) = module;
+}
+
+/* The path without links and dots, or NULL if it names nothing of this type. */
+static const char *resolve(Evaluator *evaluator, const char *path, mode_t type) {
+    struct stat status;
+    char resolved[PATH_MAX];
+    if (stat(path, &status) || (status.st_mode & S_IFMT) != type || !realpath(path, resolved))
+        return NULL;
+    return context_copy(evaluator->context, resolved, strlen(resolved));
+}
+
+static const char *folder_of(Evaluator *evaluator, const char *path) {
+    const char *slash = strrchr(path, '/');
+    return slash ? context_copy(evaluator->context, path, (size_t)MAX(slash - path, 1)) : ".";
+}
+
+/* The .py or .tile file with this path and stem. */
+static const char *source_file(Evaluator *evaluator, const char *folder, const char *stem) {
+    const char *path = resolve(evaluator, context_format(evaluator->context, "%s/%s.py", folder, stem), S_IFREG);
+    return path ? path : resolve(evaluator, context_format(evaluator->context, "%s/%s.tile", folder, stem), S_IFREG);
+}
+
+static Module *module_at(Evaluator *evaluator, const char *name, const char *path, const char *folder) {
+    const char *key = path ? path : folder;
+    Module *module = map_find(&evaluator->modules->by_path, key, strlen(key));
+    if (module)
+        return module;
+    module = new_module(evaluator, name);
+    module->path = path;
+    module->folder = folder;
+    return *map_slot(evaluator->context, &evaluator->modules->by_path, key, strlen(key)) = module;
+}
+
+static Module *module_in_folder(Evaluator *evaluator, const char *folder, const char *stem, const char *name) {
+    const char *package = resolve(evaluator, context_format(evaluator->context, "%s/%s", folder, stem), S_IFDIR);
+    const char *path = package ? source_file(evaluator, package, "__init__") : NULL;
+    if (path)
+        return module_at(evaluator, name, path, package);
+    path = source_file(evaluator, folder, stem);
+    return path || package ? module_at(evaluator, name, path, path ? NULL : package) : NULL;
+}
+
+static Module *submodule(Evaluator *evaluator, const Module *parent, const char *stem) {
+    const char *name = context_format(evaluator->context, "%s.%s", parent->name, stem);
+    if (!parent->in_library)
+        return parent->folder ? module_in_folder(evaluator, parent->folder, stem, name) : NULL;
+    Module *module = module_library(evaluator, name);
+    return module && (module->source || evaluator->frame->module->in_library) ? module : NULL;
+}
+
+static Module *top_module(Evaluator *evaluator, const char *name) {
+    Module *found = module_library(evaluator, name);
+    for (int i = 0; i < evaluator->modules->roots.count && !(found && (found->path || found->in_library)); i++) {
+        Module *module = module_in_folder(evaluator, evaluator->modules->roots.items[i], name, name);
+        if (module && (!found || module->path))
+            found = module;
+    }
+    return found;
+}
+
+void modules_open(Evaluator *evaluator, const char *path) {
+    Modules *modules = evaluator->modules = NEW(evaluator->context, Modules);
+    const char *resolved = resolve(evaluator, path, S_IFREG);
+    const char *folder = folder_of(evaluator, resolved ? resolved : path);
+    const char *file_name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
+    const char *stem = context_copy(evaluator->context, file_name, strcspn(file_name, "."));
+    modules->builtins = module_library(evaluator, "builtins");
+    modules->main = module_at(evaluator, stem, resolved ? resolved : path, strcmp(stem, "__init__") ? NULL : folder);
+    modules->main->source = syntax_read(evaluator->context, path, NOWHERE);
+    VEC_PUSH(evaluator->context, &modules->sources, modules->main->source);
+    load(evaluator, modules->main);
+
+    const char *above = folder;
+    while (strlen(above) > 1 && source_file(evaluator, above, "__init__"))
+        above = folder_of(evaluator, above);
+    VEC_PUSH(evaluator->context, &modules->roots, above);
+    if (above != folder)
+        VEC_PUSH(evaluator->context, &modules->roots, folder);
+    for (int i = 0; i < evaluator->options.folder_count; i++)
+        VEC_PUSH(evaluator->context, &modules->roots, evaluator->options.folders[i]);
+}
+
+Module *modules_main(const Evaluator *evaluator) {
+    return evaluator->modules->main;
+}
+
+const Source *const *modules_sources(const Evaluator *evaluator, int *count) {
+    *count = evaluator->modules->sources.count;
+    return evaluator->modules->sources.items;
+}
+
+int modules_mark(const Evaluator *evaluator) {
+    return evaluator->modules->changes.count;
+}
+
+void modules_rewind(Evaluator *evaluator, int mark) {
+    while (evaluator->modules->changes.count > mark) {
+        const Change *change = &evaluator->modules->changes.items[--evaluator->modules->changes.count];
+        if (change->statement)
+            change->statement->done = false;
+        else
+            evaluator->modules->assignments--;
+    }
+}
+
+const char *module_name(const Module *module) {
+    return module->name;
+}
+
+const Node *module_syntax(const Module *module) {
+    return module->syntax;
+}
+
+bool module_in_library(const Module *module) {
+    return module->in_library;
+}
+
+static void run_statement(Evaluator *evaluator, void *data) {
+    Statement *statement = data;
+    const Node *node = statement->node;
+    if (statement->is_condition)
+        statement->outcome = operate_truth(evaluator, evaluate(evaluator, node));
+    else if (node->kind == NODE_IMPORT_FROM && !node->a)
+        scope_set(evaluator, &statement->scope, NULL, module_import_statement(evaluator, node));
+    else
+        execute(evaluator, node);
+}
+
+/* Runs the statement, once, and returns NULL if its conditions do not hold. */
+static const Statement *reach(Evaluator *evaluator, Module *module, int position) {
+    Statement *statement = &module->statements.items[position];
+    if (statement->done)
+        return statement;
+    evaluator_descend(evaluator);
+    const Statement *guard = statement->guard < 0 ? NULL : reach(evaluator, module, statement->guard);
+    evaluator->depth--;
+    if (statement->guard >= 0 && (!guard || guard->outcome != statement->wanted))
+        return NULL;
+
+    Builder *kernel = evaluator->kernel;
+    evaluator->kernel = NULL;
+    statement->scope = (Scope){0};
+    execute_in(evaluator, &(Frame){.module = module, .scope = &statement->scope, .statement = position}, run_statement,
+               statement);
+    evaluator->kernel = kernel;
+    statement->done = true;
+    if (!module->in_library)
+        VEC_PUSH(evaluator->context, &evaluator->modules->changes, (Change){.statement = statement});
+    return statement;
+}
+
+/* The innermost frame that is running the module's top level. */
+static const Frame *running_frame(const Evaluator *evaluator, const Module *module) {
+    for (const Frame *frame = evaluator->frame; frame; frame = module->in_library ? NULL : frame->caller)
+        if (frame->module == module && frame->statement >= 0)
+            return frame;
+    return NULL;
+}
+
+/* What a `from ... import *` between the two positions gives for the name. */
+static Object *starred_global(Evaluator *evaluator, Module *module, const char *name, int after, int before) {
+    for (int i = module->stars.count - 1; i >= 0 && *name != '_'; i--) {
+        const int position = module->stars.items[i];
+        const Statement *star = position > after && position < before ? reach(evaluator, module, position) : NULL;
+        Object *origin = star ? scope_get(&star->scope, NULL) : NULL;
+        if (!origin || origin->kind != OBJECT_MODULE)
+            continue;
+        /* While its origin is searched the module has got this far, which ends a cycle of stars. */
+        Frame frame = {
+            .caller = evaluator->frame, .module = module, .scope = &(Scope){.outer = NULL}, .statement = position};
+        evaluator->frame = &frame;
+        evaluator_descend(evaluator);
+        Object *found = module_global(evaluator, origin->module, name);
+        evaluator->depth--;
+        evaluator->frame = frame.caller;
+        if (found)
+            return found;
+    }
+    return NULL;
+}
+
+static Object *find_global(Evaluator *evaluator, Module *module, const char *name, int horizon) {
+    const Uses *uses = map_find(&module->uses, (const void *)&name, sizeof name);
+    for (int i = uses ? uses->binders.count - 1 : -1; i >= 0; i--) {
+        const int position = uses->binders.items[i];
+        const Statement *statement = position < horizon ? reach(evaluator, module, position) : NULL;
+        const Binding *binding = statement ? scope_find(&statement->scope, name) : NULL;
+        if (!binding)
+            continue;
+        Object *starred = module->in_library ? NULL : starred_global(evaluator, module, name, position, horizon);
+        if (starred || !binding->object || binding->object->kind == OBJECT_MODULE)
+            return starred ? starred : binding->object;
+        for (int j = 0; j < uses->changers.count; j++)
+            if (uses->changers.items[j] > position && uses->changers.items[j] < horizon)
+                reach(evaluator, module, uses->changers.items[j]);
+        return binding->object;
+    }
+    return starred_global(evaluator, module, name, -1, horizon);
+}
+
+static Object *find_primitive(Evaluator *evaluator, Module *module, const char *name) {
+    static const Primitive *const tables[] = {python_primitives, tensor_primitives, host_primitives, launch_primitives,
+                                              entry_primitives};
+    for (int i = 0; i < COUNT_OF(tables) && !module->syntax; i++) {
+        for (const Primitive *primitive = tables[i]; primitive->name; primitive++) {
+            Object *object = object_new(evaluator, OBJECT_PRIMITIVE);
+            object->primitive = primitive;
+            const char *key = evaluator_name(evaluator, primitive->name);
+            *map_slot(evaluator->context, &module->uses, (const void *)&key, sizeof key) = object;
+        }
+    }
+    if (!module->syntax)
+        module->syntax = NEW(evaluator->context, Node);
+    return map_find(&module->uses, (const void *)&name, sizeof name);
+}
+
+Object *module_define(Evaluator *evaluator, const char *name) {
+    for (int i = evaluator->options.define_count - 1; i >= 0; i--) {
+        if (strcmp(evaluator->options.defines[i].name, name) != 0)
+            continue;
+        for (int same = 0; same <= i; same++)
+            evaluator->defines_used[same] |= !strcmp(evaluator->options.defines[same].name, name);
+        return call_library(evaluator, "tilec.settings", "read",
+                            OBJECTS(object_string(evaluator, evaluator->options.defines[i].value)));
+    }
+    return NULL;
+}
+
+Object *module_global(Evaluator *evaluator, Module *module, const char *name) {
+    if (module->in_library && !module->source)
+        return find_primitive(evaluator, module, name);
+    load(evaluator, module);
+    if (!module->in_library) {
+        const bool binds =
+            module == evaluator->modules->main || map_find(&module->uses, (const void *)&name, sizeof name);
+        Object *defined = binds ? module_define(evaluator, name) : NULL;
+        if (defined)
+            return defined;
+        for (int i = evaluator->modules->assignments ? evaluator->modules->changes.count - 1 : -1; i >= 0; i--) {
+            const Change *change = &evaluator->modules->changes.items[i];
+            if (change->module == module && change->assigned.name == name)
+                return change->assigned.object;
+        }
+    }
+    const Frame *running = running_frame(evaluator, module);
+    const Binding *binding = running ? scope_find(running->scope, name) : NULL;
+    return binding ? binding->object : find_global(evaluator, module, name, running ? running->statement : INT_MAX);
+}
+
+Object *module_builtin(Evaluator *evaluator, const char *name) {
+    return module_global(evaluator, evaluator->modules->builtins, name);
+}
+
+Object *module_attribute(Evaluator *evaluator, Module *module, const char *name) {
+    if (!strcmp(name, "__name__"))
+        return object_string(evaluator, module->name);
+    Object *found = module_global(evaluator, module, name);
+    if (found) {
+        /* Primitives trust the library with what their signatures cannot say. */
+        const bool is_primitives = found->kind == OBJECT_MODULE && found->module->in_library && !found->module->source;
+        return is_primitives && !evaluator->frame->module->in_library ? NULL : found;
+    }
+    Module *child = submodule(evaluator, module, name);
+    if (child)
+        return &child->object;
+    Object *fallback = module_global(evaluator, module, evaluator_name(evaluator, "__getattr__"));
+    return fallback ? call_with(evaluator, fallback, OBJECTS(object_string(evaluator, name))) : NULL;
+}
+
+void module_assign(Evaluator *evaluator, Module *module, const char *name, Object *value) {
+    if (module->in_library)
+        evaluator_refuse(evaluator, "the module '%s' is built in, and cannot be changed", module->name);
+    VEC_PUSH(evaluator->context, &evaluator->modules->changes, (Change){.module = module, .assigned = {name, value}});
+    evaluator->modules->assignments++;
+}
+
+Object *module_library_get(Evaluator *evaluator, const char *module, const char *name) {
+    return attribute_get(evaluator, &module_library(evaluator, module)->object, evaluator_name(evaluator, name));
+}
+
+/* One step along a dotted name. In the library a class may serve as a submodule. */
+static Object *import_step(Evaluator *evaluator, Object *parent, const char *stem) {
+    Module *module = !parent                         ? top_module(evaluator, stem)
+                     : parent->kind == OBJECT_MODULE ? submodule(evaluator, parent->module, stem)
+                                                     : NULL;
+    Object *found = module ? &module->object : NULL;
+    if (!found && parent && (parent->kind != OBJECT_MODULE || parent->module->in_library))
+        found = attribute_find(evaluator, parent, stem);
+    if (found)
+        return found;
+    if (parent)
+        evaluator_raise(evaluator, "ModuleNotFoundError", "%s has no submodule '%s'",
+                        object_describe(evaluator, parent), stem);
+    evaluator_raise(evaluator, "ModuleNotFoundError",
+                    "there is no module '%s' here; name the folder that holds it with -I", stem);
+}
+
+Object *module_import(Evaluator *evaluator, const char *name) {
+    for (Object *found = NULL;; name++) {
+        const size_t length = strcspn(name, ".");
+        found = import_step(evaluator, found, syntax_intern(evaluator->context, &evaluator->names, name, length));
+        name += length;
+        if (!*name)
+            return found;
+    }
+}
+
+static Object *enclosing_package(Evaluator *evaluator, int dots) {
+    const char *folder = evaluator->frame->module->path;
+    for (int i = 0; i < dots; i++)
+        folder = folder_of(evaluator, folder);
+    const char *name = strrchr(folder, '/') ? strrchr(folder, '/') + 1 : folder;
+    return &module_at(evaluator, name, source_file(evaluator, folder, "__init__"), folder)->object;
+}
+
+typedef struct {
+    const Node *import;
+    Object *first, *last;
+} Path;
+
+static void follow_path(Evaluator *evaluator, void *data) {
+    Path *path = data;
+    if (path->import->variant)
+        path->last = enclosing_package(evaluator, path->import->variant);
+    for (int i = 0; i < path->import->items.count; i++) {
+        path->last = import_step(evaluator, path->last, path->import->items.items[i]->name);
+        if (!i)
+            path->first = path->last;
+    }
+}
+
+Object *module_import_statement(Evaluator *evaluator, const Node *import) {
+    Path path = {.import = import};
+    if (import->kind == NODE_IMPORT_FROM && !import->a) /* a missing module only leaves its names undefined */
+        return evaluator_attempt(evaluator, follow_path, &path) ? path.last : evaluator->none;
+    if (import->kind == NODE_IMPORT && !import->a && !evaluator->try_depth) /* the rest is found when it is used */
+        return import_step(evaluator, NULL, import->items.items[0]->name);
+    follow_path(evaluator, &path);
+    if (import->kind == NODE_IMPORT)
+        return import->a ? path.last : path.first;
+    Object *member = attribute_find(evaluator, path.last, import->name);
+    if (!member)
+        evaluator_raise(evaluator, "ImportError", "%s has no '%s' to import", object_describe(evaluator, path.last),
+                        import->name);
+    return member;
+}

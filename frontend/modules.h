@@ -1,0 +1,39 @@
+/* Modules, whose top-level statements run only when a name that they bind is needed. */
+#ifndef TILEC_FRONTEND_MODULES_H
+#define TILEC_FRONTEND_MODULES_H
+
+#include "frontend/evaluator.h"
+
+/* Reads the file that the entries are in, and notes where its imports are to be found. */
+void modules_open(Evaluator *evaluator, const char *path);
+Module *modules_main(const Evaluator *evaluator);
+const Source *const *modules_sources(const Evaluator *evaluator, int *count);
+
+/* Rewinding forgets what the user's modules have evaluated since the mark, which is zero at first. */
+int modules_mark(const Evaluator *evaluator);
+void modules_rewind(Evaluator *evaluator, int mark);
+
+const char *module_name(const Module *module);
+const Node *module_syntax(const Module *module);
+bool module_in_library(const Module *module);
+
+/* These take interned names, and return NULL for one that is not there. */
+Object *module_global(Evaluator *evaluator, Module *module, const char *name);
+Object *module_builtin(Evaluator *evaluator, const char *name);
+/* A global or a submodule. */
+Object *module_attribute(Evaluator *evaluator, Module *module, const char *name);
+/* As a function's `global` statement allows. */
+void module_assign(Evaluator *evaluator, Module *module, const char *name, Object *value);
+
+Module *module_library(Evaluator *evaluator, const char *name);
+Object *module_library_get(Evaluator *evaluator, const char *module, const char *name);
+
+/* By its dotted name. Raises ModuleNotFoundError. */
+Object *module_import(Evaluator *evaluator, const char *name);
+/* Runs an import statement, and returns what it binds. */
+Object *module_import_statement(Evaluator *evaluator, const Node *import);
+
+/* The value that -D gives this name, or NULL. */
+Object *module_define(Evaluator *evaluator, const char *name);
+
+#endif

@@ -1,0 +1,155 @@
+/* Reading source files, and questions about syntax trees. */
+#include "frontend/syntax.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/stat.h>
+
+const OperatorInfo syntax_operators[OPERATOR_COUNT] = {
+#define X(name, text, precedence, method) {text, precedence, method},
+    OPERATORS(X)
+#undef X
+};
+
+const char *syntax_intern(Context *context, Map *names, const char *bytes, size_t length) {
+    void **slot = map_slot(context, names, bytes, length);
+    if (!*slot)
+        *slot = context_copy(context, bytes, length);
+    return *slot;
+}
+
+/* How many of the bytes, up to the first zero, are well-formed UTF-8 (Unicode 15, table 3-7). */
+static size_t valid_length(const char *text) {
+    const unsigned char *bytes = (const unsigned char *)text;
+    size_t length = 0;
+    for (unsigned first; (first = bytes[length]);) {
+        const size_t more = first < 0x80 ? 0 : first < 0xE0 ? 1 : first < 0xF0 ? 2 : 3;
+        if (more && (first < 0xC2 || first > 0xF4))
+            return length;
+        unsigned low = first == 0xE0 ? 0xA0 : first == 0xF0 ? 0x90 : 0x80;
+        unsigned high = first == 0xED ? 0x9F : first == 0xF4 ? 0x8F : 0xBF;
+        for (size_t i = 1; i <= more; i++, low = 0x80, high = 0xBF)
+            if (bytes[length + i] < low || bytes[length + i] > high)
+                return length;
+        length += 1 + more;
+    }
+    return length;
+}
+
+/* Drops a byte order mark and makes every line end "\n", in place. */
+static Source *normalise(Context *context, const char *path, char *bytes, size_t length) {
+    size_t kept = 0;
+    for (size_t i = strncmp(bytes, "\xEF\xBB\xBF", 3) ? 0 : 3; i < length; i++) {
+        if (bytes[i] != '\r')
+            bytes[kept++] = bytes[i];
+        else if (bytes[i + 1] != '\n')
+            bytes[kept++] = '\n';
+    }
+    bytes[kept] = 0;
+    Source *source = NEW(context, Source);
+    *source = (Source){context_copy(context, path, strlen(path)), bytes, kept};
+
+    const size_t valid = valid_length(bytes);
+    if (valid == kept)
+        return source;
+    Location where = {source, 1, 1};
+    for (size_t i = 0; i < valid; i++) {
+        where.line += bytes[i] == '\n';
+        where.column = bytes[i] == '\n' ? 1 : where.column + ((bytes[i] & 0xC0) != 0x80);
+    }
+    source->length = valid; /* so that the message quotes only text */
+    context_fail(context, where, "byte 0x%02X is not UTF-8 text; save the file as UTF-8", (unsigned char)bytes[valid]);
+}
+
+const Source *syntax_read(Context *context, const char *path, Location where) {
+    struct stat status;
+    if (stat(path, &status))
+        context_fail(context, where, "cannot read %s: %s", path, strerror(errno));
+    /* A pipe has no size. */
+    const size_t room = S_ISREG(status.st_mode) ? (size_t)MIN(status.st_size, MAX_SOURCE_BYTES) : MAX_SOURCE_BYTES;
+    char *bytes = context_allocate(context, room + 2, 1);
+    FILE *file = fopen(path, "rb");
+    if (!file)
+        context_fail(context, where, "cannot read %s: %s", path, strerror(errno));
+    const size_t length = fread(bytes, 1, room + 1, file);
+    const int error = ferror(file) ? errno : 0;
+    (void)fclose(file);
+    if (error)
+        context_fail(context, where, "cannot read %s: %s", path, strerror(error));
+    if (length > MAX_SOURCE_BYTES)
+        context_fail(context, where, "%s is larger than the limit of %d MiB for a source", path,
+                     MAX_SOURCE_BYTES >> 20);
+    return normalise(context, path, bytes, length);
+}
+
+static void add_name(Context *context, Names *names, const char *name) {
+    for (int i = 0; i < names->count; i++)
+        if (names->items[i] == name)
+            return;
+    VEC_PUSH(context, names, name);
+}
+
+static void add_targets(Context *context, const Node *target, Names *names) {
+    if (!target)
+        return;
+    if (target->kind == NODE_NAME)
+        add_name(context, names, target->name);
+    else if (target->kind == NODE_STAR)
+        add_targets(context, target->a, names);
+    else if (target->kind == NODE_TUPLE || target->kind == NODE_LIST)
+        for (int i = 0; i < target->items.count; i++)
+            add_targets(context, target->items.items[i], names);
+}
+
+void syntax_bound_names(Context *context, const Node *statement, Names *names) {
+    if (!statement)
+        return;
+    switch (statement->kind) {
+    case NODE_LAMBDA: return;
+    case NODE_FUNCTION:
+    case NODE_CLASS: add_name(context, names, statement->name); return;
+    case NODE_IMPORT: add_targets(context, statement->a ? statement->a : statement->items.items[0], names); return;
+    case NODE_FOR: add_targets(context, statement->a->a, names); break;
+    case NODE_ASSIGN:
+        for (int i = 0; i < statement->items.count; i++)
+            add_targets(context, statement->items.items[i], names);
+        break;
+    case NODE_ANNOTATED:
+    case NODE_AUGMENTED:
+    case NODE_WALRUS:
+    case NODE_DELETE:
+    case NODE_IMPORT_FROM:
+    case NODE_WITH:
+    case NODE_HANDLER:
+    case NODE_CASE: add_targets(context, statement->a, names); break;
+    default: break;
+    }
+    syntax_bound_names(context, statement->a, names);
+    syntax_bound_names(context, statement->b, names);
+    syntax_bound_names(context, statement->c, names);
+    for (int i = 0; i < statement->items.count; i++)
+        syntax_bound_names(context, statement->items.items[i], names);
+}
+
+bool syntax_contains(const Node *statement, NodeKind kind) {
+    if (!statement || statement->kind == kind)
+        return statement != NULL;
+    if (statement->kind == NODE_FUNCTION || statement->kind == NODE_CLASS || statement->kind == NODE_LAMBDA)
+        return false;
+    if ((statement->kind == NODE_FOR || statement->kind == NODE_WHILE) && (kind == NODE_BREAK || kind == NODE_CONTINUE))
+        return syntax_contains(statement->c, kind);
+    for (int i = 0; i < statement->items.count; i++)
+        if (syntax_contains(statement->items.items[i], kind))
+            return true;
+    return syntax_contains(statement->a, kind) || syntax_contains(statement->b, kind) ||
+           syntax_contains(statement->c, kind);
+}
+
+const char *syntax_last_name(const Node *node) {
+    if (node && node->kind == NODE_STRING) {
+        const char *dot = strrchr(node->name, '.');
+        return dot ? dot + 1 : node->name;
+    }
+    return node && (node->kind == NODE_NAME || node->kind == NODE_ATTRIBUTE) ? node->name : "";
+}

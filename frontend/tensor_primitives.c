@@ -1,0 +1,206 @@
+/* What `tl` is written over. `build` makes any operation, so the library checks shapes and types itself. */
+#include "frontend/tensor.h"
+
+#include <assert.h>
+#include <string.h>
+
+static Object *is_tensor(Evaluator *evaluator, Object **arguments) {
+    return object_bool(evaluator, arguments[0]->kind == OBJECT_TENSOR);
+}
+
+static Object *to_tensor(Evaluator *evaluator, Object **arguments) {
+    return tensor_from(evaluator, arguments[0]);
+}
+
+static Object *dtype_of(Evaluator *evaluator, Object **arguments) {
+    (void)evaluator;
+    return arguments[0]->dtype;
+}
+
+static Object *shape_of(Evaluator *evaluator, Object **arguments) {
+    const Type type = arguments[0]->value->type;
+    Object *extents[IR_MAX_RANK];
+    for (int axis = 0; axis < type.rank; axis++)
+        extents[axis] = object_int(evaluator, type.shape[axis]);
+    return object_sequence(evaluator, OBJECT_TUPLE, type.rank, extents);
+}
+
+/* cast(operand, dtype, toward_zero) */
+static Object *cast(Evaluator *evaluator, Object **arguments) {
+    return tensor_cast(evaluator, arguments[0], arguments[1], arguments[2]->integer);
+}
+
+/* promote(a, b, adopting) -> (a, b) */
+static Object *promote(Evaluator *evaluator, Object **arguments) {
+    tensor_promote(evaluator, &arguments[0], &arguments[1], arguments[2]->integer ? PROMOTE_ADOPTING : PROMOTE_EXACTLY);
+    return object_sequence(evaluator, OBJECT_TUPLE, 2, arguments);
+}
+
+/* broadcast(operands) -> tensors of one shape */
+static Object *broadcast(Evaluator *evaluator, Object **arguments) {
+    Object *tuple = object_sequence(evaluator, OBJECT_TUPLE, arguments[0]->items.count, arguments[0]->items.items);
+    Object **tensors = tuple->items.items;
+    Type shape = type_scalar(ELEMENT_I1);
+    for (int i = 0; i < tuple->items.count; i++) {
+        tensors[i] = tensor_from(evaluator, tensors[i]);
+        shape = i ? tensor_common_shape(evaluator, shape, tensors[i]->value->type) : tensors[i]->value->type;
+    }
+    for (int i = 0; i < tuple->items.count; i++)
+        tensors[i] = tensor_broadcast(evaluator, tensors[i], shape);
+    return tuple;
+}
+
+static Value **values_of(Evaluator *evaluator, const Objects *operands) {
+    Value **values = NEW_ARRAY(evaluator->context, Value *, operands->count);
+    for (int i = 0; i < operands->count; i++)
+        values[i] = tensor_from(evaluator, operands->items[i])->value;
+    return values;
+}
+
+static Opcode opcode_named(const char *name) {
+    int opcode = 0;
+    while (strcmp(ir_ops[opcode].name, name) != 0) {
+        opcode++;
+        assert(opcode < OP_COUNT);
+    }
+    return (Opcode)opcode;
+}
+
+/* build(operation's name, dtype or None for no result, shape, operands, attributes) */
+static Object *build(Evaluator *evaluator, Object **arguments) {
+    const Opcode opcode = opcode_named(arguments[0]->text);
+    const Objects *shape = &arguments[2]->items;
+    const Objects *operands = &arguments[3]->items;
+    int64_t *extents = NEW_ARRAY(evaluator->context, int64_t, shape->count);
+    for (int axis = 0; axis < shape->count; axis++)
+        extents[axis] = collection_integer(evaluator, shape->items[axis], "a tile's extent");
+    Object *dtype = arguments[1]->kind == OBJECT_DTYPE ? arguments[1] : NULL;
+    const Type type = tensor_shape(evaluator, dtype ? dtype->element : ELEMENT_I1, shape->count, extents);
+    int64_t attributes[IR_MAX_ATTRIBUTES] = {0};
+    for (int i = 0; i < arguments[4]->items.count; i++)
+        attributes[i] = collection_integer(evaluator, arguments[4]->items.items[i], "this option");
+
+    Value **values = values_of(evaluator, operands);
+    Builder *builder = tensor_builder(evaluator);
+    if (evaluator->combining && (ir_ops[opcode].effect != EFFECT_PURE || type.rank))
+        evaluator_refuse(evaluator,
+                         "a function that combines elements can only compute with scalars, and cannot reach memory");
+    if (dtype)
+        return object_tensor(evaluator, ir_value(builder, opcode, type, operands->count, values, attributes),
+                             dtype->pointee ? dtype : NULL);
+    memcpy(ir_op(builder, opcode, operands->count, values)->attributes, attributes, sizeof attributes);
+    return evaluator->none;
+}
+
+/* Runs the function in the region of a reduction or a scan. */
+static void fill_combiner(Evaluator *evaluator, Region *region, const Objects *tiles, Object *function) {
+    Builder *builder = tensor_builder(evaluator);
+    ir_build_in(builder, region);
+    Object **sides = NEW_ARRAY(evaluator->context, Object *, 2 * tiles->count);
+    for (int i = 0; i < 2 * tiles->count; i++) {
+        Object *dtype = tiles->items[i % tiles->count]->dtype;
+        sides[i] = object_tensor(
+            evaluator, ir_add_parameter(evaluator->context, builder->function, region, type_scalar(dtype->element)),
+            dtype);
+    }
+    evaluator->combining = true;
+    Object *result = call_with(evaluator, function, 2 * tiles->count, sides);
+    evaluator->combining = false;
+
+    const Objects results = object_is_sequence(result) ? result->items : (Objects){&result, 1, 1};
+    if (results.count != tiles->count)
+        evaluator_raise(evaluator, "TypeError", "the combining function must return %d values, not %d", tiles->count,
+                        results.count);
+    Value **values = values_of(evaluator, &results);
+    for (int i = 0; i < results.count; i++)
+        if (!type_equal(values[i]->type, sides[i]->value->type))
+            evaluator_raise(evaluator, "TypeError", "the combining function takes %s, so it cannot return %s",
+                            object_dtype_name(evaluator, sides[i]->dtype),
+                            object_describe(evaluator, results.items[i]));
+    ir_yield(builder, results.count, values);
+}
+
+/* combine("reduce" or "scan", tensors of one shape, axis, reverse, function) -> tuple */
+static Object *combine(Evaluator *evaluator, Object **arguments) {
+    const Opcode opcode = opcode_named(arguments[0]->text);
+    const Objects *tiles = &arguments[1]->items;
+    const int axis = (int)arguments[2]->integer;
+    if (evaluator->combining)
+        evaluator_refuse(evaluator, "a function that combines elements cannot itself reduce or scan");
+    Value **values = values_of(evaluator, tiles);
+    Builder *builder = tensor_builder(evaluator);
+    Op *op = ir_op(builder, opcode, tiles->count, values);
+    op->attributes[0] = axis;
+    op->attributes[1] = arguments[3]->integer != 0;
+    fill_combiner(evaluator, ir_add_region(evaluator->context, op), tiles, arguments[4]);
+    ir_build_after(builder, op);
+    Object *results = object_new(evaluator, OBJECT_TUPLE);
+    for (int i = 0; i < tiles->count; i++) {
+        const Type type = opcode == OP_REDUCE ? type_without_axis(values[i]->type, axis) : values[i]->type;
+        object_append(evaluator, results,
+                      object_tensor(evaluator, ir_result(builder, op, type), tiles->items[i]->dtype));
+    }
+    return results;
+}
+
+/* dtype(its number as a tile_dtype, from_torch) */
+static Object *dtype(Evaluator *evaluator, Object **arguments) {
+    _Static_assert((int)TILE_I1 == ELEMENT_I1 && (int)TILE_FP8E4NV == ELEMENT_F8E4 && (int)TILE_FP64 == ELEMENT_F64,
+                   "dtypes and elements are numbered alike");
+    Object *object = object_new(evaluator, OBJECT_DTYPE);
+    object->element = (Element)arguments[0]->integer;
+    object->from_torch = arguments[1]->integer;
+    return object;
+}
+
+static Object *pointer_to(Evaluator *evaluator, Object **arguments) {
+    Object *object = object_new(evaluator, OBJECT_DTYPE);
+    object->element = ELEMENT_PTR;
+    object->pointee = arguments[0]->pointee ? arguments[0] : object_dtype(evaluator, arguments[0]->element);
+    return object;
+}
+
+static Object *pointee(Evaluator *evaluator, Object **arguments) {
+    return arguments[0]->pointee ? arguments[0]->pointee : evaluator->none;
+}
+
+static Object *dtype_number(Evaluator *evaluator, Object **arguments) {
+    return object_int(evaluator, arguments[0]->element);
+}
+
+static Object *dtype_class(Evaluator *evaluator, Object **arguments) {
+    static const char *const names[] = {[CLASS_BOOL] = "bool",
+                                        [CLASS_SIGNED] = "signed",
+                                        [CLASS_UNSIGNED] = "unsigned",
+                                        [CLASS_FLOAT] = "float",
+                                        [CLASS_POINTER] = "pointer"};
+    return object_string(evaluator, names[ir_elements[arguments[0]->element].class]);
+}
+
+static Object *dtype_bits(Evaluator *evaluator, Object **arguments) {
+    return object_int(evaluator, ir_elements[arguments[0]->element].bits);
+}
+
+static Object *mantissa_bits(Evaluator *evaluator, Object **arguments) {
+    return object_int(evaluator, ir_elements[arguments[0]->element].mantissa_bits);
+}
+
+const Primitive tensor_primitives[] = {
+    {"is_tensor", ".", is_tensor},
+    {"to_tensor", "K.", to_tensor},
+    {"dtype_of", "t", dtype_of},
+    {"shape_of", "t", shape_of},
+    {"cast", "K.di", cast},
+    {"promote", "K..i", promote},
+    {"broadcast", "Kq", broadcast},
+    {"build", "Ks.qqq", build},
+    {"combine", "Ksqii.", combine},
+    {"dtype", "ii", dtype},
+    {"pointer_to", "d", pointer_to},
+    {"pointee", "d", pointee},
+    {"dtype_number", "d", dtype_number},
+    {"dtype_class", "d", dtype_class},
+    {"dtype_bits", "d", dtype_bits},
+    {"mantissa_bits", "d", mantissa_bits},
+    {0},
+};
