@@ -21,7 +21,7 @@ tile_status call_describe(Call *call, const Device *device, const tile_entry *en
 /* Allocates the results' storage, which call_release gives back even if this fails. */
 void call_allocate(Context *context, Call *call);
 /* Takes a Call, and suits context_defer. */
-void call_release(void *call);
+void call_release(void *handle);
 
 /* Does not wait for a GPU. */
 void call_run(Context *context, const Call *call);

@@ -1,0 +1,5 @@
+"""tilec's benchmarks and demo. docs/benchmarks.md describes the method."""
+
+from pathlib import Path
+
+WORKLOADS = Path(__file__).parent / "workloads"

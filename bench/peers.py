@@ -1,0 +1,49 @@
+"""What tilec is compared with: each workload in PyTorch's library, and the same file under Triton."""
+
+import functools
+import importlib.machinery
+import importlib.util
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from bench import WORKLOADS
+
+
+def _conv2d(x: Any, w: Any, step: int, pad: int) -> Any:
+    return functional.conv2d(x.permute(0, 3, 1, 2), w.permute(0, 3, 1, 2), stride=step, padding=pad).permute(0, 2, 3, 1)
+
+
+LIBRARY: dict[str, Callable[..., Any]] = {
+    "add": lambda x, y: x + y,
+    "softmax": lambda x: torch.softmax(x, dim=1),
+    "layer_norm": lambda x, scale, shift: functional.layer_norm(x, x.shape[1:], scale, shift),
+    "cross_entropy": lambda logits, labels: functional.cross_entropy(logits, labels, reduction="none"),
+    "embedding": lambda table, ids: functional.embedding(ids, table),
+    "matmul": lambda a, b: a @ b,
+    "attention": lambda q, k, v, causal: functional.scaled_dot_product_attention(q, k, v, is_causal=causal),
+    "conv2d": _conv2d,
+}
+
+# For the others, torch.compile calls the same library.
+COMPILABLE = ("add", "softmax", "layer_norm", "cross_entropy", "embedding")
+
+
+def compiled(workload: str) -> Any:
+    torch.compiler.reset()
+    return torch.compile(LIBRARY[workload], dynamic=False)
+
+
+def cudnn_attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
+    with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
+        return LIBRARY["attention"](q, k, v, causal)
+
+
+@functools.cache
+def under_triton(workload: str) -> Any:
+    loader = importlib.machinery.SourceFileLoader(f"workload_{workload}", str(WORKLOADS / f"{workload}.tile"))
+    module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path))
+    loader.exec_module(module)
+    return getattr(module, workload)

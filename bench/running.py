@@ -1,0 +1,152 @@
+"""Times rows: tilec and its peers in one process and in alternation, each checked against fp32 first."""
+
+import argparse
+import ctypes
+import functools
+import importlib.util
+import shutil
+import statistics
+import tempfile
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import torch
+
+import tilec
+from bench import WORKLOADS, peers, references
+from bench.rows import Indices, Row
+from bench.timers import CudaTimer, HostTimer
+
+ROUNDS = 3
+TORCH_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+# The largest error allowed, relative to an element's size plus the mean size.
+TOLERANCES = {"fp32": 1e-3, "fp16": 2e-2, "bf16": 1e-1}
+
+
+@dataclass
+class Measurement:
+    name: str
+    kind: str
+    dtype: str
+    bytes: int
+    flops: int
+    limit_seconds: float
+    seconds: dict[str, float] = field(default_factory=dict)  # by contender
+    failures: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass
+class Contender:
+    result: Callable[[], Any]
+    time: Callable[[], float]
+
+
+def _keep_freed_memory() -> None:
+    """Otherwise each large result is mapped afresh, and every contender's time is mostly page faults."""
+    m_trim_threshold, m_mmap_max = -1, -4  # of malloc.h
+    mallopt = ctypes.CDLL(None).mallopt
+    mallopt(m_mmap_max, 0)
+    mallopt(m_trim_threshold, -1)
+
+
+class Bench:
+    def __init__(self, device: tilec.Device, options: argparse.Namespace) -> None:
+        self.device, self.options = device, options
+        self.on_cpu = device.name == "cpu:0"
+        self.place = "cuda" if device.is_gpu and "NVIDIA" in device.model and torch.cuda.is_available() else "cpu"
+        self.has_peers = options.peers and (self.on_cpu or self.place == "cuda")
+        self.timer = CudaTimer() if self.place == "cuda" else HostTimer()
+        torch.backends.cudnn.allow_tf32 = False
+        torch.backends.cudnn.benchmark = True
+        if self.on_cpu:
+            torch.set_num_threads(device.cores)
+            _keep_freed_memory()
+        # Tuning stores its winners beside the source, and the untuned rows must not find them.
+        self._folder = tempfile.TemporaryDirectory()
+        self._tuned = shutil.copytree(WORKLOADS, Path(self._folder.name) / "workloads")
+        self.copy_bytes_per_second, self.peak_flops = self._measure_limits()
+
+    def _for_tilec(self, tensors: list[Any]) -> list[Any]:
+        return tensors if self.on_cpu else [tilec.array(tensor.cpu(), self.device) for tensor in tensors]
+
+    def _peer(self, function: Callable[..., Any], arguments: list[Any], scalars: dict[str, int]) -> Contender:
+        run = functools.partial(function, *arguments, **scalars)
+        return Contender(run, lambda: self.timer(run))
+
+    def _own(self, launcher: tilec.Launcher, arguments: list[Any], scalars: dict[str, int]) -> Contender:
+        if self.on_cpu:
+            return self._peer(launcher, arguments, scalars)
+        return Contender(
+            lambda: torch.from_dlpack(tilec.array(launcher(*arguments, **scalars))),
+            lambda: launcher.time(*arguments, **scalars),
+        )
+
+    def _measure_limits(self) -> tuple[float, float]:
+        limits = tilec.load(WORKLOADS.parent / "limits.tile", device=self.device)
+        x = torch.randn(1 << (28 if self.device.is_gpu else 25), device=self.place)
+        copies = [self._own(limits.copy, self._for_tilec([x]), {})]
+        if self.on_cpu or self.place == "cuda":
+            copies.append(self._peer(torch.empty_like(x).copy_, [x], {}))
+        bandwidth = 2 * x.nbytes / min(copy.time() for copy in copies for _ in range(2))
+        if self.options.peak_tflops or "H100" in self.device.model or "H200" in self.device.model:
+            return bandwidth, (self.options.peak_tflops or 800) * 1e12
+        count, steps = 128 * 1024 * self.device.cores, 2048
+        loop = self._own(limits.multiply_add, self._for_tilec([torch.randn(count)]), {"steps": steps})
+        return bandwidth, 2 * count * steps / min(loop.time() for _ in range(2))
+
+    def _contenders(self, row: Row, tensors: list[Any], dtype: str) -> dict[str, Contender]:
+        arguments = self._for_tilec(tensors)
+        contenders = {}
+        for name, folder in [("tilec", WORKLOADS)] + [("tilec tuned", self._tuned)] * self.options.tune:
+            module = tilec.load(folder / f"{row.workload}.tile", tune=folder != WORKLOADS, device=self.device)
+            contenders[name] = self._own(getattr(module, row.workload), arguments, row.scalars)
+        if not self.has_peers:
+            return contenders
+
+        functions = {"PyTorch": peers.LIBRARY[row.workload]}
+        if self.place == "cuda" and importlib.util.find_spec("triton"):
+            functions["Triton"] = peers.under_triton(row.workload)
+        if self.place == "cuda" and row.workload == "attention":
+            functions["cuDNN"] = peers.cudnn_attention
+        if self.options.torch_compile and row.workload in peers.COMPILABLE:
+            functions["torch.compile"] = peers.compiled(row.workload)
+        contenders |= {name: self._peer(function, tensors, row.scalars) for name, function in functions.items()}
+        if self.on_cpu and dtype == "fp32" and row.workload in ("add", "embedding", "matmul"):
+            arrays = [tensor.numpy() for tensor in tensors]
+            contenders["numpy"] = self._peer(getattr(references, row.workload), arrays, row.scalars)
+        return contenders
+
+    def _make(self, array: tuple[int, ...] | Indices, dtype: str) -> Any:
+        if isinstance(array, Indices):
+            return torch.randint(array.bound, (array.count,), device=self.place)
+        return torch.randn(array, device=self.place).to(TORCH_TYPES[dtype])
+
+    def _fault(self, contender: Contender, expected: Any, dtype: str) -> str | None:
+        try:
+            actual = torch.as_tensor(contender.result()).to(self.place).float()
+        except (tilec.Error, RuntimeError) as error:
+            return str(error).splitlines()[0]
+        size = expected.abs()
+        worst = float(((actual - expected).abs_() / (size + size.mean())).max())
+        return None if worst <= TOLERANCES[dtype] else f"wrong result: a relative error of {worst:.3g}"
+
+    def measure(self, row: Row, kind: str, dtype: str) -> Measurement:
+        torch.manual_seed(0)
+        tensors = [self._make(array, dtype) for array in row.arrays]
+        expected = peers.LIBRARY[row.workload](
+            *(t.float() if t.is_floating_point() else t for t in tensors), **row.scalars
+        )
+        moved = row.bytes_moved(TORCH_TYPES[dtype].itemsize)
+        limit = max(moved / self.copy_bytes_per_second, row.flops / self.peak_flops)
+        measurement = Measurement(row.name, kind, dtype, moved, row.flops, limit)
+
+        contenders = self._contenders(row, tensors, dtype)
+        for name, contender in contenders.items():
+            if fault := self._fault(contender, expected, dtype):
+                measurement.failures[name] = fault
+        names = [name for name in contenders if name not in measurement.failures]
+        rounds = [[contenders[name].time() for name in names] for _ in range(ROUNDS)]
+        measurement.seconds = dict(zip(names, map(statistics.median, zip(*rounds, strict=True)), strict=True))
+        return measurement

@@ -1,0 +1,35 @@
+"""The Python package with PyTorch's tensors. `./dev test --long` runs this file where PyTorch is installed."""
+
+import pytest
+import torch
+
+import tilec
+from tests.end_to_end import SAMPLES, SOFTMAX
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_tensors_in_and_out(device: str, dtype: object) -> None:
+    x = torch.randn(5, 80).to(dtype)[:, 3:70]
+    y = tilec.load(SOFTMAX, device=device).softmax(x)
+    assert type(y) is torch.Tensor
+    torch.testing.assert_close(y, torch.softmax(x.float(), dim=1).to(dtype))
+
+
+def test_nothing_is_copied() -> None:
+    ops, x = tilec.load(SAMPLES), torch.nn.Parameter(torch.ones(2, 3))
+    assert ops.scale_in_place(x) is x
+    flat, y, flat_y = ops.views(x)
+    assert (flat.data_ptr(), flat_y.data_ptr()) == (x.data_ptr(), y.data_ptr())
+    del x, y
+    assert (flat.tolist(), flat_y.tolist()) == ([2] * 6, [0] * 6)
+
+
+def test_dtypes_and_arrays(device: str) -> None:
+    assert tilec.load(SAMPLES).zeros_of(torch.bfloat16).dtype == "bf16"
+    x = torch.randn(3, 4).to(torch.bfloat16)
+    assert torch.equal(torch.from_dlpack(tilec.array(tilec.array(x, device))), x)
+
+
+def test_a_tensor_without_memory_is_refused() -> None:
+    with pytest.raises((tilec.Error, RuntimeError, BufferError)):
+        tilec.load(SOFTMAX).softmax(torch.empty(2, 3, device="meta"))
