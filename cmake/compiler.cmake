@@ -25,7 +25,7 @@ endfunction()
 
 add_part(base PkgConfig::xxhash m)
 add_part(ir base_part)
-add_part(frontend ir_part)
+add_part(frontend ir_part runtime_part)
 add_part(passes ir_part)
 add_part(codegen passes_part runtime_part llvm PkgConfig::spirv_tools)
 add_part(compiler frontend_part codegen_part PkgConfig::jansson)
