@@ -37,6 +37,7 @@ int bench_open(void **state) {
         platform->target = target;
         tile_device *device;
         SUCCEED(tile_device_open(target->name, &device));
+        assert_true(tile_device_get_info(device)->chip_count > 0);
         if (runs_chip(device, target->chip))
             SUCCEED(tile_stream_open(device, &platform->stream));
         tile_device_close(device);
