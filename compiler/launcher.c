@@ -66,6 +66,7 @@ Launcher *launcher_open(Context *context, const CompileOptions *options, const E
     Launcher *launcher = NEW(context, Launcher);
     launcher->options = options;
     launcher->request = *request;
+    launcher->request.by_example = true;
     launcher->device = device;
     launcher->is_bundle = launcher_is_bundle(options->path);
     launcher->memory = scope_child(context);

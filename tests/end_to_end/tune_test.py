@@ -13,6 +13,8 @@ import tilec
 from tests.conftest import Command
 from tests.end_to_end import SAMPLES, SOFTMAX
 
+I32 = 3  # a key ends with the tile_dtype of each tensor
+
 
 @pytest.fixture(autouse=True)
 def _sources(tmp_path: Path) -> None:
@@ -71,14 +73,14 @@ def test_results_merge_by_target_kernel_and_key(command: Command, tmp_path: Path
     with ThreadPoolExecutor(len(calls)) as pool:
         reports = list(pool.map(lambda each: tune(command, each), words))
     assert [each["config"]["num_warps"] for each in reports[0]["candidates"]] == [1, 4, 8, 16, 32]
-    places = [(winner["target"].split(":")[0], winner["key"]) for winner in stored(tmp_path / "all.json")]
-    assert places == [("cpu", [5]), ("interp", [5]), ("interp", [9])]
+    places = [(winner["target"].split(":")[0], winner["key"][0]) for winner in stored(tmp_path / "all.json")]
+    assert places == [("cpu", 5), ("interp", 5), ("interp", 9)]
 
 
 def test_later_compiles_use_the_winners(command: Command, tmp_path: Path) -> None:
     def write(path: str, blocks: dict[int, int]) -> None:
         place = {"target": tilec.device("interp").target, "kernel": "block_size_kernel"}
-        winners = [place | {"key": [n], "config": {"BLOCK": block}} for n, block in blocks.items()]
+        winners = [place | {"key": [n, I32], "config": {"BLOCK": block}} for n, block in blocks.items()]
         (tmp_path / path).write_text(json.dumps({"version": 1, "winners": winners}))
 
     def block_for(n: int, *words: str) -> int:
@@ -99,6 +101,6 @@ def test_tuning_from_python(tmp_path: Path) -> None:
     for cols in (3, 3, 6):
         np.testing.assert_allclose(softmax(np.ones((2, cols), np.float32)), 1 / cols, rtol=1e-6)
     first = stored(tmp_path / "softmax.tuned.json")
-    assert [winner["key"] for winner in first] == [[3], [6]]
+    assert [winner["key"][0] for winner in first] == [3, 6]
     tilec.load(tmp_path / "softmax.tile", tune=True, device="interp").softmax(np.ones((2, 3), np.float32))
     assert stored(tmp_path / "softmax.tuned.json") == first
