@@ -81,7 +81,7 @@ Launcher *launcher_open(Context *context, const CompileOptions *options, const E
         launcher->signature = *launcher->newest->entry;
     } else {
         Frontend *frontend = frontend_open(context, options->path, &options->frontend);
-        const Entry entry = compiler_describe(context, options, frontend, *request, &device->destination);
+        const Entry entry = compiler_describe(context, options, frontend, launcher->request, &device->destination);
         launcher->signature =
             (tile_entry){entry.name, compiler_parameters(context, &entry), entry.parameter_count, NULL};
         remember_sources(context, launcher, frontend);

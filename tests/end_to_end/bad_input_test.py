@@ -81,7 +81,7 @@ def test_wrong_command_line(command: Command, tmp_path: Path, words: str, messag
         ("run add.tile add z=1", "add(x, y) has no parameter 'z'"),
         ("run add.tile add x=1 x=2", "the argument 'x' is given twice"),
         ("run add.tile add x=zeros:fp32:3 y=zeros:fp32:4 --save out", "4"),
-        ("run add.tile add x=zeros:fp32:3 y=zeros:i32:3", "i32"),
+        ("run add.tile add x=zeros:fp32:3 y=zeros:i32:3", "'y' must have the dtype of 'x'"),
         ("run add.tile add x=zeros:fp32:3 y=3", "y"),
         ("run add.tile add_kernel x_ptr=1 y_ptr=1 out_ptr=1 n=1 BLOCK=1", "grid"),
         ("run samples.tile echo x=ones:fp32:3 --save add.tile/out", "cannot make the folder add.tile/out"),
