@@ -33,7 +33,12 @@ void evaluator_raise(Evaluator *evaluator, const char *class_name, const char *f
     va_start(arguments, format);
     Object *message = object_string(evaluator, context_vformat(evaluator->context, format, arguments));
     va_end(arguments);
-    evaluator_throw(evaluator, (Raised){.class_name = class_name, .message = message, .where = evaluator->where});
+    /* In a launcher these depend on the call, as when it indexes a shape. */
+    static const char *const of_values[] = {"IndexError", "KeyError", "ValueError", "ZeroDivisionError"};
+    Raised raised = {.class_name = class_name, .message = message, .where = evaluator->where};
+    for (int i = 0; i < COUNT_OF(of_values); i++)
+        raised.ends_path |= !evaluator->kernel && !strcmp(class_name, of_values[i]);
+    evaluator_throw(evaluator, raised);
 }
 
 void evaluator_refuse(Evaluator *evaluator, const char *format, ...) {

@@ -96,14 +96,17 @@ void host_explore(Evaluator *evaluator, Action action, void *data) {
     const int assumptions = host->bounds.trail.count;
     const int globals = modules_mark(evaluator);
     const int try_depth = evaluator->try_depth;
-    Raised failure = {0};
+    Raised failure = {0}; /* of the path that got furthest */
+    int furthest = -1;
     bool any_finished = false;
     do {
         evaluator->try_depth = 0;
         if (evaluator_attempt(evaluator, action, data)) {
             any_finished = true;
         } else if (evaluator->raised.ends_path) {
-            failure = failure.message ? failure : evaluator->raised;
+            const int progress = exploration->forks.count + exploration->log.count;
+            failure = progress > furthest ? evaluator->raised : failure;
+            furthest = MAX(furthest, progress);
             build_require(evaluator, ir_bool(host_builder(evaluator), false), evaluator->raised.message);
         } else {
             evaluator->raised.fatal = true;

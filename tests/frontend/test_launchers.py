@@ -1,0 +1,223 @@
+"""Launchers, compiled from an example call and from annotations."""
+
+import importlib.util
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+from tests.conftest import Command, LoadSource
+
+import tilec
+
+KERNELS = """
+@triton.jit
+def copy_rows(x, y, cols, stride, BLOCK: tl.constexpr):
+    col = tl.arange(0, BLOCK)
+    tl.store(y + tl.program_id(0) * cols + col, tl.load(x + tl.program_id(0) * stride + col, col < cols), col < cols)
+
+@triton.jit
+def put(out, VALUE: tl.constexpr):
+    tl.store(out, VALUE)
+
+def constant(value):
+    out = torch.empty(1, dtype=torch.int64)
+    put[(1,)](out, value)
+    return out
+"""
+X = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
+
+
+@pytest.fixture(params=["example", "annotations"])
+def build(request: pytest.FixtureRequest, load_source: LoadSource, command: Command, tmp_path: Path) -> LoadSource:
+    def build_from(text: str) -> tilec.Module:
+        module = load_source(KERNELS + textwrap.dedent(text))
+        if request.param == "example":
+            return module
+        done = command("source.tile", "--target", "interp", "-o", "built.tilebin")
+        assert done.returncode == 0, done.stderr
+        return tilec.load(tmp_path / "built.tilebin", device="interp")
+
+    return build_from
+
+
+def test_arithmetic_is_pythons(build: LoadSource) -> None:
+    function = """
+        import math
+        def f(x: "fp32[n]", a: int, b: int, r: float):
+            return (a // b, a % b, a / b, a**2, r // b, r % b, -a, ~a, a >> 1, a << 2, a & b, abs(a), min(a, b, 3),
+                    a < b, not a, int(r), round(r), math.ceil(r), abs(r) ** 0.5, abs(a).bit_length(), (a, 1) == (b, 1),
+                    a if r > 0 else b, 0 < a < 9 or b, 2 ** len(x), math.sqrt(len(x)))
+    """
+    names: dict[str, Any] = {}
+    exec(textwrap.dedent(function), names)
+    ops = build(function)
+    for numbers in [(7, 2, 2.5), (-7, 2, -3.5), (7, -2, 0.25), (0, -3, -0.25), (-6, -6, 9.0)]:
+        assert ops.f(X[0, 0], *numbers) == pytest.approx(names["f"](X[0, 0], *numbers))
+    with pytest.raises(tilec.Error, match="the launcher divides by zero"):
+        ops.f(X[0, 0], 1, 0, 1.0)
+
+
+def test_constexprs_follow_sizes(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32[n]", mode: Literal["a", "b", 3] = "a", flag: bool = False):
+            n = x.numel()
+            if triton.next_power_of_2(n) > 64:
+                raise ValueError(f"{n} is more than {{}} allows")
+            return (constant(triton.next_power_of_2(n)), constant(max(4, min(triton.next_power_of_2(n), 16)) // 2),
+                    constant(n % 3), constant({"a": 1, "b": 2}.get(mode, mode)), constant(flag))
+    """)
+    for n, mode in [(0, "a"), (1, "b"), (5, 3), (16, "a"), (17, "b"), (64, "a")]:
+        block = 1 << max(n - 1, 0).bit_length()
+        expected = [block, max(4, min(block, 16)) // 2, n % 3, {"a": 1, "b": 2, 3: 3}[mode], n > 8]
+        assert [one[0] for one in ops.f(np.zeros(n, np.float32), mode, n > 8)] == expected
+    with pytest.raises(tilec.Error, match=r"65 is more than \{ ?\} allows"):
+        ops.f(np.zeros(65, np.float32))
+
+
+def test_annotations_are_checked(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32|fp16[m, n=4|8]", y: "fp32|fp16[n]?", k: Literal[1, 2] = 1, step: int = 1):
+            assert step > 0, f"step is {step}"
+            return constant(x.shape[1] * k + (y is None))
+    """)
+    x, y = X[0], X[0, 0]
+    assert (ops.f(x, y, 2)[0], ops.f(x.astype(np.float16), None)[0]) == (8, 5)
+    for arguments, message in [
+        ((1, y), r"'x' must be an array of fp32\|fp16\[m, n=4\|8\]"),
+        ((x.astype(np.int32), y), "the dtype of 'x' must be fp32 or fp16"),
+        ((x, y.astype(np.float16)), "'y' must have the dtype of 'x', fp32"),
+        ((X, y), "'x' must have rank 2, not 3"),
+        ((x[:, :3], y), r"x.shape\[1\] must be 4 or 8, not 3"),
+        ((x, y[:3]), r"y.shape\[0\] is 3 and x.shape\[1\] is 4, but both are 'n'"),
+        ((x, y, 3), "'k' must be 1 or 2"),
+        ((x, y, 1, 0.5), "'step' must be an int"),
+        ((x, y, 1, -2), "step is -2"),
+    ]:
+        with pytest.raises(tilec.Error, match=message):
+            ops.f(*arguments)
+
+
+def test_unstrided_axes_must_be_packed(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32[...]"):
+            y = torch.empty_like(x)
+            rows = x.view(-1, x.shape[-1])
+            copy_rows[(rows.shape[0],)](rows, y, rows.shape[1], rows.stride(0), 4)
+            return y
+    """)
+    for x in (X, X[0, 0], X[0, ::2], X[:, :, :3], X[:, :, ::4], X[:0]):
+        np.testing.assert_array_equal(ops.f(x), x)
+    with pytest.raises(
+        tilec.Error, match=r"axis 1 of 'x' must be packed, for its stride \(2\) reaches no address in copy_"
+    ):
+        ops.f(X[0, :, ::2])
+    with pytest.raises(tilec.Error, match="the strides of 'x' do not allow this view; use reshape"):
+        ops.f(X[:, :2])
+
+
+def test_a_transposed_model_is_refused(build: LoadSource) -> None:
+    ops = build("""
+        @triton.jit
+        def both(x, y, row, col):
+            at = tl.program_id(0) * row + tl.program_id(1) * col
+            tl.store(y + at, tl.load(x + at))
+
+        def f(x: "fp32[m, n]"):
+            y = torch.empty_like(x)
+            both[x.shape](x, y, *x.stride())
+            return y
+    """)
+    np.testing.assert_array_equal(ops.f(X[0]), X[0])
+    with pytest.raises(tilec.Error, match="'x' must not be transposed, for both is not given the strides"):
+        ops.f(X[0].T)
+
+
+def test_tensor_operations(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32[a, b, c]"):
+            filled = x.new_ones(2, x.size(-1))
+            filled[1, 1:] = x[0, -1, :-1]
+            return (x.permute(2, 0, 1).contiguous(), x.reshape(-1), x[..., ::2].to(torch.int32), x.sum(1), x.sum(),
+                    x.sum(-1, keepdim=True), filled, torch.full((2,), 2**40), torch.zeros_like(x, dtype=torch.bool),
+                    x[0, :, None].expand(-1, 2, -1).clone(), x.chunk(2, -1)[1].half(), None)
+    """)
+    for x in (X, X[:, ::2]):
+        expected = [x.transpose(2, 0, 1), x.reshape(-1), x[..., ::2].astype(np.int32), x.sum(1), x.sum(),
+                    x.sum(-1, keepdims=True), np.array([[1] * 4, [1, *x[0, -1, :-1]]], np.float32), np.full(2, 2**40),
+                    np.zeros(x.shape, bool), x[0, :, None].repeat(2, 1), x[..., 2:].astype(np.float16), None]  # fmt: skip
+        for result, wanted in zip(ops.f(x), expected, strict=True):
+            np.testing.assert_array_equal(result, wanted, strict=True)
+
+
+def test_heuristics_and_configs(build: LoadSource) -> None:
+    ops = build("""
+        @triton.heuristics({"HAS": lambda args: args["extra"] is not None})
+        @triton.autotune([triton.Config({"B": 1 << 21}), {"B": 4, "num_warps": 2}, triton.Config({"B": 8})], key=["n"])
+        @triton.heuristics({"EVEN": lambda args: args["n"] % args["B"] == 0})
+        @triton.jit
+        def count(out, extra, n, CORES: tl.constexpr, B: tl.constexpr, EVEN: tl.constexpr, HAS: tl.constexpr):
+            at = tl.program_id(0) * B + tl.arange(0, B)
+            tl.store(out + at, at + HAS + (CORES > 0), mask=None if EVEN else at < n)
+
+        def f(n: int, extra: "fp32[n]?"):
+            out = torch.empty(n, dtype=torch.int32, device="cuda")
+            cores = torch.cuda.get_device_properties(0).multi_processor_count
+            with torch.cuda.device(out.device):
+                count[lambda meta: (triton.cdiv(n, meta["B"]),)](out, extra, n, cores, waves_per_eu=2)
+            return out
+    """)
+    for n in (8, 7, 0, 12):
+        assert ops.f(n, None).tolist() == list(range(1, n + 1))
+    assert ops.f(2, X[0, 0]).tolist() == [2, 3]
+
+
+def test_integers_never_wrap(build: LoadSource, request: pytest.FixtureRequest) -> None:
+    ops = build("""
+        @triton.jit
+        def store(out, n, wide: tl.int64):
+            tl.store(out, n + wide)
+
+        def f(n: int, wide: int):
+            out = torch.empty(1, dtype=torch.int64)
+            store[(1,)](out, n, wide)
+            return out
+    """)
+    assert ops.f(1, 2**40)[0] == 2**40 + 1
+    if request.node.callspec.id == "example":
+        assert ops.f(2**31, 0)[0] == 2**31
+    else:
+        with pytest.raises(tilec.Error, match="'n' is 2147483648, which does not fit int32; annotate it with tl.int64"):
+            ops.f(2**31, 0)
+
+
+def test_a_signature_and_a_grid(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "k.tile").write_text(KERNELS)
+    done = command("k.tile", "--kernel-name", "copy_rows", "--signature", "*kfp32:16, *fp16, i32, i64, 4",
+                   "--grid", "(stride + 3) / 2", "--target", "interp")  # fmt: skip
+    assert done.returncode == 0, done.stderr
+    out = np.zeros((3, 3), np.float16)
+    tilec.load(tmp_path / "k.tilebin", device="interp").copy_rows(X, out, 3, 4)
+    np.testing.assert_array_equal(out, X[0, :, :3])
+
+
+def test_a_define_replaces_a_constexpr(load_source: LoadSource) -> None:
+    assert load_source(KERNELS, defines={"VALUE": "9"}).constant(1)[0] == 9
+
+
+def liger(name: str) -> tilec.Module:
+    spec = importlib.util.find_spec("liger_kernel")
+    assert spec and spec.origin
+    return tilec.load(Path(spec.origin).parent / "ops" / name, device="interp", verify_ir=True)
+
+
+def test_ligers_launchers() -> None:
+    x, w = np.sin(X), np.cos(X[0, 0])
+    scale = 1 / np.sqrt((x * x).mean(-1, keepdims=True) + 1e-6)
+    y, rows, scales, block, warps, mode = liger("rms_norm.py").rms_norm_forward(x, w, 1e-6, 1.0, "gemma", None)
+    np.testing.assert_allclose(y, x * scale * (1 + w), rtol=1e-5)
+    dx, dw = liger("rms_norm.py").rms_norm_backward(x, rows, w, scales, 1.0, mode, block, warps, False, None)
+    np.testing.assert_allclose(dw, (x * x * scale).sum((0, 1)), rtol=1e-5)
+    assert dx.shape == x.shape
+    np.testing.assert_allclose(liger("swiglu.py").swiglu_forward(x, X)[2], x / (1 + np.exp(-x)) * X, rtol=1e-5)

@@ -1,0 +1,144 @@
+"""Constant evaluation and module lookup, against the Python that runs the tests."""
+
+import re
+import sysconfig
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import pytest
+from tests.conftest import LoadSource
+
+import tilec
+
+
+def shown(load_source: LoadSource, text: str, **options: Any) -> str:
+    """The repr of the module's global `answer`."""
+    text = textwrap.dedent(text) + "\ndef show():\n    raise ValueError(repr(answer))\n"
+    with pytest.raises(tilec.Error) as caught:
+        load_source(text, **options).show()
+    return str(caught.value).split(": error: ", 1)[1].split("\n")[0]
+
+
+PROGRAMS = [
+    "answer = -7 // 2, -7 % 2, 7 % -2, 7.5 // -2, -7.5 % 2, 2 ** 100, 2 ** -1, -2 ** 2, 1 << 70, -5 >> 1, ~5, 7 / 2",
+    "answer = 0x_fF, 0o17, 0b101, 1_000, 1e3, .5, 5., 1e-7, 1e16, 0.1 + 0.2, -0.0, 00, True + True, True & False",
+    "answer = 1 < 2 < 3, 1 < 2 > 3, (1, 2) < (1, 3), 'a' < 'b', 1 == 1.0, [1] == (1,), 3 not in (1, 2), 'b' in 'abc'",
+    "answer = 0 or 'x', 1 and [], None is None, not (), 1 if [] else 2, (n := 4) + n",
+    "a, *b, c = range(5)\n(d, e), f = (1, 2), 3\nanswer = a, b, c, d, e, f, [*b, *'xy'], {**{1: 2}, 3: 4}",
+    "s = [0, 1, 2, 3, 4]\nanswer = s[-1], s[1:3], s[::-1], s[-9:9:2], s[3:0:-2], 'hello'[1:-1], s * 0, (1,) * 2",
+    "answer = [(a, b) for a in range(3) if a for b in range(a)], {k: k * k for k in (1, 2)}, {1, 1}, sum(k for k in [1])",
+    """w = 3\nanswer = f"{w}|{w!r}|{w=}|{w:03d}|{1.5:.2f}|{'a' + "b"}|{{}}|{w:{w}}|{f'{w}'}" 'c' "\\x41\\u00e9\\101" """,
+    "answer = '%d of %s' % (1, 'x'), '{} {b}'.format(1, b=2), ' a,b '.strip().split(','), 'Ab'.lower(), '-'.join('ab')",
+    "answer = int('-12'), int(-2.7), float('1.5e2'), float('-inf'), round(2.5), round(3.14159, 2), abs(-3), divmod(-7, 2)",
+    "answer = sorted([3, 1, 2], reverse=True), min([], default=4), max('a', 'bb', key=len), list(zip('ab', range(5)))",
+    "answer = list(enumerate('ab', 1)), list(map(abs, [-1])), list(filter(None, [0, 1])), any([]), (5).bit_length()",
+    "answer = isinstance(True, int), isinstance(1, (str, float)), isinstance(None, int | None), type(1.0) is float",
+    "d = dict(a=1)\nd['b'] = 2\nd.update(c=3)\ndel d['a']\nanswer = d, d.get('z', 0), list(d.items()), d == {'c': 3, 'b': 2}",
+    "def f(a, /, b=2, *c, d, e=5, **g):\n    return a, b, c, d, e, g\nanswer = f(1, d=4), f(1, 2, 3, d=4, a=6)",
+    "def count():\n    n = 0\n    def more():\n        nonlocal n\n        n += 1\n        return n\n    return more\n"
+    "f = count()\nanswer = f(), f()",
+    "def f():\n    for n in range(9):\n        if n % 2:\n            continue\n        if n > 4:\n            break\n"
+    "        yield n\n    else:\n        yield -1\nanswer = list(f())",
+    "def f(n):\n    while n > 1:\n        n //= 2\n    else:\n        return n\nanswer = f(9)",
+    "def f(log):\n    try:\n        return {}[1]\n    except (TypeError, LookupError):\n        return 'caught'\n"
+    "    finally:\n        log.append('last')\nlog = []\nanswer = f(log), log",
+    "class Mine(ValueError): pass\ntry:\n    raise Mine('words')\nexcept ValueError as error:\n    answer = str(error)",
+    "def f(x):\n    match x:\n        case 0 | 1:\n            return 'small'\n        case (a, b) if a > b:\n"
+    "            return a\n        case None:\n            return 'none'\n        case _ as other:\n"
+    "            return other\nanswer = [f(x) for x in (1, (3, 2), (2, 3), None)]",
+    "class A:\n    size = 1\n    def __init__(self, n):\n        self.n = n\n    @property\n    def twice(self):\n"
+    "        return 2 * self.n\n    @classmethod\n    def make(cls):\n        return cls(cls.size)\n"
+    "class B(A):\n    size = 3\n    def __init__(self, n):\n        super().__init__(n + 1)\n"
+    "answer = B.make().twice, isinstance(B(1), A), hasattr(A(1), 'm')",
+    "import math, itertools, functools, operator\nanswer = math.ceil(2.1), math.log2(8), math.prod((2, 3)), "
+    "math.gcd(12, 18), math.isqrt(17), list(itertools.product((1, 2), 'a')), functools.reduce(operator.mul, [2, 3], 4)",
+    "import contextlib\n@contextlib.contextmanager\ndef around(log):\n    log.append(1)\n    yield 2\n    log.append(3)\n"
+    "def f(log):\n    with around(log) as n, contextlib.nullcontext():\n        log.append(n)\n        return log\n"
+    "answer = f([])",
+    "A = 1\nB = A\nA = 2\nanswer = A, B",
+    "items = []\nfor n in range(2):\n    items.append(n)\nitems += [5]\ntable = {}\ntable['k'] = 1\nanswer = items, table",
+    "if 0:\n    n = 1\nelif 1:\n    n = 2\nelse:\n    n = 3\ntry:\n    import not_installed\n    m = 1\n"
+    "except ImportError:\n    m = 2\nanswer = n, m",
+    "n = 1\ndef f():\n    global n\n    n += 1\n    return n\nanswer = f(), f()",
+    "type Pair[T] = tuple[T, T]\ndef first[T: int, *Ts](x: T) -> T: return x\nmatch = case = 1; größe = \\\n  2\n"
+    "answer = first(match), größe",
+    "from collections import namedtuple\nfrom dataclasses import dataclass\nfrom enum import Enum, IntEnum\n"
+    "from typing import NamedTuple\nP = namedtuple('P', 'x y')\nclass Q(NamedTuple):\n    a: int\n    b: int = 2\n"
+    "@dataclass(frozen=True)\nclass D:\n    n: int\n    m: int = 3\nclass E(Enum):\n    A = 'a'\n    B = 'b'\n"
+    "class I(IntEnum):\n    ONE = 1\n"
+    "answer = P(1, y=2).y, tuple(Q(1)), Q(1)[1], D(1).m, D(1) == D(1), E.A.value, E('b') is E.B, E.A.name, I.ONE + 1",
+]
+
+
+@pytest.mark.parametrize("program", PROGRAMS, ids=range(len(PROGRAMS)))
+def test_constants_are_pythons(load_source: LoadSource, program: str) -> None:
+    names: dict[str, Any] = {}
+    exec(program, names)
+    assert shown(load_source, program) == repr(names["answer"])
+
+
+def test_only_what_is_reached_runs(load_source: LoadSource) -> None:
+    text = """
+        import not_installed
+        broken = 1 / 0
+        torch.manual_seed(0)
+        if True:
+            also_broken = not_installed.value
+            answer = 1
+        async def unused(): await broken
+        if __name__ == "__main__":
+            answer = 2
+    """
+    assert shown(load_source, text) == "1"
+
+
+def test_defines_and_environment(load_source: LoadSource) -> None:
+    text = """
+        import os
+        N = 1
+        answer = N, KIND, DTYPE, os.environ.get("SET"), os.getenv("PATH"), triton.__version__
+    """
+    defines = {"N": "(2, 3.5)", "KIND": "gelu", "DTYPE": "bf16"}
+    assert shown(load_source, text, defines=defines, env={"SET": "1"}) == "((2, 3.5), 'gelu', bf16, '1', None, '3.6.0')"
+
+
+def test_imports(load_source: LoadSource, tmp_path: Path) -> None:
+    files = {
+        "beside.tile": "A = 1",
+        "far/pack/__init__.py": "from .inner.deep import *\nfrom . import sibling",
+        "far/pack/sibling.py": "from pack import *\nB = 2",
+        "far/pack/inner/deep.py": "from ..sibling import B\nC = B + 1\n_hidden = 0",
+    }
+    for name, text in files.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    text = """
+        import beside, pack.inner.deep as deep
+        from pack import C as renamed, sibling
+        import pack
+        answer = beside.A, sibling.B, renamed, deep.C, hasattr(pack, "_hidden"), hasattr(pack, "missing")
+    """
+    assert shown(load_source, text, include=[tmp_path / "far"]) == "(1, 2, 3, 3, False, False)"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        b"def f():\r\n    return 1 + \\\r\n 2\r\n",
+        b"\xef\xbb\xbfdef f():\r    return 3",
+        b"def f():\n\tif 1:\n\t\treturn 3 # \xc3\xa9",
+    ],
+    ids=["crlf", "bom-cr", "tabs"],
+)
+def test_ways_to_save_a_file(tmp_path: Path, text: bytes) -> None:
+    (tmp_path / "saved.tile").write_bytes(text)
+    assert tilec.load(tmp_path / "saved.tile", device="interp").f() == 3
+
+
+def test_pythons_own_library_parses() -> None:
+    paths = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-t]*.py"))
+    assert len(paths) > 50
+    for path in paths:
+        with pytest.raises(tilec.Error, match=re.escape("has no launcher or kernel named '_absent'")):
+            tilec.load(path, device="interp")._absent()
