@@ -1,0 +1,61 @@
+"""Compares devices and -O levels with the tile-level interpreter on random kernels, and shrinks those that differ.
+
+./dev exec python -m tests.fuzz --seeds 0:1000 --save failures
+./dev exec python -m tests.fuzz --replay failures/12.tile --device vulkan --level 3
+"""
+
+import argparse
+import sys
+from contextlib import closing
+from pathlib import Path
+
+from tests.fuzz.campaign import DEVICES, LEVELS, check_seed
+from tests.fuzz.runner import REFERENCE, Runner, Setting, difference, kind_of, run_here
+
+
+def replay(path: Path, settings: list[Setting]) -> bool:
+    """In this process, for a debugger's sake."""
+    expected = run_here(path, REFERENCE)
+    failures = [(setting, difference(expected, run_here(path, setting))) for setting in settings]
+    for setting, failure in failures:
+        print(f"{setting}: {failure or 'agrees'}")
+    return not any(failure for _, failure in failures)
+
+
+def search(seeds: range, settings: list[Setting], each: int, folder: Path | None) -> bool:
+    kinds: set[str] = set()
+    failed = 0
+    with closing(Runner()) as runner:
+        for seed in seeds:
+            failure = check_seed(runner, seed, settings, each, known=kinds)
+            if failure is None:
+                continue
+            failed += 1
+            print(f"seed {seed} {failure.setting}: {failure.message}", flush=True)
+            if folder:
+                folder.mkdir(parents=True, exist_ok=True)
+                (folder / f"{seed}.tile").write_text(failure.source)
+            if not failure.message.startswith("wrong result"):
+                kinds.add(kind_of(failure.message))
+    print(f"{failed} of {len(seeds)} kernels failed")
+    return not failed
+
+
+def main() -> bool:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--seeds", default="0:100", metavar="FIRST:END")
+    parser.add_argument("--device", action="append", help="may be repeated; all by default")
+    parser.add_argument("--level", action="append", type=int, choices=LEVELS, help="may be repeated; all by default")
+    parser.add_argument("--each", type=int, default=3, help="how many devices and levels to try each kernel on")
+    parser.add_argument("--save", type=Path, metavar="FOLDER", help="where failing kernels are written")
+    parser.add_argument("--replay", type=Path, metavar="FILE", help="a kernel that was saved")
+    options = parser.parse_args()
+    settings = [Setting(device, level) for device in options.device or DEVICES for level in options.level or LEVELS]
+    if options.replay:
+        return replay(options.replay, settings)
+    first, _, end = options.seeds.partition(":")
+    return search(range(int(first), int(end or int(first) + 1)), settings, options.each, options.save)
+
+
+if __name__ == "__main__":
+    sys.exit(not main())

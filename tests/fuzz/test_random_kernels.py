@@ -1,0 +1,60 @@
+"""Random kernels give the same results on every device, schedule and -O level."""
+
+from collections.abc import Iterator
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from tests.fuzz.campaign import DEVICES, LEVELS, SCHEDULES, check_seed
+from tests.fuzz.generator import generate
+from tests.fuzz.program import Program, walk
+from tests.fuzz.runner import Runner, Setting, difference
+from tests.fuzz.shrink import shrink
+
+
+@pytest.fixture(scope="module")
+def runner() -> Iterator[Runner]:
+    with closing(Runner()) as opened:
+        yield opened
+
+
+def check(runner: Runner, seeds: range, devices: tuple[str, ...], each: int) -> None:
+    settings = [Setting(device, level) for device in devices for level in LEVELS]
+    for seed in seeds:
+        if failure := check_seed(runner, seed, settings, each):
+            pytest.fail(f"seed {seed} {failure.setting}: {failure.message}\n{failure.source}", pytrace=False)
+
+
+def test_devices(runner: Runner, device: str) -> None:
+    check(runner, range(12), (device,), each=1)
+
+
+def test_schedules(runner: Runner) -> None:
+    check(runner, range(100, 140), SCHEDULES, each=2)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("first", range(1000, 3000, 100))
+def test_many(runner: Runner, first: int) -> None:
+    check(runner, range(first, first + 100), DEVICES, each=4)
+
+
+def test_a_seed_fixes_the_kernel() -> None:
+    assert generate(7).source() == generate(7).source() != generate(8).source()
+
+
+def test_a_difference_is_seen() -> None:
+    assert difference({"b": np.array([0.0, 1.0])}, {"b": np.array([-0.0, 1.0])}) is None
+    message = difference({"b": np.array([0.0, 1.0])}, {"b": np.array([0.0, np.nan])})
+    assert message == "wrong result\n1 of 2 elements differ: b[1] is nan, not 1.0"
+
+
+def test_shrinking_keeps_only_the_cause() -> None:
+    def has_scan(program: Program) -> bool:
+        return "cumsum" in program.source()
+
+    program = next(p for p in map(generate, range(1000)) if has_scan(p) and len(list(walk(p.lines))) > 30)
+    small = shrink(program, has_scan)
+    assert has_scan(small)
+    assert len(list(walk(small.lines))) < 12
