@@ -4,6 +4,7 @@
 #define TILEC_PYTHON_NATIVE_H
 
 #define Py_LIMITED_API 0x030C0000
+#define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
 #include "compiler/launcher.h"
