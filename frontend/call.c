@@ -24,12 +24,9 @@ static void bind_named(Evaluator *evaluator, const Node *function, Scope *scope,
 
 /* A scope whose first bindings are the parameters, in order. */
 static Scope *bind_arguments(Evaluator *evaluator, const Closure *closure, const Arguments *arguments) {
-    enum { ROOM_FOR_LOCALS = 2 };
     const Node *function = closure->node;
     const int count = function->items.count;
-    Scope *scope = NEW(evaluator->context, Scope);
-    *scope = (Scope){{NEW_ARRAY(evaluator->context, Binding, count + ROOM_FOR_LOCALS), count, count + ROOM_FOR_LOCALS},
-                     closure->outer};
+    Scope *scope = scope_open(evaluator, closure->outer);
     const Objects *positional = &arguments->positional;
     Object *extra = NULL;
     int used = 0;
@@ -45,7 +42,7 @@ static Scope *bind_arguments(Evaluator *evaluator, const Closure *closure, const
         } else if (parameter->variant != PARAMETER_KEYWORD_ONLY && used < positional->count) {
             value = positional->items[used++];
         }
-        scope->bindings.items[i] = (Binding){parameter->name, value};
+        VEC_PUSH(evaluator->context, &scope->bindings, (Binding){parameter->name, value});
     }
     if (used < positional->count)
         evaluator_raise(evaluator, "TypeError", "%s() takes at most %d arguments by position, not %d", function->name,
@@ -77,7 +74,8 @@ static Object *run_closure(Evaluator *evaluator, const Object *function, Scope *
                    .statement = -1,
                    .jit = function->kind == OBJECT_JIT,
                    .consumer = consumer};
-    execute_in(evaluator, &frame, run_body, function->closure->node->a);
+    execute_in(evaluator, &frame, run_body,
+               syntax_body(evaluator->context, &evaluator->names, function->closure->node));
     return frame.exit.result;
 }
 
@@ -104,7 +102,9 @@ static Object *call_function(Evaluator *evaluator, const Object *function, const
         generator->parameters = scope;
         return generator;
     }
-    return call_body(evaluator, function, scope);
+    Object *result = call_body(evaluator, function, scope);
+    scope_release(evaluator, scope);
+    return result;
 }
 
 /* Checks an argument against its letter in a primitive's signature, and settles one that must be constant. */

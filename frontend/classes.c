@@ -48,7 +48,7 @@ Object *class_define(Evaluator *evaluator, const Node *node) {
 
     /* Methods see their class under a name of its own, for super(). */
     Scope *around = class->members.outer = NEW(evaluator->context, Scope);
-    around->outer = evaluator->frame->statement < 0 ? evaluator->frame->scope : NULL;
+    around->outer = evaluator->frame->statement < 0 ? scope_capture(evaluator->frame->scope) : NULL;
     scope_set(evaluator, around, evaluator_name(evaluator, "__class__"), object);
     Frame frame = {.module = evaluator->frame->module, .scope = &class->members, .statement = -1, .is_class = true};
     execute_in(evaluator, &frame, execute_node, node->a);

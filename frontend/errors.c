@@ -17,7 +17,8 @@ void evaluator_spend(Evaluator *evaluator, int64_t steps) {
 }
 
 void evaluator_descend(Evaluator *evaluator) {
-    evaluator_spend(evaluator, 1);
+    if (++evaluator->steps > MAX_STEPS)
+        evaluator_spend(evaluator, 0);
     if (++evaluator->depth > MAX_DEPTH)
         evaluator_refuse(evaluator, "calls and values nest deeper than the limit of %d here; is a recursion endless?",
                          MAX_DEPTH);

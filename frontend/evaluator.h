@@ -14,7 +14,8 @@ enum {
     MAX_STEPS = 10 * 1000 * 1000, /* expressions evaluated and items made, for one entry */
     STEPS_PER_OPERATION = 8,      /* of IR, which takes that much more memory */
     MAX_DEPTH = 2500,             /* of expressions, statements and calls together */
-    MAX_UNROLLED = 4096,          /* iterations of one static loop in a kernel */
+    SMALL_INTEGERS = 257,
+    MAX_UNROLLED = 4096, /* iterations of one static loop in a kernel */
 };
 
 /* How far the statements run so far have left their block. In a kernel that may be known only at run time, so each
@@ -60,6 +61,8 @@ struct Evaluator {
     Modules *modules;
     FrontendOptions options;
     bool *defines_used;
+    Scope *spare_scopes; /* linked through `outer` */
+    Object *small_integers[SMALL_INTEGERS];
     Object *none, *bools[2], *dtypes[ELEMENT_COUNT], *classes[OBJECT_KIND_COUNT];
 
     /* The rest belongs to one entry. */

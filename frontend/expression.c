@@ -6,7 +6,12 @@
 
 #include <string.h>
 
-static Object *find_name(Evaluator *evaluator, const char *name) {
+static Object *remember(const Node *node, Object *object) {
+    return ((Node *)node)->memo = object;
+}
+
+static Object *find_name(Evaluator *evaluator, const Node *node) {
+    const char *name = node->name;
     for (const Scope *scope = evaluator->frame->scope; scope; scope = scope->outer) {
         Object *object = scope_get(scope, name);
         if (object && object->kind != OBJECT_DECLARATION)
@@ -14,14 +19,20 @@ static Object *find_name(Evaluator *evaluator, const char *name) {
         if (object && object->integer)
             break;
     }
+    if (node->memo)
+        return node->memo;
     Object *object = module_global(evaluator, evaluator->frame->module, name);
     if (!object && !strcmp(name, "__name__"))
         return object_string(evaluator, module_name(evaluator->frame->module));
-    return object ? object : module_builtin(evaluator, name);
+    if (!object)
+        object = module_builtin(evaluator, name);
+    /* The library's globals never change. */
+    return evaluator->frame->in_library ? remember(node, object) : object;
 }
 
-static Object *evaluate_name(Evaluator *evaluator, const char *name) {
-    Object *object = find_name(evaluator, name);
+static Object *evaluate_name(Evaluator *evaluator, const Node *node) {
+    const char *name = node->name;
+    Object *object = find_name(evaluator, node);
     if (!object)
         evaluator_raise(evaluator, "NameError", "the name '%s' is not defined", name);
     if (object->kind == OBJECT_POISON)
@@ -77,6 +88,7 @@ static void add_item(Evaluator *evaluator, Object *collection, const Node *item)
 
 static Object *evaluate_display(Evaluator *evaluator, const Node *node) {
     Object *collection = new_collection(evaluator, node->kind);
+    collection->items = (Objects){NEW_ARRAY(evaluator->context, Object *, node->items.count), 0, node->items.count};
     for (int i = 0; i < node->items.count; i++)
         add_item(evaluator, collection, node->items.items[i]);
     return collection;
@@ -107,10 +119,10 @@ static void run_comprehension(Evaluator *evaluator, void *data) {
 
 /* A generator expression is evaluated at once, as a list. */
 static Object *evaluate_comprehension(Evaluator *evaluator, const Node *node) {
-    Scope *scope = NEW(evaluator->context, Scope);
-    scope->outer = evaluator->frame->scope;
+    Scope *scope = scope_open(evaluator, evaluator->frame->scope);
     Frame frame = {.module = evaluator->frame->module, .scope = scope, .statement = -1, .jit = evaluator->frame->jit};
     execute_in(evaluator, &frame, run_comprehension, (void *)node);
+    scope_release(evaluator, scope);
     return frame.exit.result;
 }
 
@@ -152,6 +164,13 @@ static Object *evaluate_conditional(Evaluator *evaluator, const Node *node) {
     return evaluate(evaluator, operate_truth(evaluator, condition) ? node->b : node->c);
 }
 
+static Object *evaluate_attribute(Evaluator *evaluator, const Node *node) {
+    Object *owner = evaluate(evaluator, node->a);
+    if (owner != node->a->memo || owner->kind != OBJECT_MODULE || !module_in_library(owner->module))
+        return attribute_get(evaluator, owner, node->name);
+    return node->memo ? node->memo : remember(node, attribute_get(evaluator, owner, node->name));
+}
+
 static Object *evaluate_slice(Evaluator *evaluator, const Node *node) {
     const Node *const parts[] = {node->a, node->b, node->c};
     Object *slice = object_new(evaluator, OBJECT_SLICE);
@@ -161,7 +180,7 @@ static Object *evaluate_slice(Evaluator *evaluator, const Node *node) {
 }
 
 static void add_named(Evaluator *evaluator, Arguments *arguments, const char *name, Object *value) {
-    if (scope_find(&(Scope){arguments->named, NULL}, name))
+    if (scope_find(&(Scope){.bindings = arguments->named}, name))
         evaluator_raise(evaluator, "TypeError", "the argument '%s' is given twice", name);
     VEC_PUSH(evaluator->context, &arguments->named, (Binding){name, value});
 }
@@ -212,6 +231,7 @@ Object *evaluate_closure(Evaluator *evaluator, const Node *node) {
     closure->outer = evaluator->frame->statement >= 0 ? NULL
                      : evaluator->frame->is_class     ? evaluator->frame->scope->outer
                                                       : evaluator->frame->scope;
+    scope_capture(closure->outer);
     closure->defaults = NEW_ARRAY(evaluator->context, Object *, node->items.count);
     for (int i = 0; i < node->items.count; i++)
         if (node->items.items[i]->b)
@@ -223,10 +243,10 @@ Object *evaluate_closure(Evaluator *evaluator, const Node *node) {
 
 static Object *evaluate_kind(Evaluator *evaluator, const Node *node) {
     switch (node->kind) {
-    case NODE_NAME: return evaluate_name(evaluator, node->name);
+    case NODE_NAME: return evaluate_name(evaluator, node);
     case NODE_INTEGER: return object_int(evaluator, node->integer);
     case NODE_FLOAT: return object_float(evaluator, node->real);
-    case NODE_STRING: return object_text(evaluator, node->name, node->length);
+    case NODE_STRING: return node->memo ? node->memo : remember(node, object_text(evaluator, node->name, node->length));
     case NODE_NONE: return evaluator->none;
     case NODE_TRUE:
     case NODE_FALSE: return object_bool(evaluator, node->kind == NODE_TRUE);
@@ -253,7 +273,7 @@ static Object *evaluate_kind(Evaluator *evaluator, const Node *node) {
         execute_assignment(evaluator, node->a, value);
         return value;
     }
-    case NODE_ATTRIBUTE: return attribute_get(evaluator, evaluate(evaluator, node->a), node->name);
+    case NODE_ATTRIBUTE: return evaluate_attribute(evaluator, node);
     case NODE_SUBSCRIPT: {
         Object *collection = evaluate(evaluator, node->a);
         return collection_get(evaluator, collection, evaluate(evaluator, node->b));

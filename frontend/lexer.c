@@ -10,6 +10,7 @@ typedef struct {
     Context *context;
     Map *names;
     const Source *source;
+    bool defer;
     const char *at;
     const char *counted; /* the byte that `place` describes */
     Location place;
@@ -26,6 +27,7 @@ typedef struct {
     bool triple, raw, format;
 } Quoting;
 
+/* In ASCII order. */
 static const char *const reserved_words[] = {
     "False", "None",     "True",  "and",    "as",   "assert", "async",  "await",    "break",
     "class", "continue", "def",   "del",    "elif", "else",   "except", "finally",  "for",
@@ -274,7 +276,7 @@ static void scan_word(Lexer *lexer, Location where) {
         scan_string(lexer, where, length);
         return;
     }
-    for (int i = 0; i < COUNT_OF(reserved_words); i++) {
+    for (int i = 0; i < COUNT_OF(reserved_words) && *reserved_words[i] <= *start; i++) {
         const char *word = reserved_words[i];
         if (*word == *start && !strncmp(word, start, length) && !word[length]) {
             add(lexer, TOKEN_SYMBOL, where, word, length);
@@ -403,9 +405,22 @@ static void open_or_close_blocks(Lexer *lexer, Indent indent) {
     add_mark(lexer, TOKEN_INDENT);
 }
 
+/* Takes the lines that are blank or indented further than this. */
+static void defer_body(Lexer *lexer, int indent) {
+    const char *end = lexer->at;
+    for (size_t spaces; *end && ((spaces = strspn(end, " ")) > (size_t)indent || end[spaces] == '\n');) {
+        end += strcspn(end, "\n");
+        end += *end == '\n';
+    }
+    if (end > lexer->at + strspn(lexer->at, "\n"))
+        add(lexer, TOKEN_BODY, here(lexer), lexer->at, (size_t)(end - lexer->at));
+    lexer->at = end;
+}
+
 static void scan_line(Lexer *lexer) {
     const Indent indent = scan_indent(lexer);
     skip_space(lexer);
+    const bool defers = lexer->defer && !strncmp(lexer->at, "def ", 4);
     if (*lexer->at && *lexer->at != '\n') {
         open_or_close_blocks(lexer, indent);
         for (; *lexer->at && *lexer->at != '\n'; skip_space(lexer))
@@ -413,17 +428,20 @@ static void scan_line(Lexer *lexer) {
         add_mark(lexer, TOKEN_NEWLINE);
     }
     lexer->at += *lexer->at == '\n';
+    if (defers)
+        defer_body(lexer, indent.wide);
 }
 
-const Token *lexer_scan(Context *context, Map *names, const Source *source) {
+const Token *lexer_scan(Context *context, Map *names, const Source *source, bool defer) {
     Lexer lexer = {.context = context,
                    .names = names,
                    .source = source,
+                   .defer = defer,
                    .at = source->text,
                    .counted = source->text,
                    .place = {source, 1, 1}};
     /* Enough for most code, so that the tokens are seldom copied. */
-    lexer.tokens.capacity = (int)(source->length / 4 + 16);
+    lexer.tokens.capacity = (int)(source->length / (defer ? 8 : 4) + 16);
     lexer.tokens.items = NEW_ARRAY(context, Token, lexer.tokens.capacity);
     while (*lexer.at)
         scan_line(&lexer);

@@ -9,6 +9,7 @@ typedef enum {
     TOKEN_NEWLINE,
     TOKEN_INDENT,
     TOKEN_DEDENT,
+    TOKEN_BODY, /* a deferred block: all its lines */
     TOKEN_NAME,
     TOKEN_SYMBOL, /* punctuation or a reserved word */
     TOKEN_NUMBER,
@@ -28,6 +29,6 @@ typedef struct {
 } Token;
 
 /* The last is TOKEN_END. Brackets are balanced. */
-const Token *lexer_scan(Context *context, Map *names, const Source *source);
+const Token *lexer_scan(Context *context, Map *names, const Source *source, bool defer);
 
 #endif

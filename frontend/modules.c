@@ -128,7 +128,7 @@ static void load(Evaluator *evaluator, Module *module) {
         module->source = syntax_read(evaluator->context, module->path, evaluator->where);
         VEC_PUSH(evaluator->context, &evaluator->modules->sources, module->source);
     }
-    module->syntax = syntax_parse_module(evaluator->context, &evaluator->names, module->source);
+    module->syntax = syntax_parse_module(evaluator->context, &evaluator->names, module->source, module->in_library);
     index_statement(evaluator, module, module->syntax, -1, false);
 }
 

@@ -13,8 +13,13 @@ Object *object_bool(Evaluator *evaluator, bool value) {
 }
 
 Object *object_int(Evaluator *evaluator, Integer value) {
+    const bool is_small = value >= 0 && value < SMALL_INTEGERS;
+    if (is_small && evaluator->small_integers[value])
+        return evaluator->small_integers[value];
     Object *object = object_new(evaluator, OBJECT_INT);
     object->integer = value;
+    if (is_small)
+        evaluator->small_integers[value] = object;
     return object;
 }
 
@@ -115,12 +120,34 @@ void scope_set(Evaluator *evaluator, Scope *scope, const char *name, Object *obj
         VEC_PUSH(evaluator->context, &scope->bindings, (Binding){name, object});
 }
 
+Scope *scope_open(Evaluator *evaluator, Scope *outer) {
+    Scope *scope = evaluator->spare_scopes ? evaluator->spare_scopes : NEW(evaluator->context, Scope);
+    evaluator->spare_scopes = scope->outer;
+    scope->outer = outer;
+    scope->bindings.count = 0;
+    return scope;
+}
+
+void scope_release(Evaluator *evaluator, Scope *scope) {
+    if (scope->captured)
+        return;
+    scope->outer = evaluator->spare_scopes;
+    evaluator->spare_scopes = scope;
+}
+
+Scope *scope_capture(Scope *scope) {
+    for (Scope *around = scope; around; around = around->outer)
+        around->captured = true;
+    return scope;
+}
+
 Scope *scope_copy(Evaluator *evaluator, const Scope *scope) {
     const int count = scope->bindings.count;
     evaluator_spend(evaluator, count / 4);
     Scope *copy = NEW(evaluator->context, Scope);
     *copy = (Scope){
         {context_copy(evaluator->context, scope->bindings.items, (size_t)count * sizeof(Binding)), count, count},
-        scope->outer};
+        scope->outer,
+        true};
     return copy;
 }

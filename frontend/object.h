@@ -61,7 +61,8 @@ typedef VEC(Binding) Bindings;
 
 struct Scope {
     Bindings bindings;
-    Scope *outer; /* of the enclosing function; a module's globals are not a scope */
+    Scope *outer;  /* of the enclosing function; a module's globals are not a scope */
+    bool captured; /* by a function or a class that may outlive the call */
 };
 
 typedef struct {
@@ -177,6 +178,11 @@ bool object_identical(const Object *a, const Object *b);
 Binding *scope_find(const Scope *scope, const char *name);
 Object *scope_get(const Scope *scope, const char *name);
 void scope_set(Evaluator *evaluator, Scope *scope, const char *name, Object *object);
+/* An empty scope for a call. Most of the evaluator's memory would be these, so released ones are used again. */
+Scope *scope_open(Evaluator *evaluator, Scope *outer);
+void scope_release(Evaluator *evaluator, Scope *scope);
+/* Keeps the scope, which may be NULL, and those around it from being used again. Returns it. */
+Scope *scope_capture(Scope *scope);
 Scope *scope_copy(Evaluator *evaluator, const Scope *scope);
 
 /* text.c. Results are strings, or messages if they show run-time numbers. */

@@ -42,6 +42,11 @@ Node *parser_node(Parser *parser, NodeKind kind) {
 }
 
 void parser_add(Parser *parser, Node *parent, Node *item) {
+    enum { USUAL_ITEMS = 2 };
+    if (!parent->items.capacity) {
+        parent->items.items = NEW_ARRAY(parser->context, Node *, USUAL_ITEMS);
+        parent->items.capacity = USUAL_ITEMS;
+    }
     VEC_PUSH(parser->context, &parent->items, item);
 }
 

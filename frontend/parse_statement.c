@@ -184,7 +184,10 @@ static Node *parse_block(Parser *parser) {
     parser_expect(parser, ":");
     parser_descend(parser);
     Node *block = parser_node(parser, NODE_BLOCK);
-    if (parser->token->kind == TOKEN_NEWLINE) {
+    if (parser->token->kind == TOKEN_NEWLINE && parser->token[1].kind == TOKEN_BODY) {
+        *block = (Node){NODE_DEFERRED, .name = parser->token[1].text, .length = parser->token[1].length};
+        parser->token += 2;
+    } else if (parser->token->kind == TOKEN_NEWLINE) {
         parser->token++;
         expect_token(parser, TOKEN_INDENT, "an indented block");
         while (parser->token->kind != TOKEN_DEDENT)
@@ -333,7 +336,8 @@ static Node *parse_definition(Parser *parser) {
     node->a = parse_block_in(parser, is_function, false);
     while (first < parser->token && !token_is(first, "yield"))
         first++;
-    node->variant = first < parser->token && syntax_contains(node->a, NODE_YIELD);
+    node->variant = node->a->kind == NODE_DEFERRED ? memmem(node->a->name, node->a->length, "yield", 5) != NULL
+                                                   : first < parser->token && syntax_contains(node->a, NODE_YIELD);
     if (is_async)
         parser_unsupported(node->a, "an 'async' function");
     return node;
@@ -364,8 +368,20 @@ static void parse_statement(Parser *parser, Node *block) {
     parser_add(parser, block, is_async ? parser_unsupported(node, "an 'async' statement") : node);
 }
 
-Node *syntax_parse_module(Context *context, Map *names, const Source *source) {
-    Parser parser = {.context = context, .source = source, .token = lexer_scan(context, names, source)};
+Node *syntax_body(Context *context, Map *names, const Node *function) {
+    Node *body = function->a;
+    if (body->kind != NODE_DEFERRED)
+        return body;
+    Source *source = NEW(context, Source);
+    const char *text = context_format(context, ":\n%.*s", (int)body->length, body->name);
+    *source = (Source){function->name, text, body->length + 2};
+    Parser parser = {.context = context, .source = source, .token = lexer_scan(context, names, source, false)};
+    *body = *parse_block_in(&parser, true, false);
+    return body;
+}
+
+Node *syntax_parse_module(Context *context, Map *names, const Source *source, bool defer) {
+    Parser parser = {.context = context, .source = source, .token = lexer_scan(context, names, source, defer)};
     Node *block = parser_node(&parser, NODE_BLOCK);
     while (parser.token->kind != TOKEN_END)
         parse_statement(&parser, block);
@@ -373,7 +389,7 @@ Node *syntax_parse_module(Context *context, Map *names, const Source *source) {
 }
 
 Node *syntax_parse_expression(Context *context, Map *names, const Source *source) {
-    Parser parser = {.context = context, .source = source, .token = lexer_scan(context, names, source)};
+    Parser parser = {.context = context, .source = source, .token = lexer_scan(context, names, source, false)};
     parser.token += parser.token->kind == TOKEN_INDENT;
     Node *node = parse_expressions(&parser);
     expect_token(&parser, TOKEN_NEWLINE, "the end of the line");

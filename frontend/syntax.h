@@ -5,7 +5,7 @@
 #include "base/containers.h"
 
 /* Python's integers are unbounded. These hold every tensor constant and any product of two signed ones. */
-__extension__ typedef __int128 Integer;
+__extension__ typedef __int128 Integer __attribute__((aligned(8)));
 
 enum {
     MAX_SOURCE_BYTES = 4 << 20,
@@ -99,6 +99,7 @@ typedef enum {
     NODE_LAMBDA,        /* as a function, with a return for its body */
     NODE_PARAMETER,     /* name, variant: a ParameterKind, [a]: the annotation, [b]: the default */
 
+    NODE_DEFERRED,  /* name, length: the text of a function's body, until syntax_body parses it */
     NODE_BLOCK,     /* items: statements and expressions */
     NODE_ASSIGN,    /* items: the targets, b: the value */
     NODE_ANNOTATED, /* a: the target, [b]: the value, c: the annotation */
@@ -147,6 +148,7 @@ struct Node {
         double real;
         size_t length;
     };
+    void *memo; /* for the evaluator: what the node gave, if it always gives that */
 };
 
 /* Reads a file as UTF-8. `where` is the place to blame if it cannot be read. */
@@ -154,8 +156,11 @@ const Source *syntax_read(Context *context, const char *path, Location where);
 
 const char *syntax_intern(Context *context, Map *names, const char *bytes, size_t length);
 
-/* A block, no deeper than MAX_TREE_DEPTH. */
-Node *syntax_parse_module(Context *context, Map *names, const Source *source);
+/* A block, no deeper than MAX_TREE_DEPTH. With `defer`, which is for the library, functions' bodies are only skipped;
+ * all their lines must then be indented, and the word "yield" must not be in their comments. */
+Node *syntax_parse_module(Context *context, Map *names, const Source *source, bool defer);
+/* The body of a function or a lambda. */
+Node *syntax_body(Context *context, Map *names, const Node *function);
 Node *syntax_parse_expression(Context *context, Map *names, const Source *source);
 
 typedef VEC(const char *) Names;

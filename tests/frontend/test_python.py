@@ -142,3 +142,12 @@ def test_pythons_own_library_parses() -> None:
     for path in paths:
         with pytest.raises(tilec.Error, match=re.escape("has no launcher or kernel named '_absent'")):
             tilec.load(path, device="interp")._absent()
+
+
+def test_the_front_ends_library_parses() -> None:
+    """As the library, a function's body is parsed only when it is called."""
+    paths = sorted(Path(__file__).parents[2].glob("frontend/library/**/*.tile"))
+    assert len(paths) > 20
+    for path in paths:
+        with pytest.raises(tilec.Error, match=re.escape("has no launcher or kernel named '_absent'")):
+            tilec.load(path, device="interp")._absent()
