@@ -22,7 +22,7 @@ dependencies:
   - jansson=2.15
   - xxhash=0.8.3
   - cmocka=2.0.1
-  - python=3.13
+  - python=3.12 # the oldest that the binding supports; later headers would drop what it needs
   - pip=26.2
   - numpy=2.5
   - pytest=9.1
