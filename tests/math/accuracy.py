@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+import tilec
 from tests.math import exact
 
 Array = NDArray[Any]
@@ -105,13 +106,13 @@ from triton.language.extra import libdevice
 
 @triton.jit
 def kernel(x_ptr, y_ptr, out_ptr, n):
-    at = tl.program_id(0) * 256 + tl.arange(0, 256)
+    at = tl.program_id(0) * 16 + tl.arange(0, 16)
     x, y = tl.load(x_ptr + at, at < n), tl.load(y_ptr + at, at < n)
     tl.store(out_ptr + at, libdevice.{call}, at < n)
 
 def apply(x, y):
     out = torch.empty_like(x)
-    kernel[(triton.cdiv(x.numel(), 256),)](x, y, out, x.numel())
+    kernel[(triton.cdiv(x.numel(), 16),)](x, y, out, x.numel())
     return out
 """
 
@@ -163,7 +164,9 @@ def errors_in_ulps(got: Array, wanted: Array) -> Array:
     return np.where(np.isnan(got) & np.isnan(wanted), 0, np.where(wrong, np.inf, errors))
 
 
-def measure(name: str, apply: Callable[[Array, Array], Array], dtype: Any, count: int) -> tuple[float, str]:
+def measure(
+    name: str, apply: Callable[[Array, Array], Array], dtype: Any, count: int, device: str
+) -> tuple[float, str]:
     """The largest error, and the call that has it."""
     case = CASES[name]
     with np.errstate(all="ignore"):
@@ -171,6 +174,9 @@ def measure(name: str, apply: Callable[[Array, Array], Array], dtype: Any, count
         got = apply(x, y)
         wanted = case.reference(*(operand.astype(np.longdouble) for operand in (x, y)[: case.operands]))
         errors = errors_in_ulps(got, wanted)
+        if device == "vulkan":  # which may take a subnormal number for zero
+            for values in (wanted, x, y)[: 1 + case.operands]:
+                errors = np.where((values != 0) & (np.abs(values) < np.finfo(dtype).tiny), 0, errors)
         if dtype == np.float32 and name in ("exp", "exp2"):  # see docs/math.md
             errors = np.where((wanted < np.finfo(dtype).tiny) & (got == 0), 0, errors)
             errors = errors - (1.25 * np.minimum(np.abs(np.nan_to_num(x)), 104) if name == "exp" else 0)
@@ -180,14 +186,12 @@ def measure(name: str, apply: Callable[[Array, Array], Array], dtype: Any, count
 
 
 def main(device: str) -> None:
-    import tilec
-
     with tempfile.TemporaryDirectory() as folder:
         for name in CASES:
             path = Path(folder, f"{name}.tile")
             path.write_text(source(name))
             apply = tilec.load(path, device=device).apply
-            single, double = (measure(name, apply, dtype, 1 << 18)[0] for dtype in DTYPES)
+            single, double = (measure(name, apply, dtype, 1 << 18, device)[0] for dtype in DTYPES)
             print(f"| `{name}` | {single:.1f} | {double:.1f} |")
 
 

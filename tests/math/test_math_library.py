@@ -14,20 +14,21 @@ from tests.math import accuracy, exact
 SPOT_CHECKS = ("exp", "log", "pow", "sin", "tanh", "erf", "asin")
 
 
-def check(ops: Any, name: str, count: int) -> None:
+def check(load_source: Callable[..., Any], name: str, device: str) -> None:
+    ops = load_source(accuracy.source(name), device=device)
     for dtype, allowed in zip(accuracy.DTYPES, accuracy.CASES[name].ulps, strict=True):
-        error, call = accuracy.measure(name, ops.apply, dtype, count)
+        error, call = accuracy.measure(name, ops.apply, dtype, 4096, device)
         assert error <= allowed, call
 
 
 @pytest.mark.parametrize("name", accuracy.CASES)
 def test_accuracy(load_source: Callable[..., Any], name: str) -> None:
-    check(load_source(accuracy.source(name), device="interp"), name, 4096)
+    check(load_source, name, "interp")
 
 
 @pytest.mark.parametrize("name", SPOT_CHECKS)
 def test_accuracy_on_devices(load_source: Callable[..., Any], name: str, device: str) -> None:
-    check(load_source(accuracy.source(name), device=device), name, 4096)
+    check(load_source, name, device)
 
 
 @pytest.mark.parametrize("dtype", accuracy.DTYPES)
