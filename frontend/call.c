@@ -169,12 +169,12 @@ static Object *call_on(Evaluator *evaluator, Object *callee, Object *receiver, c
     return result;
 }
 
-/* A class with `__new__` leaves everything to it, which is how the built-in types convert. */
+/* `__new__` may return an object of another class, which is how the built-in types convert. */
 static Object *instantiate(Evaluator *evaluator, Object *class, const Arguments *arguments) {
     Object *maker = class_member(class, evaluator_name(evaluator, "__new__"));
-    if (maker)
-        return call_on(evaluator, maker, class, arguments);
-    Object *instance = class_new_instance(evaluator, class);
+    Object *instance = maker ? call_on(evaluator, maker, class, arguments) : class_new_instance(evaluator, class);
+    if (instance->kind != OBJECT_INSTANCE || instance->type != class)
+        return instance;
     Object *initialiser = class_member(class, evaluator_name(evaluator, "__init__"));
     if (initialiser)
         call_on(evaluator, initialiser, instance, arguments);

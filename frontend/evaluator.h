@@ -104,8 +104,8 @@ bool evaluator_raised_is(Evaluator *evaluator, Object *classes);
 
 /* expression.c */
 Object *evaluate(Evaluator *evaluator, const Node *node);
-/* Unlike the above, may return poison: the result of a function whose paths return different things. */
-Object *evaluate_call(Evaluator *evaluator, const Node *node);
+/* Calls with the node's arguments. May return poison: the result of a function whose paths return different things. */
+Object *evaluate_call(Evaluator *evaluator, Object *callee, const Node *node);
 Object *evaluate_closure(Evaluator *evaluator, const Node *node);
 Object *evaluate_in(Evaluator *evaluator, Module *module, Scope *scope, const Node *node);
 /* Evaluates an expression given as text, such as a command line's, with these names bound. */

@@ -206,8 +206,7 @@ static void add_argument(Evaluator *evaluator, Arguments *arguments, const Node 
     }
 }
 
-Object *evaluate_call(Evaluator *evaluator, const Node *node) {
-    Object *callee = evaluate(evaluator, node->a);
+Object *evaluate_call(Evaluator *evaluator, Object *callee, const Node *node) {
     Object *room[8];
     Arguments arguments = {.positional = {room, 0, COUNT_OF(room)}};
     for (int i = 0; i < node->items.count; i++)
@@ -279,7 +278,7 @@ static Object *evaluate_kind(Evaluator *evaluator, const Node *node) {
         return collection_get(evaluator, collection, evaluate(evaluator, node->b));
     }
     case NODE_SLICE: return evaluate_slice(evaluator, node);
-    case NODE_CALL: return evaluate_call(evaluator, node);
+    case NODE_CALL: return evaluate_call(evaluator, evaluate(evaluator, node->a), node);
     case NODE_YIELD: return evaluate_yield(evaluator, node);
     case NODE_LAMBDA: return evaluate_closure(evaluator, node);
     case NODE_UNSUPPORTED: evaluator_refuse(evaluator, "%s cannot be compiled", node->name);

@@ -245,6 +245,22 @@ static void split(Evaluator *evaluator, Value *value, const char *what) {
                           : ir_binary_with(builder, OP_LE, value, range.low + (range.high - range.low) / 2));
 }
 
+static Object *settle_number(Evaluator *evaluator, Value *value, const char *what);
+
+/* Floats have no bounds, so what passes through them is computed from its settled operands. */
+static Object *settle_operands(Evaluator *evaluator, const Value *value, const char *what) {
+    const Op *op = value->op;
+    Value *operands[3];
+    evaluator_descend(evaluator);
+    for (int i = 0; i < op->operand_count; i++)
+        operands[i] =
+            host_value(evaluator, settle_number(evaluator, op->operands[i], what), op->operands[i]->type.element);
+    evaluator->depth--;
+    Builder *builder = host_builder(evaluator);
+    const Value *result = ir_value(builder, op->opcode, value->type, op->operand_count, operands, op->attributes);
+    return host_number(evaluator, ir_constant(builder, value->type.element, result->example));
+}
+
 static Object *settle_number(Evaluator *evaluator, Value *value, const char *what) {
     Builder *builder = host_builder(evaluator);
     const Element element = value->type.element;
@@ -255,6 +271,9 @@ static Object *settle_number(Evaluator *evaluator, Value *value, const char *wha
             decide(evaluator, ir_binary(builder, OP_EQ, value, value));
         return host_number(evaluator, constant);
     }
+    const Op *op = value->op;
+    if (ir_is_elementwise(op->opcode) && (element_is_float(element) || element_is_float(op->operands[0]->type.element)))
+        return settle_operands(evaluator, value, what);
     if (!element_is_integer(element))
         evaluator_refuse(
             evaluator, "%s must be a constant, but is a run-time float; annotate what it comes from with Literal[...]",

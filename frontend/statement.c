@@ -338,13 +338,21 @@ static void execute_match(Evaluator *evaluator, const Node *node) {
     }
 }
 
+/* library/wrappers.tile stands in for the decorators that packages put around Triton's own. */
+static Object *evaluate_decorator(Evaluator *evaluator, const Node *decorator) {
+    Object *stand_in = NULL;
+    if (decorator->kind == NODE_CALL && decorator->a->kind == NODE_NAME)
+        stand_in = module_global(evaluator, module_library(evaluator, "tilec.wrappers"), decorator->a->name);
+    return stand_in ? evaluate_call(evaluator, stand_in, decorator) : evaluate(evaluator, decorator);
+}
+
 static void execute_definition(Evaluator *evaluator, const Node *node) {
     Object *defined = node->kind == NODE_CLASS ? class_define(evaluator, node) : evaluate_closure(evaluator, node);
     for (int i = node->b ? node->b->items.count - 1 : -1; i >= 0; i--) {
         const Node *decorator = node->b->items.items[i];
         if (!evaluator->frame->in_library)
             evaluator->where = decorator->where;
-        defined = call_with(evaluator, evaluate(evaluator, decorator), OBJECTS(defined));
+        defined = call_with(evaluator, evaluate_decorator(evaluator, decorator), OBJECTS(defined));
     }
     assign_name(evaluator, node->name, defined);
 }
@@ -396,7 +404,7 @@ static void execute_kind(Evaluator *evaluator, const Node *node) {
     case NODE_MATCH: execute_match(evaluator, node); break;
     case NODE_FUNCTION:
     case NODE_CLASS: execute_definition(evaluator, node); break;
-    case NODE_CALL: evaluate_call(evaluator, node); break;
+    case NODE_CALL: evaluate_call(evaluator, evaluate(evaluator, node->a), node); break;
     default: evaluate(evaluator, node); break;
     }
 }

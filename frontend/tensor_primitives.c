@@ -66,6 +66,11 @@ static Opcode opcode_named(const char *name) {
     return (Opcode)opcode;
 }
 
+static _Noreturn void refuse_combiner(Evaluator *evaluator) {
+    evaluator_refuse(evaluator,
+                     "a function that combines elements can only compute with scalars, and cannot reach memory");
+}
+
 /* build(operation's name, dtype or None for no result, shape, operands, attributes) */
 static Object *build(Evaluator *evaluator, Object **arguments) {
     const Opcode opcode = opcode_named(arguments[0]->text);
@@ -82,14 +87,30 @@ static Object *build(Evaluator *evaluator, Object **arguments) {
 
     Value **values = values_of(evaluator, operands);
     Builder *builder = tensor_builder(evaluator);
-    if (evaluator->combining && (ir_ops[opcode].effect != EFFECT_PURE || type.rank))
-        evaluator_refuse(evaluator,
-                         "a function that combines elements can only compute with scalars, and cannot reach memory");
+    if (evaluator->combining && ir_ops[opcode].effect != EFFECT_PURE)
+        refuse_combiner(evaluator);
     if (dtype)
         return object_tensor(evaluator, ir_value(builder, opcode, type, operands->count, values, attributes),
                              dtype->pointee ? dtype : NULL);
     memcpy(ir_op(builder, opcode, operands->count, values)->attributes, attributes, sizeof attributes);
     return evaluator->none;
+}
+
+/* Code that is generic over types makes tiles only to ask for their dtype. The region must not hold them. */
+static void drop_unused(Evaluator *evaluator, Region *region, uint32_t first_id) {
+    bool *used = NEW_ARRAY(evaluator->context, bool, evaluator->kernel->function->value_count - first_id);
+    IR_EACH_OP_BACKWARD (op, region) {
+        if (op->result_count && !used[op->results[0]->id - first_id]) {
+            ir_remove(op);
+            continue;
+        }
+        for (int i = 0; i < op->operand_count; i++) {
+            if (op->operands[i]->type.rank)
+                refuse_combiner(evaluator);
+            if (op->operands[i]->id >= first_id)
+                used[op->operands[i]->id - first_id] = true;
+        }
+    }
 }
 
 /* Runs the function in the region of a reduction or a scan. */
@@ -118,6 +139,7 @@ static void fill_combiner(Evaluator *evaluator, Region *region, const Objects *t
                             object_dtype_name(evaluator, sides[i]->dtype),
                             object_describe(evaluator, results.items[i]));
     ir_yield(builder, results.count, values);
+    drop_unused(evaluator, region, sides[0]->value->id);
 }
 
 /* combine("reduce" or "scan", tensors of one shape, axis, reverse, function) -> tuple */

@@ -145,7 +145,7 @@ def test_combining_functions(load_source: LoadSource) -> None:
 
         @triton.jit
         def larger(a, b):
-            if a * a > b * b:
+            if (a + tl.zeros((1,), tl.int1)).dtype.is_floating() and a * a > b * b:
                 return a
             return b
     """

@@ -1,6 +1,7 @@
 """Launchers, compiled from an example call and from annotations."""
 
 import importlib.util
+import json
 import textwrap
 from pathlib import Path
 from typing import Any
@@ -190,6 +191,63 @@ def test_integers_never_wrap(build: LoadSource, request: pytest.FixtureRequest) 
     else:
         with pytest.raises(tilec.Error, match="'n' is 2147483648, which does not fit int32; annotate it with tl.int64"):
             ops.f(2**31, 0)
+
+
+def test_a_float_constexpr_follows_listed_sizes(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32[n=1|4]"):
+            put[(1,)](x, len(x) ** -0.5)
+            return constant(int(len(x) / 2))
+    """)
+    for size, value in ((1, 1.0), (4, 0.5)):
+        x = np.zeros(size, np.float32)
+        assert (ops.f(x)[0], x[0]) == (size // 2, value)
+
+
+def test_wrappers_records_and_descriptors(build: LoadSource) -> None:
+    ops = build("""
+        from typing import NamedTuple
+        from not_installed import libentry, libtuner
+        from triton.tools.tensor_descriptor import TensorDescriptor
+
+        class Out(NamedTuple):
+            pointer: torch.Tensor
+            scale: float
+
+        def shape_block(arguments):
+            arguments["source"].block_shape = [1, arguments["B"]]
+
+        @libentry()
+        @libtuner(configs=[triton.Config({"B": 8}, pre_hook=shape_block)], key=[], policy="any")
+        @triton.jit
+        def total(source, out, B: tl.constexpr):
+            tl.store(out.pointer, tl.sum(source.load([1, 0])) * out.scale)
+
+        def f(x: "fp32[m, n]"):
+            out = x.new_empty(())
+            total[(1,)](TensorDescriptor.from_tensor(x, [1, 1]), Out(out, 2.0))
+            return out
+    """)
+    assert ops.f(X[:, 1]) == 2 * X[1, 1].sum()
+
+
+def test_a_swept_constexpr_serves_only_the_tuned_call(command: Command, tmp_path: Path) -> None:
+    launcher = """
+def f(x):
+    y = torch.empty_like(x)
+    copy_rows[(len(x),)](x, y, x.shape[1], x.stride(0), triton.next_power_of_2(x.shape[1]))
+    return y
+"""
+    (tmp_path / "k.tile").write_text(KERNELS + launcher)
+    tune = ["tune", "k.tile", "f", "x=randn:fp32:2x4", "--device", "interp", "--json", "--sweep"]
+    done = command(*tune, "copy_rows.BLOCK=2,5")
+    assert json.loads(done.stdout)["best"] == {"BLOCK": 5}, done.stderr
+    ops = tilec.load(tmp_path / "k.tile", device="interp")
+    for x in (X[0, :2], X.reshape(2, 12)):
+        np.testing.assert_array_equal(ops.f(x), x)
+    assert (
+        "the sweep of put.BLOCK names no constexpr of a kernel that f launches" in command(*tune, "put.BLOCK=1").stderr
+    )
 
 
 def test_a_signature_and_a_grid(command: Command, tmp_path: Path) -> None:

@@ -56,6 +56,9 @@ PROGRAMS = [
     "import contextlib\n@contextlib.contextmanager\ndef around(log):\n    log.append(1)\n    yield 2\n    log.append(3)\n"
     "def f(log):\n    with around(log) as n, contextlib.nullcontext():\n        log.append(n)\n        return log\n"
     "answer = f([])",
+    "class One:\n    made = None\n    def __new__(cls, n):\n        cls.made = cls.made or super().__new__(cls)\n"
+    "        return cls.made\n    def __init__(self, n):\n        self.n = n\nanswer = One(1) is One(2), One(3).n",
+    "import inspect, sys\nanswer = list(inspect.signature(lambda a, b: 0).parameters), sys.version_info >= (3, 9)",
     "A = 1\nB = A\nA = 2\nanswer = A, B",
     "items = []\nfor n in range(2):\n    items.append(n)\nitems += [5]\ntable = {}\ntable['k'] = 1\nanswer = items, table",
     "if 0:\n    n = 1\nelif 1:\n    n = 2\nelse:\n    n = 3\ntry:\n    import not_installed\n    m = 1\n"
