@@ -126,6 +126,12 @@ static bool has_range(Element element) {
     return element_is_integer(element) && element != ELEMENT_U64;
 }
 
+static Fact within_31_bits(Fact fact) {
+    fact.low = MIN(MAX(fact.low, 0), INT32_MAX);
+    fact.high = MIN(MAX(fact.high, 0), INT32_MAX);
+    return fact;
+}
+
 static Fact of_elementwise(const Fact *facts, const Op *op) {
     const Element element = op->results[0]->type.element;
     const Element source = op->operands[0]->type.element;
@@ -138,7 +144,9 @@ static Fact of_elementwise(const Fact *facts, const Op *op) {
         fact = either(a, a);
         fact.zeros = MAX(a.zeros, trailing_zeros((uint64_t)op->attributes[0]));
     } else if (!element_is_float(element) && !element_is_float(source)) {
-        if (has_range(element) && has_range(source))
+        if (is_small_division(op))
+            find_range(&fact, op->opcode, within_31_bits(a), within_31_bits(b));
+        else if (has_range(element) && has_range(source))
             find_range(&fact, op->opcode, a, b);
         fact.zeros = MIN(find_zeros(op, a, b), MOST_ZEROS);
         if (op->opcode == OP_OFFSET)

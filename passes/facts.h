@@ -22,6 +22,10 @@ static inline bool may_alias(const Function *function, int base, int other) {
     return !function->disjoint || base == other || base == BASE_UNKNOWN || other == BASE_UNKNOWN;
 }
 
+static inline bool is_small_division(const Op *op) {
+    return (op->opcode == OP_DIV || op->opcode == OP_REM) && op->attributes[DIVISION_SMALL];
+}
+
 static inline int trailing_zeros(uint64_t value) {
     return value ? MIN(__builtin_ctzll(value), MOST_ZEROS) : MOST_ZEROS;
 }

@@ -23,7 +23,8 @@ typedef struct {
     /* Of a leader. */
     Vote vote;
     const Op *dot;
-    const Op *link; /* the reduce or broadcast that ties it to a larger group */
+    const Op *link;      /* the reduce or broadcast that ties it to a larger group... */
+    const Value *larger; /* ...and a tile of that group */
     const Layout *layout;
 } Member;
 
@@ -120,10 +121,6 @@ static void collect_votes(Op *op, void *data) {
     }
 }
 
-static const Value *larger_side(const Groups *groups, const Op *link) {
-    return link->opcode == OP_REDUCE ? leading_operand(groups, link) : link->results[0];
-}
-
 static int64_t rank_by_size(const Value *tile) {
     return type_count(tile->type) * (IR_MAX_RANK + 1) + tile->type.rank;
 }
@@ -134,18 +131,19 @@ static void collect_links(Op *op, void *data) {
     if (op->opcode != OP_REDUCE && op->opcode != OP_BROADCAST)
         return;
     const Value *small = op->opcode == OP_REDUCE ? op->results[0] : op->operands[0];
-    const Value *large = larger_side(groups, op);
+    const Value *large = op->opcode == OP_REDUCE ? leading_operand(groups, op) : op->results[0];
     const bool has_dot = group_of(groups, large)->dot != NULL;
     Member *group = group_of(groups, small);
     if (!groups->data[small->id] || (rank_by_size(large) <= rank_by_size(small) && !has_dot))
         return;
     if (group->link) {
-        const Value *rival = larger_side(groups, group->link);
+        const Value *rival = group->larger;
         const bool rival_has_dot = group_of(groups, rival)->dot != NULL;
         if (rival_has_dot != has_dot ? rival_has_dot : rank_by_size(rival) >= rank_by_size(large))
             return;
     }
     group->link = op;
+    group->larger = large;
 }
 
 Groups *find_groups(const Job *job, Function *function, const bool *data) {
@@ -198,7 +196,7 @@ const Layout *group_layout(Groups *groups, const Value *tile) {
         group->layout = dot_layout(groups, group->dot);
     } else if (group->link) {
         const Op *link = group->link;
-        const Layout *larger = group_layout(groups, larger_side(groups, link));
+        const Layout *larger = group_layout(groups, group->larger);
         group->layout = link->opcode == OP_REDUCE
                             ? layout_without_axis(context, larger, (int)link->attributes[REDUCE_AXIS])
                             : layout_before_broadcast(context, larger, link);

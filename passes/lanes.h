@@ -58,6 +58,7 @@ typedef struct {
     int carried_count;
     Value **carried;
     bool late; /* the count may be a late constant */
+    bool rare; /* its code should stay small */
     Value *index;
     int64_t started;
     Op *op;
@@ -111,7 +112,8 @@ At at_source_of(Lanes *lanes, const Op *view, const At *at);
 bool keeps_vector(const Lanes *lanes, const Op *slice, const At *at);
 
 Value *placement_memory(Lanes *lanes, const Placement *placement);
-Value *shared_address(Lanes *lanes, const Value *tile, const At *at);
+/* The coordinate along which elements are consecutive is a multiple of `aligned`. */
+Value *shared_address(Lanes *lanes, const Value *tile, const At *at, int aligned);
 bool is_consecutive(const Value *shared_tile, const At *at);
 /* The address is aligned to the vector, or to the target's widest access. */
 Value *shared_read(Lanes *lanes, Value *address, Type type);

@@ -47,7 +47,8 @@ static Value *read_matrix(const Product *product, int operand, Coordinate row, C
                           operand == DOT_A ? (int32_t[]){shape->m, shape->k} : (int32_t[]){shape->k, shape->n});
     type.matrix = operand == DOT_A ? MATRIX_A : MATRIX_B;
     const At at = at_with(product, row, column);
-    return ir_value(product->lanes->builder, OP_MATRIX_READ, type, OPERANDS(shared_address(product->lanes, tile, &at)),
+    return ir_value(product->lanes->builder, OP_MATRIX_READ, type,
+                    OPERANDS(shared_address(product->lanes, tile, &at, MIN(shape->n, shape->k))),
                     ATTRIBUTES((int64_t)strides[transposed] * element_bytes(shape->operands), transposed));
 }
 

@@ -41,7 +41,7 @@ static Run examine(Lanes *lanes, const Op *access, const At *at) {
 /* `for (Loop each = each_element(...); loop_next(&each);)` with at_part(at, each.index, 1). */
 static Loop each_element(Lanes *lanes, const At *at, bool rare, Value **carried) {
     return (Loop){lanes,           at_width(at), rare || lanes->job->target->vector_arithmetic,
-                  carried != NULL, carried,      .late = false};
+                  carried != NULL, carried,      .rare = rare};
 }
 
 static Value *insert(Lanes *lanes, Value *vector, Value *index, Value *element) {
@@ -205,7 +205,8 @@ static void copy_chunk(Lanes *lanes, const Op *copy, const At *at) {
         const Run run = examine(lanes, load, &source);
         branch = ir_if(builder, ir_binary(builder, OP_OR, run.as_vector, run.skipped));
         Op *owner = ir_if(builder, owns_chunk(lanes, ring->layout, at));
-        ir_op(builder, OP_COPY_START, OPERANDS(shared_address(lanes, ring, at), run.address, run.as_vector))
+        ir_op(builder, OP_COPY_START,
+              OPERANDS(shared_address(lanes, ring, at, at_width(at)), run.address, run.as_vector))
             ->attributes[0] = (int64_t)at_width(at) * element_bytes(ring->type.element);
         ir_end(builder, owner, 0, NULL);
         ir_else(builder, branch, 0, NULL);

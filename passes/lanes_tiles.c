@@ -121,13 +121,27 @@ static Value *read_registers(Lanes *lanes, const Value *tile, const At *at) {
     return as_lane(lanes, lanes_part(lanes, chunk, element, at_width(at)), tile->type.element, at_width(at));
 }
 
-Value *shared_address(Lanes *lanes, const Value *tile, const At *at) {
+/* Each step of the address is a multiple of the access's size, and the constant comes last. That is the form in which a
+ * device indexes shared memory at no cost. */
+Value *shared_address(Lanes *lanes, const Value *tile, const At *at, int aligned) {
     Builder *builder = lanes->builder;
-    Value *index = ir_i32(builder, 0);
-    for (int axis = 0; axis < at->rank; axis++)
-        index = ir_binary(builder, OP_ADD, index,
-                          ir_binary_with(builder, OP_MUL, at->axes[axis].index, tile->placement->strides[axis]));
-    return ir_offset(builder, lanes->storage[tile->id].memory, index, element_bytes(tile->type.element));
+    const int bytes = element_bytes(tile->type.element);
+    Value *address = lanes->storage[tile->id].memory;
+    int64_t constant_bytes = 0;
+    for (int axis = 0; axis < at->rank; axis++) {
+        const int64_t stride_bytes = (int64_t)tile->placement->strides[axis] * bytes;
+        const int unit = stride_bytes == bytes ? aligned : 1;
+        Value *index = at->axes[axis].index;
+        const Op *add = ir_made_by(index, OP_ADD);
+        Scalar constant = 0;
+        if (ir_constant_of(add ? add->operands[1] : index, &constant) && constant % (Scalar)unit == 0) {
+            index = add ? add->operands[0] : ir_i32(builder, 0);
+            constant_bytes += (int64_t)constant * stride_bytes;
+        }
+        address = ir_offset(builder, address, ir_binary_with(builder, OP_SHR, index, trailing_zeros((uint64_t)unit)),
+                            stride_bytes * unit);
+    }
+    return ir_offset(builder, address, ir_i32(builder, constant_bytes), 1);
 }
 
 bool is_consecutive(const Value *tile, const At *at) {
@@ -154,7 +168,8 @@ static Value *read_shared(Lanes *lanes, Value *tile, const At *at) {
     if (!is_consecutive(tile, at))
         return read_each(lanes, tile, NULL, at);
     const Type type = type_vector(memory_element(tile->type.element), at_width(at));
-    return as_lane(lanes, shared_read(lanes, shared_address(lanes, tile, at), type), tile->type.element, at_width(at));
+    return as_lane(lanes, shared_read(lanes, shared_address(lanes, tile, at, at_width(at)), type), tile->type.element,
+                   at_width(at));
 }
 
 void lanes_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk) {
@@ -171,7 +186,7 @@ void lanes_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk) {
         Op *branch = ir_is_integer(owns, 1) ? NULL : ir_if(builder, owns);
         for (int first = 0; first < at_width(at); first += width) {
             const At part = at_part(lanes, at, ir_i32(builder, first), width);
-            shared_write(lanes, shared_address(lanes, tile, &part),
+            shared_write(lanes, shared_address(lanes, tile, &part, width),
                          lanes_part(lanes, chunk, ir_i32(builder, first), width));
         }
         if (branch)
@@ -244,6 +259,11 @@ static Value *compute_elementwise(Lanes *lanes, const Op *op, const At *at) {
         x[i] = lanes_read(lanes, op->operands[i], at);
     if (op->opcode == OP_MOVE || op->opcode == OP_ASSUME)
         return x[0];
+    if (is_small_division(op))
+        return ir_cast(
+            builder,
+            ir_binary(builder, op->opcode, ir_cast(builder, x[0], ELEMENT_U32), ir_cast(builder, x[1], ELEMENT_U32)),
+            type.element);
     if (op->opcode == OP_OFFSET && type.rank)
         return ir_binary(builder, OP_ADD, x[0],
                          ir_binary_with(builder, OP_MUL, ir_cast(builder, x[1], ELEMENT_U64), op->attributes[0]));

@@ -35,6 +35,7 @@ bool loop_next(Loop *loop) {
     loop->op = ir_for(
         builder, loop->late ? lanes_late_constant(loop->lanes, &count, sizeof count, count) : ir_i32(builder, count),
         loop->carried_count, loop->carried);
+    loop->op->attributes[FOR_ROLLED] = loop->rare;
     loop->index = loop->op->regions[0]->parameters.items[0];
     take_carried(loop, loop->op->regions[0]->parameters.items + 1);
     return true;

@@ -8,6 +8,7 @@
 #include "passes/dots.h"
 #include "passes/facts.h"
 #include "passes/guards.h"
+#include "passes/intervals.h"
 #include "passes/plan.h"
 
 enum { ALLOCATION_ZEROS = 4, TURNED_STRIDES = 2 };
@@ -16,7 +17,7 @@ typedef VEC(Guard *) GuardSets;
 
 /* A kernel with its constant and repeated arguments bound. */
 typedef struct {
-    Function *kernel;
+    Function *kernel, *with_small_divisions;
     bool *accessed, *written;
     GuardSets fast; /* for all calls; the likeliest first */
 } Prepared;
@@ -27,12 +28,13 @@ typedef struct {
     int count;
     Knobs knobs;
     Value *disjoint;
+    Value *small; /* the guard on its divisions, or NULL */
 } Launch;
 
 typedef struct {
     const Launch *launch;
     const Guard *guards;
-    bool disjoint;
+    bool disjoint, small;
     int next; /* in `fast` */
 } Case;
 
@@ -75,6 +77,9 @@ static Prepared *prepare(Planner *planner, Function *source, Value *const *argum
                                   : parameters[key[i][0]]);
     Prepared *prepared = *slot = NEW(context, Prepared);
     prepared->kernel = prepare_kernel(&planner->job, rewrite_finish(&rewriter, source));
+    rewriter = rewrite_function(context, prepared->kernel, false);
+    prepared->with_small_divisions = rewrite_finish(&rewriter, prepared->kernel);
+    mark_small_divisions(context, prepared->with_small_divisions);
     prepared->accessed = NEW_ARRAY(context, bool, count);
     prepared->written = NEW_ARRAY(context, bool, count);
     find_accessed(&planner->job, prepared->kernel, prepared->accessed, prepared->written);
@@ -134,7 +139,7 @@ static void dispatch(Planner *planner, const void *data) {
     const Case *chosen = data;
     const Launch *launch = chosen->launch;
     Context *context = planner->job.context;
-    const intptr_t identity[] = {(intptr_t)launch->prepared, chosen->disjoint, launch->knobs.warps,
+    const intptr_t identity[] = {(intptr_t)launch->prepared, chosen->disjoint, chosen->small, launch->knobs.warps,
                                  launch->knobs.stages};
     Text key = {0};
     text_append(context, &key, identity, sizeof identity);
@@ -142,7 +147,8 @@ static void dispatch(Planner *planner, const void *data) {
     void **slot = map_slot(context, &planner->known_variants, key.bytes, key.length);
     if (!*slot) {
         *slot = context_copy(context, &planner->variants->count, sizeof(int));
-        Function *kernel = specialise(&planner->job, launch->prepared->kernel, chosen->guards, chosen->disjoint);
+        Function *kernel = chosen->small ? launch->prepared->with_small_divisions : launch->prepared->kernel;
+        kernel = specialise(&planner->job, kernel, chosen->guards, chosen->disjoint);
         VEC_PUSH(context, planner->variants, (Variant){kernel, launch->knobs});
     }
     ir_op(&planner->rewriter.builder, OP_DISPATCH, GRID_AXES + launch->count, launch->operands)->attributes[0] =
@@ -150,24 +156,28 @@ static void dispatch(Planner *planner, const void *data) {
 }
 
 static void dispatch_by_overlap(Planner *planner, const void *data) {
-    const Case *guarded = data;
-    plan_branch(planner, guarded->launch->disjoint, dispatch,
-                &(Case){guarded->launch, guarded->guards, .disjoint = true}, dispatch,
-                &(Case){guarded->launch, guarded->guards, .disjoint = false});
+    const Case *overlapping = data;
+    Case disjoint = *overlapping;
+    disjoint.disjoint = true;
+    plan_branch(planner, disjoint.launch->disjoint, dispatch, &disjoint, dispatch, overlapping);
 }
 
+/* Tries the fast cases in turn; then, if they have a guard on divisions, the likeliest without it; then the general. */
 static void dispatch_first_granted(Planner *planner, const void *data) {
+    Builder *builder = &planner->rewriter.builder;
     const Case *from = data;
     const Launch *launch = from->launch;
     const GuardSets *fast = &launch->prepared->fast;
-    if (from->next == fast->count) {
+    if (from->next == fast->count + (launch->small != NULL)) {
         dispatch(planner,
                  &(Case){launch, no_guards(planner, launch->count), .disjoint = ir_is_integer(launch->disjoint, 1)});
         return;
     }
-    const Guard *guards = fast->items[from->next];
-    plan_branch(planner, test_guards(&planner->rewriter.builder, launch, guards), dispatch_by_overlap,
-                &(Case){launch, .guards = guards}, dispatch_first_granted, &(Case){launch, .next = from->next + 1});
+    const Case granted = {launch, fast->items[from->next % fast->count],
+                          .small = launch->small && from->next < fast->count};
+    Value *holds = test_guards(builder, launch, granted.guards);
+    plan_branch(planner, granted.small ? ir_binary(builder, OP_AND, holds, launch->small) : holds, dispatch_by_overlap,
+                &granted, dispatch_first_granted, &(Case){launch, .next = from->next + 1});
 }
 
 static int count_units(const Guard *guards, int count) {
@@ -222,7 +232,8 @@ static void dispatch_by_example(Planner *planner, const Launch *launch) {
             plan_expect(planner, ir_not(builder, is_multiple(builder, arguments[i], wished)));
     }
     plan_expect(planner, test_guards(builder, launch, guards));
-    dispatch_by_overlap(planner, &(Case){launch, .guards = guards});
+    plan_branch(planner, launch->small ? launch->small : ir_bool(builder, false), dispatch_by_overlap,
+                &(Case){launch, guards, .small = true}, dispatch_by_overlap, &(Case){launch, guards, .small = false});
 }
 
 void plan_launch(Planner *planner, const Op *op) {
@@ -237,6 +248,7 @@ void plan_launch(Planner *planner, const Op *op) {
         dispatch(planner, &(Case){&launch, .guards = no_guards(planner, launch.count)});
         return;
     }
+    launch.small = test_small_divisions(builder, launch.prepared->kernel, launch.operands);
     launch.disjoint = test_disjoint(builder, &launch);
     if (!ir_is_integer(launch.disjoint, 1) && !wishes_disjoint(job, launch.prepared->kernel))
         launch.disjoint = ir_bool(builder, false);

@@ -131,11 +131,11 @@ static Step step_of_division(Runs *runs, const Op *op, Step both, int axis) {
     Value *x = op->operands[0];
     Value *n = op->operands[1];
     Step step = also(runs, both, op->opcode == OP_REM, NULL);
-    if (runs->facts[x->id].low < 0)
+    if (runs->facts[x->id].low < 0 && !is_small_division(op))
         step = also(runs, step, step.step, ir_not(builder, ir_binary_with(builder, OP_LT, x, 0)));
     if (starts_aligned(runs, x, axis) && starts_aligned(runs, n, axis))
         return step;
-    Value *room = ir_binary(builder, OP_SUB, n, ir_binary(builder, OP_REM, x, n));
+    Value *room = ir_binary(builder, OP_SUB, n, ir_value(builder, OP_REM, x->type, 2, op->operands, op->attributes));
     Value *enough = ir_not(builder, ir_binary_with(builder, OP_LT, room, runs->length));
     return also(runs, step, step.step, enough);
 }
@@ -159,7 +159,7 @@ static Step step_of_counter(Runs *runs, const Op *op, Step both, int moving, int
     const Scalar low_bits = (Scalar)runs->length - 1;
     Scalar constant;
     const bool by_constant = moving == 0 && ir_constant_of(other, &constant) && starts_aligned(runs, x, axis);
-    if (x->type.element == ELEMENT_U64 || !is_steady(runs, x, (Step){true, 1, NULL}, axis))
+    if (x->type.element == ELEMENT_U64 || !(is_small_division(op) || is_steady(runs, x, (Step){true, 1, NULL}, axis)))
         return unknown_step;
     switch (op->opcode) {
     case OP_DIV:

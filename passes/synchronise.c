@@ -130,8 +130,10 @@ static void order_after(Ordering *ordering, Touches *pending, Op *op, const Touc
 static void order_op(Ordering *ordering, Touches *pending, Op *op) {
     const Touches *touches = touches_of(ordering, op);
     const bool async = ordering->job->target->async_copies;
-    /* An asynchronous copy writes when it starts. Its await only makes that visible to the thread that started it. */
-    if (async && op->opcode == OP_COPY_ASYNC) {
+    /* An asynchronous copy writes when it starts; its await only makes that visible to the thread that started it. A
+     * copy through registers starts behind the same barrier, which keeps the device's compiler from loading the next
+     * tile while the last one still fills the registers. */
+    if (op->opcode == OP_COPY_ASYNC) {
         Touch slot = touch_tile(op->operands[1], true);
         slot.ring = NULL;
         order_after(ordering, pending, op, &slot);

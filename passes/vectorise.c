@@ -54,6 +54,8 @@ static Op *lower_for(Lanes *lanes, const Op *op) {
     const Region *body = op->regions[0];
     Values values = hand_over_all(lanes, op, op->operands + 1);
     Op *loop = ir_for(lanes->builder, rewrite_get(&lanes->scalars, op->operands[0]), values.count, values.items);
+    /* The source has chosen how much an iteration does. */
+    loop->attributes[FOR_ROLLED] = true;
     Value **parameters = loop->regions[0]->parameters.items;
     rewrite_set(&lanes->scalars, body->parameters.items[0], parameters[0]);
     receive(lanes, op, body->parameters.items + 1, parameters + 1);
