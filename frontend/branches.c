@@ -92,6 +92,11 @@ static Object *value_on(const Side *side, const char *name, bool *undefined) {
     return value;
 }
 
+static bool holds_tensors(const Object *object) {
+    return object && (object->kind == OBJECT_TENSOR || structure_part_count(object));
+}
+
+/* A tensor that changes type is an error at once. Any other difference is one only if the name is read. */
 static Object *join_variable(Join *join, const Side sides[2], const char *name, Object *old) {
     Evaluator *evaluator = join->evaluator;
     if (scope_get(sides[0].scope, name) == old && scope_get(sides[1].scope, name) == old)
@@ -101,13 +106,12 @@ static Object *join_variable(Join *join, const Side sides[2], const char *name, 
     Object *b = value_on(&sides[1], name, &undefined);
     if (undefined)
         return object_poison(evaluator, "only one side of the run-time 'if' on line %u sets it", evaluator->where.line);
-    if (!a || !b || structure_matches(evaluator, a, b) || !old || old->kind == OBJECT_POISON ||
-        old == evaluator->none || a->kind == OBJECT_POISON || b->kind == OBJECT_POISON ||
-        object_is_bool(sides[0].exit.left, true) || object_is_bool(sides[1].exit.left, true))
+    if (!a && !b)
+        return old;
+    const bool has_left = object_is_bool(sides[0].exit.left, true) || object_is_bool(sides[1].exit.left, true);
+    if (!a || !b || has_left || !holds_tensors(old) || !holds_tensors(a) || !holds_tensors(b) ||
+        structure_matches(evaluator, a, b))
         return join_results(join, a, b);
-    if (object_is_number(old))
-        evaluator_refuse(
-            evaluator, "'%s' is a constexpr, which a run-time 'if' cannot change; assign it to a new name first", name);
     evaluator_refuse(evaluator, "'%s' is %s on one side of this 'if' and %s on the other; both need one type and shape",
                      name, object_describe(evaluator, a), object_describe(evaluator, b));
 }

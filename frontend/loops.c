@@ -12,9 +12,10 @@ typedef struct {
     const Node *node;
     Trips trips;   /* of a `for` */
     bool may_stop; /* by `break` or `return` */
-    const Scope *before;
+    Scope *before;
     Names names; /* of the carried variables */
     int first;   /* where their values start among the carried ones, after the index and the flags */
+    Names changed_constants;
     Op *op;
 } Loop;
 
@@ -118,7 +119,7 @@ static void bind_carried(const Loop *loop, Value *const *values) {
     }
 }
 
-static void collect_carried(const Loop *loop, Values *values) {
+static void collect_carried(Loop *loop, Values *values) {
     Evaluator *evaluator = loop->evaluator;
     for (int i = 0; i < loop->names.count; i++) {
         const char *name = loop->names.items[i];
@@ -126,10 +127,12 @@ static void collect_carried(const Loop *loop, Values *values) {
         Object *now = scope_get(evaluator->frame->scope, name);
         if (!now || now->kind == OBJECT_POISON || object_is_bool(evaluator->frame->exit.returned, true))
             now = old;
-        if (!structure_matches(evaluator, old, now) && object_is_number(old))
-            evaluator_refuse(evaluator,
-                             "'%s' is a constexpr, which a run-time loop cannot change; assign it to a new name first",
-                             name);
+        if (old->kind == OBJECT_TENSOR && object_is_number(now)) /* the variable of an unrolled loop */
+            now = tensor_from(evaluator, now);
+        if (object_is_number(old) && !structure_matches(evaluator, old, now)) {
+            VEC_PUSH(evaluator->context, &loop->changed_constants, name);
+            continue;
+        }
         if (!structure_matches(evaluator, old, now))
             evaluator_refuse(evaluator,
                              "'%s' is %s before this loop and %s after its body; both need one type and shape", name,
@@ -287,8 +290,20 @@ void control_loop(Evaluator *evaluator, const Node *node, Object *range) {
     loop.may_stop = syntax_contains(node->b, NODE_BREAK) || syntax_contains(node->b, NODE_RETURN);
     if (range)
         loop.trips = plan_trips(evaluator, range);
-    if (range && !loop.may_stop)
-        build_for(&loop);
-    else
-        build_while(&loop);
+    const Exit exit = evaluator->frame->exit;
+    for (;;) {
+        (range && !loop.may_stop ? build_for : build_while)(&loop);
+        if (!loop.changed_constants.count)
+            return;
+        /* The body saw these as they were before it. It is built again, and may now only set them. */
+        for (int i = 0; i < loop.changed_constants.count; i++)
+            scope_set(evaluator, loop.before, loop.changed_constants.items[i],
+                      object_poison(evaluator,
+                                    "it is a constexpr, which the run-time loop on line %u cannot change; assign it to "
+                                    "a new name first",
+                                    evaluator->where.line));
+        ir_remove(loop.op);
+        evaluator->frame->exit = exit;
+        loop.names.count = loop.changed_constants.count = 0;
+    }
 }
