@@ -30,8 +30,9 @@ int bench_open(void **state) {
     Bench *bench = *state = calloc(1, sizeof *bench);
     assert_non_null(bench);
     bench->context = context_create();
+    const char *chosen = getenv("TILEC_TEST_DEVICES");
     for (const Target *target = targets; target < targets + target_count; target++) {
-        if (!strcmp(target->name, "interp"))
+        if (!strcmp(target->name, "interp") || (chosen && !strstr(chosen, target->name)))
             continue;
         Platform *platform = &bench->platforms[bench->platform_count++];
         platform->target = target;
@@ -40,9 +41,12 @@ int bench_open(void **state) {
         assert_true(tile_device_get_info(device)->chip_count > 0);
         if (runs_chip(device, target->chip))
             SUCCEED(tile_stream_open(device, &platform->stream));
+        else
+            print_message("No device runs %s:%s. Its code is emitted, and its legal IR interpreted.\n", target->name,
+                          target->chip);
         tile_device_close(device);
     }
-    return 0;
+    return bench->platform_count == 0;
 }
 
 int bench_close(void **state) {

@@ -22,7 +22,8 @@ typedef struct {
     int platform_count;
 } Bench;
 
-/* A group's setup and teardown, which make *state a Bench. Setup fails if one of the three drivers has no device. */
+/* A group's setup and teardown, which make *state a Bench. Setup fails if a driver has no device. On a machine that
+ * lacks one, TILEC_TEST_DEVICES lists the drivers to test, as in "cpu,vulkan". */
 int bench_open(void **state);
 int bench_close(void **state);
 

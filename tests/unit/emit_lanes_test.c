@@ -314,8 +314,7 @@ static void copies_of_narrow_vectors_stay_packed(void **state) {
         "%last: $V = for %n, %zeros (%i: i32, %held: $V) { set %array, %i, %held\n"
         "  %next: $V = if %inside { %r: $V = read %in align=16\n yield %r } { yield %zeros }\n"
         "  %again: $V = get %array, %i\n write %s, %again align=16\n yield %next }\n yield }";
-    const Target *target = bench->platforms[0].target;
-    assert_false(target->vector_arithmetic);
+    const Target *target = target_find("vulkan", "matrix16");
     for (Element element = ELEMENT_F8E4; element <= ELEMENT_BF16; element++) {
         const Case test = {.element = element, .width = 16 / element_bytes(element)};
         Function *kernel = harness_parse(bench->context, substitute(bench->context, copy, &test, target));
