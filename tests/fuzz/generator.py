@@ -12,6 +12,7 @@ from tests.fuzz.scope import Loop, Scope
 STORED_BOUND = 100  # of floats that may be loaded again
 CARRIED_BOUND = 7
 SMALL = (1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 24, 32, 32, 33, 48, 64, 64, 100, 128)
+ROUND = (16, 16, 32, 32, 48, 64, 64, 128)
 LARGE = (256, 300, 1024, 1025, 4096, 5000, 32768, 70001)
 COMMON = ("float32", "float32", "float16", "int32")
 MAX_PRODUCT_TERMS = 1 << 21
@@ -22,7 +23,9 @@ class Generator(Scope):
         super().__init__(seed)
         large = self.chance(0.15)
         self.max_elements = 1 << 17 if large else 1 << 13
-        self.extents = [self.pick(SMALL) for _ in range(3)] + [self.pick(LARGE)] * (2 if large else 0)
+        self.extents = [self.pick(ROUND if self.tidy else SMALL) for _ in range(3)] + [self.pick(LARGE)] * (
+            2 if large else 0
+        )
         self.dtypes = [self.pick(COMMON), self.pick(COMMON), self.pick([*EXACT, *INTEGERS, "int1"])]
         self.budget = self.pick([3, 6, 12, 20])  # of operations with operands
 
@@ -210,8 +213,10 @@ class Generator(Scope):
         source, bound = self.pick(sources[dtype]), math.isqrt(room // depth)
         if dtype in EXACT and not bound:
             return None
-        a = self.value(source, (*shape[:-1], depth), bound)
-        b = self.value(source, (*shape[:-2], depth, shape[-1]), bound)
+        a, b = (
+            self.limited(self.load(source, side) if self.chance(0.5) else self.value(source, side), bound)
+            for side in ((*shape[:-1], depth), (*shape[:-2], depth, shape[-1]))
+        )
         return f"{a.name}, {b.name}", a.bound * b.bound * depth
 
     def dot(self, dtype: str, shape: Shape) -> Variable | None:
@@ -292,6 +297,19 @@ class Generator(Scope):
         kind = self.pick(["add", "xchg", "max", "xor"])
         return self.define(f"tl.atomic_{kind}({address.pointers}, {x.name}, mask={address.mask})", dtype, shape, 0)
 
+    def matrix_loop(self) -> None:
+        """Left to chance, loops over dots are too rare for all that the passes do to them."""
+        rows = self.extent(())
+        shape = (rows, self.extent((rows,)))
+        self.loop("float32", shape)
+        self.variables += self.variables[-1:] * 3
+        self.store("float32", shape, self.pick([self.variables[-1], None]))
+
+    def store(self, dtype: str, shape: Shape, x: Variable | None = None) -> None:
+        x, address = x or self.value(dtype, shape), self.address(dtype, shape, stores=True)
+        x = self.limited(x, STORED_BOUND) if address.written else x
+        self.lines.append(Line(f"tl.store({address.pointers}, {x.name}, mask={self.mask(address.mask, shape)})"))
+
     def effect(self) -> None:
         dtype, shape = self.pick(self.dtypes), self.shape()
         if self.chance(0.15):
@@ -301,10 +319,8 @@ class Generator(Scope):
             kind = "add" if dtype in EXACT else self.pick(["add", "min", "max", "and", "or", "xor"])
             pointers = f"{self.buffer(dtype, 16)} + ({index.name} & {self.pick([0, 3, 15])})"
             self.lines.append(Line(f"tl.atomic_{kind}({pointers}, {x.name}, mask={self.mask(None, shape)})"))
-            return
-        x, address = self.value(dtype, shape), self.address(dtype, shape, stores=True)
-        x = self.limited(x, STORED_BOUND) if address.written else x
-        self.lines.append(Line(f"tl.store({address.pointers}, {x.name}, mask={self.mask(address.mask, shape)})"))
+        else:
+            self.store(dtype, shape)
 
 
 Production = Callable[[Generator, str, Shape], Variable | None]
@@ -332,6 +348,9 @@ OPERATIONS: dict[Production, float] = {
 def generate(seed: int) -> Program:
     generator = Generator(seed)
     budget = generator.budget
+    if generator.chance(0.3):
+        generator.matrix_loop()
+        generator.budget = budget // 3
     for _ in range(generator.pick([1, 1, 2, 3])):
         generator.effect()
         generator.budget = budget // 3

@@ -51,9 +51,13 @@ class Scope:
         self.loops: list[Loop] = []
         self.regions: list[Region] = []
         self.names = 0
+        self.tidy = self.chance(0.4)  # mostly round and aligned, so that the fast paths are taken
 
     def pick[T](self, choices: Sequence[T]) -> T:
         return self.random.choice(choices)
+
+    def oddity(self, usual: int, *others: int) -> int:
+        return usual if self.chance(0.97 if self.tidy else 0.5) else self.pick(others)
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
@@ -90,7 +94,7 @@ class Scope:
 
     def buffer(self, dtype: str, size: int) -> str:
         name = self.name("b")
-        self.program.buffers[name] = Buffer(name, dtype, max(size, 1), self.pick([0, 0, 0, 1, 2]))
+        self.program.buffers[name] = Buffer(name, dtype, max(size, 1), self.oddity(0, 1, 2, 8))
         return name
 
     def base(self, buffer: str) -> str:
@@ -103,8 +107,12 @@ class Scope:
         index = along(f"({start}tl.arange(0, {length}))", position, rank)
         total = length * (steps[1] if steps else 1)
         moves = bool(steps and self.loops and steps[0] == self.loops[-1].index)
-        limit = self.pick([total, total - 1, total // 16 * 16, total // 2 + 1, self.random.randint(0, total)])
-        kind = self.random.choices(["whole", "below", "wrap", "reverse", "shift"], [6, 8, 1, 1, 1])[0]
+        limit = self.pick([total, total // 16 * 16 or total, max(total - 16, min(total, 16))])
+        limit = self.oddity(limit, total - 1, total // 2 + 1, self.random.randint(0, total))
+        limit = min(max(limit, 0), total)
+        kind = self.random.choices(
+            ["whole", "below", "wrap", "reverse", "shift"], [6, 8, 1, *[0.1 if self.tidy else 1] * 2]
+        )[0]
         if kind == "below":
             return Axis(index, limit, f"({index} < {self.number(limit)})", moves)
         if kind == "wrap" and limit and not distinct:
@@ -122,11 +130,11 @@ class Scope:
         order = list(reversed(range(len(axes))))
         if self.chance(0.3):
             self.random.shuffle(order)
-        strides, stride = [0] * len(axes), self.pick([1] * 7 + [2])
+        strides, stride = [0] * len(axes), self.oddity(1, 1, 1, 1, 2)
         for position in order:
             strides[position] = stride
             stride *= max(axes[position].extent, 1)
-            stride += self.pick([0, 0, 1, -stride % 16])
+            stride += self.oddity(0, 1, -stride % 16, 16)
         return strides, 1 + sum(max(axis.extent - 1, 0) * step for axis, step in zip(axes, strides, strict=True))
 
     def region(self, dtype: str, size: int) -> Region:
@@ -134,7 +142,7 @@ class Scope:
         buffers = self.program.buffers
         fitting = [region for region in self.regions if region.size >= size and buffers[region.buffer].dtype == dtype]
         if not fitting or self.chance(0.2):
-            size += self.pick([0, -size % 16, size])
+            size += self.oddity(-size % 16, 0, size)
             self.regions.append(Region(self.buffer(dtype, size * math.prod(self.program.grid)), size))
             return self.regions[-1]
         region = self.pick(fitting)
@@ -156,14 +164,14 @@ class Scope:
             steps[self.random.randrange(len(shape))] = (self.program_number(), programs)
         axes = [self.axis(length, i, len(shape), steps.get(i), stores) for i, length in enumerate(shape)]
         strides, size = self.strides(axes)
-        start = self.pick([0, 0, 0, 1, 3, 16])
+        start = self.oddity(0, 1, 3, 16)
         size += start
 
         if in_region:
             region = self.region(dtype, size)
             terms = [self.base(region.buffer), f"{self.program_number()} * {self.number(region.size)}"]
         elif not tiled and (stores or self.chance(0.5)):
-            size += self.pick([0, -size % 16])
+            size += self.oddity(-size % 16, 0)
             terms = [self.base(self.buffer(dtype, size * programs)), f"{self.program_number()} * {self.number(size)}"]
         else:
             terms = [self.base(self.buffer(dtype, size))]
