@@ -6,7 +6,7 @@
 
 import argparse
 import sys
-from contextlib import closing
+from contextlib import closing, suppress
 from pathlib import Path
 
 from tests.fuzz.campaign import DEVICES, LEVELS, check_seed
@@ -24,10 +24,11 @@ def replay(path: Path, settings: list[Setting]) -> bool:
 
 def search(seeds: range, settings: list[Setting], each: int, folder: Path | None) -> bool:
     kinds: set[str] = set()
-    failed = 0
-    with closing(Runner()) as runner:
+    tried = failed = 0
+    with closing(Runner()) as runner, suppress(KeyboardInterrupt):
         for seed in seeds:
             failure = check_seed(runner, seed, settings, each, known=kinds)
+            tried += 1
             if failure is None:
                 continue
             failed += 1
@@ -37,7 +38,7 @@ def search(seeds: range, settings: list[Setting], each: int, folder: Path | None
                 (folder / f"{seed}.tile").write_text(failure.source)
             if not failure.message.startswith("wrong result"):
                 kinds.add(kind_of(failure.message))
-    print(f"{failed} of {len(seeds)} kernels failed")
+    print(f"{failed} of {tried} kernels failed")
     return not failed
 
 
