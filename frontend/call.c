@@ -3,6 +3,7 @@
 #include "frontend/host.h"
 #include "frontend/modules.h"
 
+#include <assert.h>
 #include <string.h>
 
 static void bind_named(Evaluator *evaluator, const Node *function, Scope *scope, Binding named, Object *extra) {
@@ -51,7 +52,9 @@ static Scope *bind_arguments(Evaluator *evaluator, const Closure *closure, const
         bind_named(evaluator, function, scope, arguments->named.items[i], extra);
     for (int i = 0; i < count; i++) {
         Binding *binding = &scope->bindings.items[i];
-        if (!binding->object && !(binding->object = closure->defaults[i]))
+        if (!binding->object)
+            binding->object = closure->defaults[i];
+        if (!binding->object)
             evaluator_raise(evaluator, "TypeError", "%s() needs the argument '%s'", function->name, binding->name);
     }
     return scope;
@@ -109,6 +112,7 @@ static Object *call_function(Evaluator *evaluator, const Object *function, const
 
 /* Checks an argument against its letter in a primitive's signature, and settles one that must be constant. */
 static Object *check_argument(Evaluator *evaluator, char letter, Object *argument) {
+    assert(argument);
     static const struct {
         char letter;
         bool constant;

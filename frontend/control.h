@@ -16,7 +16,7 @@ void control_end_iteration(Evaluator *evaluator);
 Value *control_condition(Evaluator *evaluator, Object *operand);
 
 /* loops.c. A `for` over the range, or with NULL a `while`. Its `else` is left to the caller. */
-void control_loop(Evaluator *evaluator, const Node *loop, Object *range);
+void control_loop(Evaluator *evaluator, const Node *node, Object *range);
 
 /* structure.c. A variable holds a tensor, a constant, or a tuple or an instance of such. */
 int structure_part_count(const Object *object);

@@ -25,8 +25,10 @@ void evaluator_descend(Evaluator *evaluator) {
 }
 
 void evaluator_throw(Evaluator *evaluator, Raised raised) {
+    const char *message = object_plain_text(evaluator, raised.message);
     evaluator->raised = raised;
-    context_fail(evaluator->context, raised.where, "%s", object_plain_text(evaluator, raised.message));
+    evaluator->throwing = true;
+    context_fail(evaluator->context, raised.where, "%s", message);
 }
 
 void evaluator_raise(Evaluator *evaluator, const char *class_name, const char *format, ...) {
@@ -69,18 +71,23 @@ static void run_attempt(Context *context, void *data) {
 }
 
 bool evaluator_attempt(Evaluator *evaluator, Action action, void *data) {
-    const Evaluator before = *evaluator;
-    evaluator->raised = (Raised){0};
+    Frame *const frame = evaluator->frame;
+    Builder *const kernel = evaluator->kernel;
+    const Location where = evaluator->where;
+    const int depth = evaluator->depth;
+    const int try_depth = evaluator->try_depth;
+    const bool combining = evaluator->combining;
     if (context_protect(evaluator->context, run_attempt, &(Attempt){evaluator, action, data}))
         return true;
-    if (!evaluator->raised.message) /* it did not come from the evaluator: a syntax error, or memory is short */
+    if (!evaluator->throwing) /* a syntax error, or memory is short */
         context_fail_again(evaluator->context, context_error(evaluator->context));
-    evaluator->frame = before.frame;
-    evaluator->where = before.where;
-    evaluator->depth = before.depth;
-    evaluator->try_depth = before.try_depth;
-    evaluator->kernel = before.kernel;
-    evaluator->combining = before.combining;
+    evaluator->throwing = false;
+    evaluator->frame = frame;
+    evaluator->kernel = kernel;
+    evaluator->where = where;
+    evaluator->depth = depth;
+    evaluator->try_depth = try_depth;
+    evaluator->combining = combining;
     return false;
 }
 

@@ -71,7 +71,8 @@ struct Evaluator {
     Location where; /* the innermost place reached outside the library */
     int64_t steps;
     int depth, try_depth;
-    Raised raised, handled;
+    Raised raised, handled; /* the last error, and the last that an `except` took */
+    bool throwing;          /* whether the failure that is unwinding the context is `raised` */
     Host *host;
     Map instances;
     Builder *kernel; /* NULL outside kernels */

@@ -60,7 +60,7 @@ static void begin(Evaluator *evaluator, const EntryRequest *request, Entry *entr
     evaluator->raised = evaluator->handled = (Raised){0};
     evaluator->instances = (Map){0};
     evaluator->kernel = NULL;
-    evaluator->combining = false;
+    evaluator->combining = evaluator->throwing = false;
     modules_rewind(evaluator, 0);
     host_begin(evaluator, entry);
 }

@@ -303,8 +303,11 @@ static void scan_number(Lexer *lexer, Location where) {
     } else {
         scan_digits(lexer, 10);
         const char *whole_end = lexer->at;
-        if (*lexer->at == '.' && is_digit(*++lexer->at))
-            scan_digits(lexer, 10);
+        if (*lexer->at == '.') {
+            lexer->at++;
+            if (is_digit(*lexer->at))
+                scan_digits(lexer, 10);
+        }
         if ((*lexer->at | 0x20) == 'e') {
             const int sign = lexer->at[1] == '+' || lexer->at[1] == '-';
             if (is_digit(lexer->at[1 + sign])) {

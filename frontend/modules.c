@@ -19,12 +19,14 @@ typedef struct {
     bool wanted;      /* of that condition */
     bool is_condition, done, outcome;
     Scope scope;
+    Object *origin; /* of an `import *` */
 } Statement;
 
 typedef VEC(int) Positions;
 
 typedef struct {
     Positions binders, changers;
+    bool declared_global; /* by a function that a statement calls, which may thus be the first to bind it */
 } Uses;
 
 struct Module {
@@ -45,6 +47,7 @@ typedef struct {
     Statement *statement;
     Module *module;
     Binding assigned;
+    int position; /* of the statement that was running then; INT_MAX if none was */
 } Change;
 
 struct Modules {
@@ -63,10 +66,13 @@ static Uses *uses_of(Evaluator *evaluator, Module *module, const char *name) {
     return *slot;
 }
 
+static bool is_part(const Node *node) {
+    return node->kind == NODE_ATTRIBUTE || node->kind == NODE_SUBSCRIPT;
+}
+
+/* The statement being indexed may change the global that the expression starts from. */
 static void note_change(Evaluator *evaluator, Module *module, const Node *target) {
-    if (target->kind != NODE_ATTRIBUTE && target->kind != NODE_SUBSCRIPT)
-        return;
-    while (target->kind == NODE_ATTRIBUTE || target->kind == NODE_SUBSCRIPT)
+    while (is_part(target))
         target = target->a;
     if (target->kind == NODE_NAME) {
         Uses *uses = uses_of(evaluator, module, target->name);
@@ -74,26 +80,42 @@ static void note_change(Evaluator *evaluator, Module *module, const Node *target
     }
 }
 
-/* Finds the globals that the statement changes in place. */
-static void note_changes(Evaluator *evaluator, Module *module, const Node *node) {
+static void note_changes(Evaluator *evaluator, Module *module, const Node *node, bool in_callee);
+
+/* Of a call to one of the module's own functions, the function's body counts too, but not the calls in that. */
+static void note_call(Evaluator *evaluator, Module *module, const Node *callee, bool in_callee) {
     static const char *const changing[] = {"append", "extend", "insert", "update", "add",    "setdefault",
                                            "pop",    "remove", "clear",  "sort",   "reverse"};
+    for (int i = 0; i < COUNT_OF(changing) && callee->kind == NODE_ATTRIBUTE; i++)
+        if (!strcmp(callee->name, changing[i]))
+            note_change(evaluator, module, callee);
+    if (callee->kind != NODE_NAME || in_callee)
+        return;
+    const Positions *binders = &uses_of(evaluator, module, callee->name)->binders;
+    const int last = binders->count ? binders->items[binders->count - 1] : module->statements.count;
+    if (last < module->statements.count && module->statements.items[last].node->kind == NODE_FUNCTION)
+        note_changes(evaluator, module, module->statements.items[last].node->a, true);
+}
+
+/* Finds the globals that the statement changes without binding them. */
+static void note_changes(Evaluator *evaluator, Module *module, const Node *node, bool in_callee) {
     if (!node || node->kind == NODE_FUNCTION || node->kind == NODE_CLASS || node->kind == NODE_LAMBDA)
         return;
+    evaluator_spend(evaluator, in_callee);
     if (node->kind == NODE_CALL)
-        for (int i = 0; i < COUNT_OF(changing); i++)
-            if (!strcmp(syntax_last_name(node->a), changing[i]))
-                note_change(evaluator, module, node->a);
-    if (node->kind == NODE_AUGMENTED || node->kind == NODE_DELETE)
+        note_call(evaluator, module, node->a, in_callee);
+    if ((node->kind == NODE_AUGMENTED || node->kind == NODE_DELETE) && is_part(node->a))
         note_change(evaluator, module, node->a);
     for (int i = 0; i < node->items.count; i++) {
-        if (node->kind == NODE_ASSIGN)
+        if (node->kind == NODE_GLOBAL)
+            uses_of(evaluator, module, node->items.items[i]->name)->declared_global = true;
+        if (node->kind == NODE_GLOBAL || (node->kind == NODE_ASSIGN && is_part(node->items.items[i])))
             note_change(evaluator, module, node->items.items[i]);
-        note_changes(evaluator, module, node->items.items[i]);
+        note_changes(evaluator, module, node->items.items[i], in_callee);
     }
-    note_changes(evaluator, module, node->a);
-    note_changes(evaluator, module, node->b);
-    note_changes(evaluator, module, node->c);
+    note_changes(evaluator, module, node->a, in_callee);
+    note_changes(evaluator, module, node->b, in_callee);
+    note_changes(evaluator, module, node->c, in_callee);
 }
 
 static void index_statement(Evaluator *evaluator, Module *module, const Node *node, int guard, bool wanted) {
@@ -111,7 +133,7 @@ static void index_statement(Evaluator *evaluator, Module *module, const Node *no
         Uses *uses = uses_of(evaluator, module, names.items[i]);
         VEC_PUSH(evaluator->context, &uses->binders, position);
     }
-    note_changes(evaluator, module, statement.node);
+    note_changes(evaluator, module, statement.node, false);
     if (node->kind == NODE_IMPORT_FROM && !node->a)
         VEC_PUSH(evaluator->context, &module->stars, position);
     VEC_PUSH(evaluator->context, &module->statements, statement);
@@ -197,12 +219,17 @@ static Module *module_in_folder(Evaluator *evaluator, const char *folder, const 
     return path || package ? module_at(evaluator, name, path, path ? NULL : package) : NULL;
 }
 
+/* tilec.primitives trusts its callers with what signatures cannot say, so only the library reaches it. */
+static bool is_primitives(const Module *module) {
+    return module->in_library && !module->source;
+}
+
 static Module *submodule(Evaluator *evaluator, const Module *parent, const char *stem) {
     const char *name = context_format(evaluator->context, "%s.%s", parent->name, stem);
     if (!parent->in_library)
         return parent->folder ? module_in_folder(evaluator, parent->folder, stem, name) : NULL;
     Module *module = module_library(evaluator, name);
-    return module && (module->source || evaluator->frame->module->in_library) ? module : NULL;
+    return module && (!is_primitives(module) || evaluator->frame->in_library) ? module : NULL;
 }
 
 static Module *top_module(Evaluator *evaluator, const char *name) {
@@ -278,7 +305,7 @@ static void run_statement(Evaluator *evaluator, void *data) {
     if (statement->is_condition)
         statement->outcome = operate_truth(evaluator, evaluate(evaluator, node));
     else if (node->kind == NODE_IMPORT_FROM && !node->a)
-        scope_set(evaluator, &statement->scope, NULL, module_import_statement(evaluator, node));
+        statement->origin = module_import_statement(evaluator, node);
     else
         execute(evaluator, node);
 }
@@ -319,7 +346,7 @@ static Object *starred_global(Evaluator *evaluator, Module *module, const char *
     for (int i = module->stars.count - 1; i >= 0 && *name != '_'; i--) {
         const int position = module->stars.items[i];
         const Statement *star = position > after && position < before ? reach(evaluator, module, position) : NULL;
-        Object *origin = star ? scope_get(&star->scope, NULL) : NULL;
+        Object *origin = star ? star->origin : NULL;
         if (!origin || origin->kind != OBJECT_MODULE)
             continue;
         /* While its origin is searched the module has got this far, which ends a cycle of stars. */
@@ -336,39 +363,56 @@ static Object *starred_global(Evaluator *evaluator, Module *module, const char *
     return NULL;
 }
 
-static Object *find_global(Evaluator *evaluator, Module *module, const char *name, int horizon) {
-    const Uses *uses = map_find(&module->uses, (const void *)&name, sizeof name);
-    for (int i = uses ? uses->binders.count - 1 : -1; i >= 0; i--) {
+/* The last statement before the horizon that binds the name, which has then run; or -1. */
+static int find_binder(Evaluator *evaluator, Module *module, const Uses *uses, const char *name, int horizon) {
+    for (int i = uses->binders.count - 1; i >= 0; i--) {
         const int position = uses->binders.items[i];
         const Statement *statement = position < horizon ? reach(evaluator, module, position) : NULL;
-        const Binding *binding = statement ? scope_find(&statement->scope, name) : NULL;
-        if (!binding)
-            continue;
-        Object *starred = module->in_library ? NULL : starred_global(evaluator, module, name, position, horizon);
-        if (starred || !binding->object || binding->object->kind == OBJECT_MODULE)
-            return starred ? starred : binding->object;
-        for (int j = 0; j < uses->changers.count; j++)
-            if (uses->changers.items[j] > position && uses->changers.items[j] < horizon)
-                reach(evaluator, module, uses->changers.items[j]);
-        return binding->object;
+        if (statement && scope_find(&statement->scope, name))
+            return position;
     }
-    return starred_global(evaluator, module, name, -1, horizon);
+    return -1;
 }
 
-static Object *find_primitive(Evaluator *evaluator, Module *module, const char *name) {
+/* The last that a function has assigned to the global, while a statement from `first` to `last` ran. */
+static const Change *find_assignment(const Evaluator *evaluator, const Module *module, const char *name, int first,
+                                     int last) {
+    for (int i = evaluator->modules->assignments ? evaluator->modules->changes.count - 1 : -1; i >= 0; i--) {
+        const Change *change = &evaluator->modules->changes.items[i];
+        if (change->module == module && change->assigned.name == name && change->position >= first &&
+            change->position <= last)
+            return change;
+    }
+    return NULL;
+}
+
+static Object *find_global(Evaluator *evaluator, Module *module, const char *name, int horizon) {
+    const Uses *uses = map_find(&module->uses, (const void *)&name, sizeof name);
+    const int binder = uses ? find_binder(evaluator, module, uses, name, horizon) : -1;
+    Object *found = starred_global(evaluator, module, name, binder, horizon);
+    if (!found && binder >= 0)
+        found = scope_get(&module->statements.items[binder].scope, name);
+    const bool can_change = found ? uses && found->kind != OBJECT_MODULE : uses && uses->declared_global;
+    for (int i = 0; can_change && i < uses->changers.count; i++)
+        if (uses->changers.items[i] > binder && uses->changers.items[i] < horizon)
+            reach(evaluator, module, uses->changers.items[i]);
+    const Change *assignment = find_assignment(evaluator, module, name, binder + 1, horizon);
+    return assignment ? assignment->assigned.object : found;
+}
+
+static Object *find_primitive(Evaluator *evaluator, const char *name) {
     static const Primitive *const tables[] = {python_primitives, tensor_primitives, host_primitives, launch_primitives,
                                               entry_primitives};
-    for (int i = 0; i < COUNT_OF(tables) && !module->syntax; i++) {
+    for (int i = 0; i < COUNT_OF(tables); i++) {
         for (const Primitive *primitive = tables[i]; primitive->name; primitive++) {
+            if (strcmp(primitive->name, name) != 0)
+                continue;
             Object *object = object_new(evaluator, OBJECT_PRIMITIVE);
             object->primitive = primitive;
-            const char *key = evaluator_name(evaluator, primitive->name);
-            *map_slot(evaluator->context, &module->uses, (const void *)&key, sizeof key) = object;
+            return object;
         }
     }
-    if (!module->syntax)
-        module->syntax = NEW(evaluator->context, Node);
-    return map_find(&module->uses, (const void *)&name, sizeof name);
+    return NULL;
 }
 
 Object *module_define(Evaluator *evaluator, const char *name) {
@@ -384,8 +428,8 @@ Object *module_define(Evaluator *evaluator, const char *name) {
 }
 
 Object *module_global(Evaluator *evaluator, Module *module, const char *name) {
-    if (module->in_library && !module->source)
-        return find_primitive(evaluator, module, name);
+    if (is_primitives(module))
+        return find_primitive(evaluator, name);
     load(evaluator, module);
     if (!module->in_library) {
         const bool binds =
@@ -393,11 +437,6 @@ Object *module_global(Evaluator *evaluator, Module *module, const char *name) {
         Object *defined = binds ? module_define(evaluator, name) : NULL;
         if (defined)
             return defined;
-        for (int i = evaluator->modules->assignments ? evaluator->modules->changes.count - 1 : -1; i >= 0; i--) {
-            const Change *change = &evaluator->modules->changes.items[i];
-            if (change->module == module && change->assigned.name == name)
-                return change->assigned.object;
-        }
     }
     const Frame *running = running_frame(evaluator, module);
     const Binding *binding = running ? scope_find(running->scope, name) : NULL;
@@ -405,18 +444,17 @@ Object *module_global(Evaluator *evaluator, Module *module, const char *name) {
 }
 
 Object *module_builtin(Evaluator *evaluator, const char *name) {
-    return module_global(evaluator, evaluator->modules->builtins, name);
+    return *name == '_' && !evaluator->frame->in_library ? NULL
+                                                         : module_global(evaluator, evaluator->modules->builtins, name);
 }
 
 Object *module_attribute(Evaluator *evaluator, Module *module, const char *name) {
     if (!strcmp(name, "__name__"))
         return object_string(evaluator, module->name);
     Object *found = module_global(evaluator, module, name);
-    if (found) {
-        /* Primitives trust the library with what their signatures cannot say. */
-        const bool is_primitives = found->kind == OBJECT_MODULE && found->module->in_library && !found->module->source;
-        return is_primitives && !evaluator->frame->module->in_library ? NULL : found;
-    }
+    if (found)
+        return found->kind == OBJECT_MODULE && is_primitives(found->module) && !evaluator->frame->in_library ? NULL
+                                                                                                             : found;
     Module *child = submodule(evaluator, module, name);
     if (child)
         return &child->object;
@@ -427,7 +465,9 @@ Object *module_attribute(Evaluator *evaluator, Module *module, const char *name)
 void module_assign(Evaluator *evaluator, Module *module, const char *name, Object *value) {
     if (module->in_library)
         evaluator_refuse(evaluator, "the module '%s' is built in, and cannot be changed", module->name);
-    VEC_PUSH(evaluator->context, &evaluator->modules->changes, (Change){.module = module, .assigned = {name, value}});
+    const Frame *running = running_frame(evaluator, module);
+    VEC_PUSH(evaluator->context, &evaluator->modules->changes,
+             (Change){NULL, module, {name, value}, running ? running->statement : INT_MAX});
     evaluator->modules->assignments++;
 }
 

@@ -13,13 +13,21 @@ static void expect_token(Parser *parser, TokenKind kind, const char *wanted) {
     parser->token++;
 }
 
-/* A node at the next token, which is consumed, if that is the symbol. */
-static Node *open_with(Parser *parser, const char *symbol, NodeKind kind) {
-    if (!parser_sees(parser, symbol))
-        return NULL;
-    Node *node = parser_node(parser, kind);
-    parser->token++;
-    return node;
+/* If the next token is a word that opens one of these kinds of statement, consumes it and returns a node there. */
+static Node *open_statement(Parser *parser, NodeKind first, NodeKind last) {
+    static const char *const words[] = {
+        [NODE_RETURN] = "return", [NODE_BREAK] = "break",   [NODE_CONTINUE] = "continue", [NODE_RAISE] = "raise",
+        [NODE_ASSERT] = "assert", [NODE_DELETE] = "del",    [NODE_GLOBAL] = "global",     [NODE_NONLOCAL] = "nonlocal",
+        [NODE_IF] = "if",         [NODE_WHILE] = "while",   [NODE_FOR] = "for",           [NODE_WITH] = "with",
+        [NODE_TRY] = "try",       [NODE_HANDLER] = "except"};
+    for (NodeKind kind = first; kind <= last; kind++) {
+        if (parser_sees(parser, words[kind])) {
+            Node *node = parser_node(parser, kind);
+            parser->token++;
+            return node;
+        }
+    }
+    return NULL;
 }
 
 /* The token after the bracket that closes this one. */
@@ -104,7 +112,8 @@ static Node *parse_assignment_or_expression(Parser *parser) {
         node->a = first;
         parser->token++;
         node->b = parse_expressions(parser);
-    } else if ((node = open_with(parser, ":", NODE_ANNOTATED))) {
+    } else if (parser_accept(parser, ":")) {
+        node = parser_node(parser, NODE_ANNOTATED);
         node->where = start;
         node->a = first;
         node->c = parse_expression(parser);
@@ -126,43 +135,54 @@ static Node *parse_assignment_or_expression(Parser *parser) {
     return node;
 }
 
+static Node *parse_type_alias(Parser *parser) {
+    Node *node = parser_node(parser, NODE_ASSIGN);
+    parser->token++;
+    parser_add(parser, node, parse_name(parser));
+    skip_type_parameters(parser);
+    parser_expect(parser, "=");
+    node->b = parse_expression(parser);
+    return node;
+}
+
 static Node *parse_small_statement(Parser *parser) {
-    Node *node;
-    if ((node = open_with(parser, "return", NODE_RETURN))) {
+    if (is_word(parser->token, "type") && parser->token[1].kind == TOKEN_NAME)
+        return parse_type_alias(parser);
+    Node *node = open_statement(parser, NODE_RETURN, NODE_NONLOCAL);
+    if (!node)
+        return parse_assignment_or_expression(parser);
+    switch (node->kind) {
+    case NODE_RETURN:
         if (!parser->in_function)
             context_fail(parser->context, node->where, "'return' belongs in a function");
         if (parser_sees_expression(parser))
             node->a = parse_expressions(parser);
-    } else if ((node = open_with(parser, "break", NODE_BREAK)) ||
-               (node = open_with(parser, "continue", NODE_CONTINUE))) {
+        break;
+    case NODE_BREAK:
+    case NODE_CONTINUE:
         if (!parser->in_loop)
             context_fail(parser->context, node->where, "'%s' belongs in a loop", parser->token[-1].text);
-    } else if ((node = open_with(parser, "raise", NODE_RAISE))) {
+        break;
+    case NODE_RAISE:
         if (parser_sees_expression(parser))
             node->a = parse_expression(parser);
         if (parser_accept(parser, "from"))
             parse_expression(parser);
-    } else if ((node = open_with(parser, "assert", NODE_ASSERT))) {
+        break;
+    case NODE_ASSERT:
         node->a = parse_expression(parser);
         if (parser_accept(parser, ","))
             node->b = parse_expression(parser);
-    } else if ((node = open_with(parser, "del", NODE_DELETE))) {
+        break;
+    case NODE_DELETE:
         node->a = parse_expressions(parser);
         parser_check_target(parser, node->a);
-    } else if ((node = open_with(parser, "global", NODE_GLOBAL)) ||
-               (node = open_with(parser, "nonlocal", NODE_NONLOCAL))) {
+        break;
+    default:
         do
             parser_add(parser, node, parse_name(parser));
         while (parser_accept(parser, ","));
-    } else if (is_word(parser->token, "type") && parser->token[1].kind == TOKEN_NAME) {
-        node = parser_node(parser, NODE_ASSIGN);
-        parser->token++;
-        parser_add(parser, node, parse_name(parser));
-        skip_type_parameters(parser);
-        parser_expect(parser, "=");
-        node->b = parse_expression(parser);
-    } else {
-        node = parse_assignment_or_expression(parser);
+        break;
     }
     return node;
 }
@@ -218,10 +238,13 @@ static void parse_if(Parser *parser, Node *node) {
     parser_descend(parser);
     node->a = parse_named_expression(parser);
     node->b = parse_block(parser);
-    if ((node->c = open_with(parser, "elif", NODE_IF)))
+    if (parser_sees(parser, "elif")) {
+        node->c = parser_node(parser, NODE_IF);
+        parser->token++;
         parse_if(parser, node->c);
-    else
+    } else {
         node->c = parse_block_after(parser, "else");
+    }
     parser->depth--;
 }
 
@@ -257,7 +280,7 @@ static void parse_with(Parser *parser, Node *node) {
 
 static void parse_try(Parser *parser, Node *node) {
     node->a = parse_block(parser);
-    for (Node *handler; (handler = open_with(parser, "except", NODE_HANDLER));) {
+    for (Node *handler; (handler = open_statement(parser, NODE_HANDLER, NODE_HANDLER));) {
         if (parser_accept(parser, "*"))
             parser_unsupported(node, "'except*'");
         if (!parser_sees(parser, ":"))
@@ -347,15 +370,14 @@ static void parse_statement(Parser *parser, Node *block) {
     const bool is_async =
         parser_sees(parser, "async") && (token_is(parser->token + 1, "for") || token_is(parser->token + 1, "with"));
     parser->token += is_async;
-    Node *node;
-    if ((node = open_with(parser, "if", NODE_IF))) {
-        parse_if(parser, node);
-    } else if ((node = open_with(parser, "for", NODE_FOR)) || (node = open_with(parser, "while", NODE_WHILE))) {
-        parse_loop(parser, node);
-    } else if ((node = open_with(parser, "with", NODE_WITH))) {
-        parse_with(parser, node);
-    } else if ((node = open_with(parser, "try", NODE_TRY))) {
-        parse_try(parser, node);
+    Node *node = open_statement(parser, NODE_IF, NODE_TRY);
+    if (node) {
+        static void (*const parsers[])(Parser *, Node *) = {[NODE_IF] = parse_if,
+                                                            [NODE_WHILE] = parse_loop,
+                                                            [NODE_FOR] = parse_loop,
+                                                            [NODE_WITH] = parse_with,
+                                                            [NODE_TRY] = parse_try};
+        parsers[node->kind](parser, node);
     } else if (parser_sees(parser, "@") || parser_sees(parser, "def") || parser_sees(parser, "class") ||
                parser_sees(parser, "async")) {
         node = parse_definition(parser);

@@ -118,7 +118,6 @@ static Object *find_attribute(Evaluator *evaluator, Object **arguments) {
         const Raised raised = evaluator->raised;
         if (!evaluator_raised_is(evaluator, module_library_get(evaluator, "builtins", "AttributeError")))
             evaluator_throw(evaluator, raised);
-        evaluator->raised = (Raised){0};
     }
     return arguments[2];
 }

@@ -266,7 +266,6 @@ static void handle_exception(Evaluator *evaluator, const Node *node) {
         evaluator->raised = raised;
         if (!evaluator_raised_is(evaluator, classes))
             continue;
-        evaluator->raised = (Raised){0};
         evaluator->handled = raised;
         if (handler->a)
             execute_assignment(evaluator, handler->a,

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import numpy.typing as npt
 import pytest
+
 from tests.conftest import LoadSource
 
 type Array = npt.NDArray[Any]
@@ -23,7 +24,7 @@ def one(dtype):
 """
 
 
-def run(load_source: LoadSource, body: str, helpers: str = "", grid: int = 1, **arguments: Any) -> None:
+def run(load_source: LoadSource, body: str, helpers: str = "", grid: int = 1, /, **arguments: Any) -> None:
     body = textwrap.indent(textwrap.dedent(body), "    ")
     text = f"{PRELUDE}\n{textwrap.dedent(helpers)}\n@triton.jit\ndef kernel({', '.join(arguments)}):\n{body}"
     load_source(text).kernel[(grid,)](*arguments.values())
@@ -189,7 +190,7 @@ def test_atomics(load_source: LoadSource) -> None:
         tl.atomic_min(floats + 2, me - 1.5)
         tl.atomic_max(floats + 3, me - 5.5)
     """
-    run(load_source, body, grid=4, integers=integers, floats=floats)
+    run(load_source, body, "", 4, integers=integers, floats=floats)
     assert integers.tolist() == [12, 1, 3, 6, 10, 15, 5, 4]
     assert floats.tolist() == [2, 1.5, -1.5, -2.5]
 
@@ -239,15 +240,18 @@ FLOWS = [
     "a, b = 0, 1\nfor _ in range(n):\n    a, b = b, a + b\nreturn a",
     "pair = (0, 1)\nfor _ in range(n):\n    pair = (pair[1], pair[0] + pair[1])\nreturn pair[0]",
     "t = 0\nfor i in range(9):\n    if i == n:\n        break\n    if i % 2:\n        continue\n    t += i\nreturn t",
-    "t = 0\nfor i in (1, 2, 3, 4):\n    if i == n:\n        continue\n    if i + 3 == n:\n        break\n    t += i\nreturn t",
+    "t = 0\nfor i in (1, 2, 3, 4):\n    if i == n:\n        continue\n    if i + 3 == n:\n        break\n"
+    "    t += i\nreturn t",
     "for i in (1, 2, 3):\n    if i == n:\n        return 10 * i\nreturn -1",
     "t = 0\nfor i in range(4):\n    for j in range(4):\n        if j > i:\n            break\n        t += 1\n"
     "        if i * j == n:\n            return t\nreturn -t",
     "steps = 0\nn += 1\nwhile n != 1:\n    n = 3 * n + 1 if n % 2 else n // 2\n    steps += 1\nreturn steps",
     "while True:\n    n += 3\n    if n % 5 == 0:\n        return n",
-    "t = 0\nwhile t < 20:\n    t += 2\n    if t < n:\n        continue\n    else:\n        m = t\n    if m > n:\n        break\nreturn t",
+    "t = 0\nwhile t < 20:\n    t += 2\n    if t < n:\n        continue\n    else:\n        m = t\n"
+    "    if m > n:\n        break\nreturn t",
     "for i in range(n):\n    return i + 50\nelse:\n    n -= 1\nreturn n",
-    "t = 0\nfor i in range(n):\n    if i == 2:\n        break\n    elif i == n - 1:\n        return 99\n    t += 1\nreturn t",
+    "t = 0\nfor i in range(n):\n    if i == 2:\n        break\n    elif i == n - 1:\n        return 99\n"
+    "    t += 1\nreturn t",
 ]
 
 
@@ -263,7 +267,7 @@ def test_control_flow_is_pythons(load_source: LoadSource, flow: str) -> None:
             return
         tl.store(out + me, flow(me))
     """
-    run(load_source, body, "@triton.jit\n" + function, grid=9, out=out)
+    run(load_source, body, "@triton.jit\n" + function, 9, out=out)
     assert out.tolist() == [*map(names["flow"], range(8)), -99]
 
 

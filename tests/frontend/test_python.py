@@ -7,9 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import pytest
-from tests.conftest import LoadSource
 
 import tilec
+from tests.conftest import LoadSource
 
 
 def shown(load_source: LoadSource, text: str, **options: Any) -> str:
@@ -27,14 +27,17 @@ PROGRAMS = [
     "answer = 0 or 'x', 1 and [], None is None, not (), 1 if [] else 2, (n := 4) + n",
     "a, *b, c = range(5)\n(d, e), f = (1, 2), 3\nanswer = a, b, c, d, e, f, [*b, *'xy'], {**{1: 2}, 3: 4}",
     "s = [0, 1, 2, 3, 4]\nanswer = s[-1], s[1:3], s[::-1], s[-9:9:2], s[3:0:-2], 'hello'[1:-1], s * 0, (1,) * 2",
-    "answer = [(a, b) for a in range(3) if a for b in range(a)], {k: k * k for k in (1, 2)}, {1, 1}, sum(k for k in [1])",
-    """w = 3\nanswer = f"{w}|{w!r}|{w=}|{w:03d}|{1.5:.2f}|{'a' + "b"}|{{}}|{w:{w}}|{f'{w}'}" 'c' "\\x41\\u00e9\\101" """,
+    "answer = [(a, b) for a in range(3) if a for b in range(a)], {k: k * k for k in (1, 2)}, {1, 1}, "
+    "sum(k for k in [1])",
+    """w = 3\nanswer = f"{w!r}|{w=}|{w:03d}|{1.5:.2f}|{'a' + "b"}|{{}}|{w:{w}}|{f'{w}'}" 'c' "\\x41\\u00e9\\101" """,
     "answer = '%d of %s' % (1, 'x'), '{} {b}'.format(1, b=2), ' a,b '.strip().split(','), 'Ab'.lower(), '-'.join('ab')",
-    "answer = int('-12'), int(-2.7), float('1.5e2'), float('-inf'), round(2.5), round(3.14159, 2), abs(-3), divmod(-7, 2)",
+    "answer = int('-12'), int(-2.7), float('1.5e2'), float('-inf'), round(2.5), round(3.14159, 2), abs(-3), "
+    "divmod(-7, 2)",
     "answer = sorted([3, 1, 2], reverse=True), min([], default=4), max('a', 'bb', key=len), list(zip('ab', range(5)))",
     "answer = list(enumerate('ab', 1)), list(map(abs, [-1])), list(filter(None, [0, 1])), any([]), (5).bit_length()",
     "answer = isinstance(True, int), isinstance(1, (str, float)), isinstance(None, int | None), type(1.0) is float",
-    "d = dict(a=1)\nd['b'] = 2\nd.update(c=3)\ndel d['a']\nanswer = d, d.get('z', 0), list(d.items()), d == {'c': 3, 'b': 2}",
+    "d = dict(a=1)\nd['b'] = 2\nd.update(c=3)\ndel d['a']\nanswer = d, d.get('z', 0), list(d.items()), "
+    "d == {'c': 3, 'b': 2}",
     "def f(a, /, b=2, *c, d, e=5, **g):\n    return a, b, c, d, e, g\nanswer = f(1, d=4), f(1, 2, 3, d=4, a=6)",
     "def count():\n    n = 0\n    def more():\n        nonlocal n\n        n += 1\n        return n\n    return more\n"
     "f = count()\nanswer = f(), f()",
@@ -53,14 +56,18 @@ PROGRAMS = [
     "answer = B.make().twice, isinstance(B(1), A), hasattr(A(1), 'm')",
     "import math, itertools, functools, operator\nanswer = math.ceil(2.1), math.log2(8), math.prod((2, 3)), "
     "math.gcd(12, 18), math.isqrt(17), list(itertools.product((1, 2), 'a')), functools.reduce(operator.mul, [2, 3], 4)",
-    "import contextlib\n@contextlib.contextmanager\ndef around(log):\n    log.append(1)\n    yield 2\n    log.append(3)\n"
+    "import contextlib\n@contextlib.contextmanager\ndef around(log):\n    log.append(1)\n    yield 2\n"
+    "    log.append(3)\n"
     "def f(log):\n    with around(log) as n, contextlib.nullcontext():\n        log.append(n)\n        return log\n"
     "answer = f([])",
     "class One:\n    made = None\n    def __new__(cls, n):\n        cls.made = cls.made or super().__new__(cls)\n"
     "        return cls.made\n    def __init__(self, n):\n        self.n = n\nanswer = One(1) is One(2), One(3).n",
     "import inspect, sys\nanswer = list(inspect.signature(lambda a, b: 0).parameters), sys.version_info >= (3, 9)",
+    "N, ALL = 1, []\ndef grow(n):\n    global N, NEW\n    N *= n\n    NEW = N\n    ALL.append(n)\n"
+    "A = N\ngrow(2)\nB = N\ngrow(3)\nanswer = NEW, N, B, A, ALL",
     "A = 1\nB = A\nA = 2\nanswer = A, B",
-    "items = []\nfor n in range(2):\n    items.append(n)\nitems += [5]\ntable = {}\ntable['k'] = 1\nanswer = items, table",
+    "items = []\nfor n in range(2):\n    items.append(n)\nitems += [5]\ntable = {}\ntable['k'] = 1\n"
+    "answer = items, table",
     "if 0:\n    n = 1\nelif 1:\n    n = 2\nelse:\n    n = 3\ntry:\n    import not_installed\n    m = 1\n"
     "except ImportError:\n    m = 2\nanswer = n, m",
     "n = 1\ndef f():\n    global n\n    n += 1\n    return n\nanswer = f(), f()",
@@ -94,6 +101,18 @@ def test_only_what_is_reached_runs(load_source: LoadSource) -> None:
             answer = 2
     """
     assert shown(load_source, text) == "1"
+
+
+def test_a_broken_import_is_not_caught(load_source: LoadSource, tmp_path: Path) -> None:
+    (tmp_path / "broken.py").write_text("a = (")
+    text = """
+        from not_installed import *
+        try:
+            from broken import a as answer
+        except Exception:
+            answer = len(())
+    """
+    assert shown(load_source, text) == "this '(' is never closed"
 
 
 def test_defines_and_environment(load_source: LoadSource) -> None:
