@@ -66,8 +66,9 @@ static Loop open_loop(SpirvEmitter *emitter, const Op *op) {
         if (i >= is_counted)
             emitter->ids[op->results[i - is_counted]->id] = phi;
     }
-    const SpvLoopControlMask control =
-        op->attributes[FOR_ROLLED] ? SpvLoopControlDontUnrollMask : SpvLoopControlMaskNone;
+    const SpvLoopControlMask control = op->attributes[FOR_UNROLL]   ? SpvLoopControlUnrollMask
+                                       : op->attributes[FOR_ROLLED] ? SpvLoopControlDontUnrollMask
+                                                                    : SpvLoopControlMaskNone;
     put(emitter, SpvOpLoopMerge, WORDS(loop.merge, loop.latch, control));
     put(emitter, SpvOpBranch, WORDS(loop.test));
     start_block(emitter, loop.test);

@@ -9,7 +9,7 @@ static const MatrixShape half_8x8x8[] = {{ELEMENT_F16, ELEMENT_F32, 8, 8, 8}};
 
 #define GPU                                                                                                            \
     .block_registers = 65536, .vector_bytes = 16, .aligned_vectors = true, .native_exp2 = true, .native_fma = true,    \
-    .native_half = true, .half_conversions = true
+    .native_half = true, .half_conversions = true, .unrolls_loops = true
 
 #define VULKAN .name = "vulkan", .device_type = "vulkan", GPU
 
@@ -17,6 +17,9 @@ static const MatrixShape half_8x8x8[] = {{ELEMENT_F16, ELEMENT_F32, 8, 8, 8}};
 #define NVIDIA                                                                                                         \
     .cores = 132, .subgroup_size = 32, .exact_subgroups = true, .max_threads = 1024, .thread_registers = 255,          \
     .atomic_float_add = true
+
+/* What nearly every Vulkan device has. Chips that share it also share each kernel that has no use for their extras. */
+#define SMALL_GPU .cores = 16, .subgroup_size = 8, .max_threads = 256, .thread_registers = 64, .shared_bytes = 32 << 10
 
 /* A CPU's shared memory is a buffer for each worker thread, so its limit only guards against absurd kernels. */
 #define CPU(bytes, registers)                                                                                          \
@@ -30,10 +33,8 @@ const Target targets[] = {
     /* Subgroups of 32 with 16x16x16 matrices and 48 KiB of shared memory, as NVIDIA's driver offers. */
     {VULKAN, .chip = "matrix16", NVIDIA, .shared_bytes = 48 << 10, MATRICES(half_16x16x16)},
     /* Subgroups of 8 with 8x8x8 matrices, as Mesa's lavapipe offers. */
-    {VULKAN, .chip = "matrix8", .cores = 16, .subgroup_size = 8, .exact_subgroups = true, .max_threads = 256,
-     .thread_registers = 255, .shared_bytes = 32 << 10, .atomic_float_add = true, MATRICES(half_8x8x8)},
-    {VULKAN, .chip = "generic", .cores = 16, .subgroup_size = 8, .max_threads = 256, .thread_registers = 255,
-     .shared_bytes = 32 << 10},
+    {VULKAN, .chip = "matrix8", SMALL_GPU, MATRICES(half_8x8x8)},
+    {VULKAN, .chip = "generic", SMALL_GPU},
 
     /* Intel's Xe2 gives a subgroup of 16 lanes 128 registers of 64 bytes. */
     {.name = "level-zero", .chip = "generic", .device_type = "xpu", GPU, .cores = 16, .subgroup_size = 16,

@@ -63,12 +63,13 @@ static void measure(Op *op, void *data) {
     KernelSizes *sizes = &measuring->sizes;
     for (int i = 0; i < op->operand_count; i++)
         sizes->largest_tile = MAX(sizes->largest_tile, type_count(op->operands[i]->type));
+    sizes->reduces |= op->opcode == OP_REDUCE;
     sizes->reduces_rows |= op->opcode == OP_REDUCE && op->operands[0]->type.rank > 1;
     if (op->opcode != OP_DOT)
         return;
     const int64_t elements = type_count(op->results[0]->type);
     sizes->count++;
-    sizes->accumulators += elements;
+
     sizes->most_bytes = MAX(sizes->most_bytes, dot_bytes(measuring->job, op, dot_sizes(op).k));
     if (!sizes->largest || elements > type_count(sizes->largest->results[0]->type))
         sizes->largest = op;

@@ -29,8 +29,8 @@ int64_t dot_bytes(const Job *job, const Op *dot, int64_t k);
 typedef struct {
     int count;
     const Op *largest; /* by its result */
-    int64_t most_bytes, accumulators;
-    bool reduces_rows; /* some tile of two or more axes is reduced */
+    int64_t most_bytes;
+    bool reduces, reduces_rows; /* some tile is reduced; some tile of two or more axes is */
     int64_t largest_tile;
 } KernelSizes;
 

@@ -1,9 +1,9 @@
 /* What the parts of `vectorise` share.
  *
  * Each operation that stands in its own place becomes a walk over one thread's chunks of its layout. At each chunk it
- * asks for its operands' elements there, and computed operands build their code on the spot. A walk is unrolled if the
- * thread's share fits its registers, and then stored tiles are plain values; otherwise it is a real loop, over arrays
- * or shared memory. */
+ * asks for its operands' elements there, and computed operands build their code on the spot. A tile in registers is a
+ * private array of chunks. If the thread's share fits its registers the walk is to be unrolled, which the device's own
+ * compiler does where it can, so that the code here stays small. */
 #ifndef TILEC_PASSES_LANES_H
 #define TILEC_PASSES_LANES_H
 
@@ -11,23 +11,16 @@
 #include "passes/facts.h"
 #include "passes/pass.h"
 
-/* Where a stored tile is, for one thread. At most one of these is set. */
-typedef struct {
-    Value **chunks; /* row-major by the layout's repeats */
-    Value *array;
-    Value *memory; /* a pointer to a shared tile's first element */
-} Storage;
-
 typedef struct {
     const Job *job;
     const Function *mapped;
     const Fact *facts;
     Rewriter scalars; /* its builder is the cursor */
     Builder *builder;
-    Storage *storage;   /* by id */
-    Map elements;       /* what the operation in hand has computed so far */
-    Map late;           /* the late constants, by what they stand for */
-    bool uses_arrays;   /* some walk is a real loop */
+    Value **storage; /* by id: a stored tile's array, or a pointer to a shared tile's first element */
+    Map elements;    /* what the operation in hand has computed so far */
+    Map late;        /* the late constants, by what they stand for */
+
     bool shares_code;   /* sizes may be late constants */
     bool orders_memory; /* threads may see each other's writes to device memory */
 } Lanes;
@@ -49,12 +42,12 @@ typedef struct {
 
 /* lanes_walk.c */
 
-/* `while (loop_next(&loop))` runs its body once for each iteration of an unrolled loop, and once for a real one.
+/* `while (loop_next(&loop))` runs its body once for each iteration if the loop is unrolled here, and otherwise once.
  * The body reads `index` and updates the carried values in place. */
 typedef struct {
     Lanes *lanes;
     int64_t count;
-    bool rolled;
+    bool rolled; /* it is too long to unroll */
     int carried_count;
     Value **carried;
     bool late; /* the count may be a late constant */
@@ -112,12 +105,17 @@ At at_source_of(Lanes *lanes, const Op *view, const At *at);
 bool keeps_vector(const Lanes *lanes, const Op *slice, const At *at);
 
 Value *placement_memory(Lanes *lanes, const Placement *placement);
-/* The coordinate along which elements are consecutive is a multiple of `aligned`. */
-Value *shared_address(Lanes *lanes, const Value *tile, const At *at, int aligned);
+/* Where the elements are, by the tile's placement, if its first is at `start`; and in a shared tile's own storage. */
+Value *address_in(Lanes *lanes, Value *start, const Value *tile, const At *at);
+Value *shared_address(Lanes *lanes, const Value *tile, const At *at);
 bool is_consecutive(const Value *shared_tile, const At *at);
 /* The address is aligned to the vector, or to the target's widest access. */
 Value *shared_read(Lanes *lanes, Value *address, Type type);
 void shared_write(Lanes *lanes, Value *address, Value *value);
+
+Value *lanes_array(Lanes *lanes, Type item, int64_t count);
+Value *array_get(Lanes *lanes, Value *array, Value *index);
+void array_set(Lanes *lanes, Value *array, Value *index, Value *item);
 
 /* These take a scalar as a vector of one. */
 Value *lanes_extract(Lanes *lanes, Value *vector, Value *index);

@@ -172,8 +172,7 @@ void lower_atomic(Lanes *lanes, const Op *atomic) {
 static void turn_ring(Lanes *lanes, const Op *op, const Value *tile) {
     const Placement *placement = op->operands[1]->placement;
     Value *slot = rewrite_get(&lanes->scalars, op->operands[2]);
-    lanes->storage[tile->id].memory =
-        ir_offset(lanes->builder, placement_memory(lanes, placement), slot, placement->bytes);
+    lanes->storage[tile->id] = ir_offset(lanes->builder, placement_memory(lanes, placement), slot, placement->bytes);
 }
 
 /* The load that the chunk is a run of, if the copy engine can move that run into the ring; with its coordinates. */
@@ -205,8 +204,7 @@ static void copy_chunk(Lanes *lanes, const Op *copy, const At *at) {
         const Run run = examine(lanes, load, &source);
         branch = ir_if(builder, ir_binary(builder, OP_OR, run.as_vector, run.skipped));
         Op *owner = ir_if(builder, owns_chunk(lanes, ring->layout, at));
-        ir_op(builder, OP_COPY_START,
-              OPERANDS(shared_address(lanes, ring, at, at_width(at)), run.address, run.as_vector))
+        ir_op(builder, OP_COPY_START, OPERANDS(shared_address(lanes, ring, at), run.address, run.as_vector))
             ->attributes[0] = (int64_t)at_width(at) * element_bytes(ring->type.element);
         ir_end(builder, owner, 0, NULL);
         ir_else(builder, branch, 0, NULL);

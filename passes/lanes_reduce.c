@@ -1,7 +1,7 @@
 /* A reduction within a warp: each thread combines its chunks, then its vector's elements, and then the lanes exchange.
  *
  * A user's function has no identity, so a partial result comes with a flag that says whether it holds anything yet.
- * In unrolled code without padding the flags are constants and vanish. */
+ * Once the loop is unrolled, and without padding, the flags are constants and vanish. */
 #include "ir/scalar.h"
 #include "passes/combine.h"
 #include "passes/lanes.h"
@@ -40,7 +40,7 @@ static Partial reduce_chunks(const Reduction *reduction, At at) {
     const AxisLayout *along = &op->layout->axes[axis];
     const int extent = op->operands[0]->type.shape[axis];
     const bool padded = axis_is_padded(along, extent);
-    const bool from_identity = reduction->simple && (padded || lanes_rolled(lanes, op->layout));
+    const bool from_identity = reduction->simple && (padded || along->repeats > 1);
 
     Partial total = new_partial(reduction);
     for (int i = 0; i < reduction->count; i++) {

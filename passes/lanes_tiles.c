@@ -2,8 +2,6 @@
 #include "passes/lanes.h"
 #include "passes/layouts.h"
 
-#include <assert.h>
-
 static Type lane_type(Element element, int width) {
     return type_vector(element == ELEMENT_PTR && width > 1 ? ELEMENT_U64 : element, width);
 }
@@ -73,23 +71,29 @@ Value *placement_memory(Lanes *lanes, const Placement *placement) {
                      1);
 }
 
+Value *lanes_array(Lanes *lanes, Type item, int64_t count) {
+    Builder start = *lanes->builder;
+    start.region = start.function->body;
+    start.before = start.region->first;
+    item.items = (int32_t)count;
+    return ir_value(&start, OP_ARRAY, item, 0, NULL, NULL);
+}
+
+Value *array_get(Lanes *lanes, Value *array, Value *index) {
+    Type item = array->type;
+    item.items = 0;
+    return ir_value(lanes->builder, OP_GET, item, OPERANDS(array, index), NULL);
+}
+
+void array_set(Lanes *lanes, Value *array, Value *index, Value *item) {
+    ir_op(lanes->builder, OP_SET, OPERANDS(array, index, item));
+}
+
 void lanes_reserve(Lanes *lanes, const Value *tile) {
-    Storage *storage = &lanes->storage[tile->id];
-    *storage = (Storage){0};
-    if (tile->home == HOME_SHARED) {
-        storage->memory = placement_memory(lanes, tile->placement);
-    } else if (tile->home == HOME_COMPUTED || (tile->home == HOME_FLIGHT && lanes->job->target->async_copies)) {
-        return;
-    } else if (lanes->uses_arrays) {
-        Builder start = *lanes->builder;
-        start.region = start.function->body;
-        start.before = start.region->first;
-        Type type = lanes_chunk_type(tile);
-        type.items = (int32_t)layout_chunks(tile->layout);
-        storage->array = ir_value(&start, OP_ARRAY, type, 0, NULL, NULL);
-    } else {
-        storage->chunks = NEW_ARRAY(lanes->builder->context, Value *, layout_chunks(tile->layout));
-    }
+    if (tile->home == HOME_SHARED)
+        lanes->storage[tile->id] = placement_memory(lanes, tile->placement);
+    else if (tile->home != HOME_COMPUTED && !(tile->home == HOME_FLIGHT && lanes->job->target->async_copies))
+        lanes->storage[tile->id] = lanes_array(lanes, lanes_chunk_type(tile), layout_chunks(tile->layout));
 }
 
 static Value *chunk_number(Lanes *lanes, const Layout *layout, const At *at) {
@@ -102,46 +106,46 @@ static Value *chunk_number(Lanes *lanes, const Layout *layout, const At *at) {
     return number;
 }
 
-static Value **chunk_place(const Storage *storage, const Value *number) {
-    Scalar constant = 0;
-    const bool unrolled = ir_constant_of(number, &constant);
-    assert(unrolled);
-    return &storage->chunks[constant];
-}
-
 static Value *read_registers(Lanes *lanes, const Value *tile, const At *at) {
-    const Storage *storage = &lanes->storage[tile->id];
-    Value *number = chunk_number(lanes, tile->layout, at);
-    Value *chunk = storage->chunks ? *chunk_place(storage, number)
-                                   : ir_value(lanes->builder, OP_GET, lanes_chunk_type(tile),
-                                              OPERANDS(storage->array, number), NULL);
+    Value *chunk = array_get(lanes, lanes->storage[tile->id], chunk_number(lanes, tile->layout, at));
     if (tile->home == HOME_MATRICES || at_width(at) == layout_vector(tile->layout))
         return chunk;
     Value *element = at->axes[layout_fast_axis(tile->layout)].element;
     return as_lane(lanes, lanes_part(lanes, chunk, element, at_width(at)), tile->type.element, at_width(at));
 }
 
-/* Each step of the address is a multiple of the access's size, and the constant comes last. That is the form in which a
- * device indexes shared memory at no cost. */
-Value *shared_address(Lanes *lanes, const Value *tile, const At *at, int aligned) {
-    Builder *builder = lanes->builder;
-    const int bytes = element_bytes(tile->type.element);
-    Value *address = lanes->storage[tile->id].memory;
-    int64_t constant_bytes = 0;
-    for (int axis = 0; axis < at->rank; axis++) {
-        const int64_t stride_bytes = (int64_t)tile->placement->strides[axis] * bytes;
-        const int unit = stride_bytes == bytes ? aligned : 1;
-        Value *index = at->axes[axis].index;
-        const Op *add = ir_made_by(index, OP_ADD);
-        Scalar constant = 0;
-        if (ir_constant_of(add ? add->operands[1] : index, &constant) && constant % (Scalar)unit == 0) {
-            index = add ? add->operands[0] : ir_i32(builder, 0);
-            constant_bytes += (int64_t)constant * stride_bytes;
-        }
-        address = ir_offset(builder, address, ir_binary_with(builder, OP_SHR, index, trailing_zeros((uint64_t)unit)),
-                            stride_bytes * unit);
+typedef struct {
+    Value *pointer;
+    int64_t constant_bytes;
+} Address;
+
+/* Adds index * scale_bytes, term by term, so that each offset's own scale shows how aligned it is. */
+static void add_terms(Builder *builder, Address *address, Value *index, int64_t scale_bytes) {
+    const Op *op = index->op;
+    Scalar constant;
+    if (ir_constant_of(index, &constant)) {
+        address->constant_bytes += (int64_t)constant * scale_bytes;
+    } else if (op && op->opcode == OP_ADD) {
+        add_terms(builder, address, op->operands[0], scale_bytes);
+        add_terms(builder, address, op->operands[1], scale_bytes);
+    } else if (op && op->opcode == OP_MUL && ir_constant_of(op->operands[1], &constant) &&
+               constant <= IR_MAX_TILE_ELEMENTS) {
+        add_terms(builder, address, op->operands[0], scale_bytes * (int64_t)constant);
+    } else {
+        address->pointer = ir_offset(builder, address->pointer, index, scale_bytes);
     }
-    return ir_offset(builder, address, ir_i32(builder, constant_bytes), 1);
+}
+
+Value *address_in(Lanes *lanes, Value *start, const Value *tile, const At *at) {
+    Address address = {start, 0};
+    for (int axis = 0; axis < at->rank; axis++)
+        add_terms(lanes->builder, &address, at->axes[axis].index,
+                  (int64_t)tile->placement->strides[axis] * element_bytes(tile->type.element));
+    return ir_offset(lanes->builder, address.pointer, ir_i32(lanes->builder, address.constant_bytes), 1);
+}
+
+Value *shared_address(Lanes *lanes, const Value *tile, const At *at) {
+    return address_in(lanes, lanes->storage[tile->id], tile, at);
 }
 
 bool is_consecutive(const Value *tile, const At *at) {
@@ -168,25 +172,22 @@ static Value *read_shared(Lanes *lanes, Value *tile, const At *at) {
     if (!is_consecutive(tile, at))
         return read_each(lanes, tile, NULL, at);
     const Type type = type_vector(memory_element(tile->type.element), at_width(at));
-    return as_lane(lanes, shared_read(lanes, shared_address(lanes, tile, at, at_width(at)), type), tile->type.element,
-                   at_width(at));
+    return as_lane(lanes, shared_read(lanes, shared_address(lanes, tile, at), type), tile->type.element, at_width(at));
 }
 
 void lanes_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk) {
     Builder *builder = lanes->builder;
-    const Storage *storage = &lanes->storage[tile->id];
-    if (storage->chunks) {
-        *chunk_place(storage, chunk_number(lanes, tile->layout, at)) = chunk;
-    } else if (storage->array) {
-        ir_op(builder, OP_SET, OPERANDS(storage->array, chunk_number(lanes, tile->layout, at), chunk));
-    } else if (storage->memory) {
+    Value *storage = lanes->storage[tile->id];
+    if (storage && tile->home != HOME_SHARED) {
+        array_set(lanes, storage, chunk_number(lanes, tile->layout, at), chunk);
+    } else if (storage) {
         chunk = ir_cast(builder, chunk, memory_element(tile->type.element));
         const int width = is_consecutive(tile, at) ? at_width(at) : 1;
         Value *owns = owns_chunk(lanes, tile->layout, at);
         Op *branch = ir_is_integer(owns, 1) ? NULL : ir_if(builder, owns);
         for (int first = 0; first < at_width(at); first += width) {
             const At part = at_part(lanes, at, ir_i32(builder, first), width);
-            shared_write(lanes, shared_address(lanes, tile, &part, width),
+            shared_write(lanes, shared_address(lanes, tile, &part),
                          lanes_part(lanes, chunk, ir_i32(builder, first), width));
         }
         if (branch)

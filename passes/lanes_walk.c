@@ -22,7 +22,7 @@ static void take_carried(Loop *loop, Value *const *values) {
 
 bool loop_next(Loop *loop) {
     Builder *builder = loop->lanes->builder;
-    if (!loop->rolled || loop->count == 1) {
+    if ((!loop->rolled && !loop->lanes->job->target->unrolls_loops) || loop->count == 1) {
         loop->index = ir_i32(builder, loop->started);
         return loop->started++ < loop->count;
     }
@@ -32,9 +32,11 @@ bool loop_next(Loop *loop) {
         return false;
     }
     const int32_t count = (int32_t)loop->count;
-    loop->op = ir_for(
-        builder, loop->late ? lanes_late_constant(loop->lanes, &count, sizeof count, count) : ir_i32(builder, count),
-        loop->carried_count, loop->carried);
+    loop->op = ir_for(builder,
+                      loop->late && loop->rolled ? lanes_late_constant(loop->lanes, &count, sizeof count, count)
+                                                 : ir_i32(builder, count),
+                      loop->carried_count, loop->carried);
+    loop->op->attributes[FOR_UNROLL] = !loop->rolled;
     loop->op->attributes[FOR_ROLLED] = loop->rare;
     loop->index = loop->op->regions[0]->parameters.items[0];
     take_carried(loop, loop->op->regions[0]->parameters.items + 1);

@@ -12,18 +12,16 @@
 #include "passes/layouts.h"
 #include "passes/liveness.h"
 
-/* Elements of the largest tile for each thread. Few keep many loads in flight; many make reductions cheap. */
-enum { PLAIN_SHARE = 16, WIDE_SHARE = 32, PLAIN_THREADS = 256, MULTIPLY_SHARE = 64, MATRIX_SHARE = 128, DOT_WARPS = 4 };
+/* Elements of the largest tile for each thread. A larger share means fewer threads for a reduction to wait for. */
+enum { PLAIN_SHARE = 16, REDUCING_SHARE = 32, DOT_SHARE = 64, DOT_WARPS = 4 };
 
 static int choose_threads(const Job *job, Function *function) {
     const Target *target = job->target;
     const KernelSizes sizes = kernel_sizes(job, function);
-    int64_t threads = MAX(MIN(sizes.largest_tile / PLAIN_SHARE, PLAIN_THREADS), sizes.largest_tile / WIDE_SHARE);
+    int64_t threads = sizes.largest_tile / (sizes.reduces ? REDUCING_SHARE : PLAIN_SHARE);
     if (sizes.largest) {
-        /* With several dots, several results are alive together. */
-        const int share = dot_matrix(job, sizes.largest) ? MATRIX_SHARE : MULTIPLY_SHARE;
-        const int64_t elements = type_count(sizes.largest->results[0]->type) * MIN(sizes.count, 2);
-        threads = MAX(elements / share, (int64_t)DOT_WARPS * target->subgroup_size);
+        const int share = MIN(DOT_SHARE, target->thread_registers / 2);
+        threads = MAX(type_count(sizes.largest->results[0]->type) / share, (int64_t)DOT_WARPS * target->subgroup_size);
         threads = MIN(threads, target->block_registers / target->thread_registers);
     }
     if (job->knobs.warps)

@@ -13,6 +13,8 @@
 #include "passes/liveness.h"
 
 enum { DEFAULT_ASYNC_SLOTS = 3, MOST_SLOTS = 8 };
+/* Each chunk that is held in registers has an address there too. */
+enum { MOST_HELD_CHUNKS = 32 };
 
 typedef struct {
     Op *move, *load, *dot;
@@ -121,9 +123,11 @@ static bool size_pipeline(const Pipelining *pipelining, const Position *loop, Pi
     const Target *target = job->target;
     int64_t slot_bytes = 0;
     int64_t registers = 0;
+    int64_t chunks = 0;
     for (int s = 0; s < pipeline->streams.count; s++) {
         const Value *tile = pipeline->streams.items[s].move->results[0];
         slot_bytes += staged_bytes(job, &pipeline->streams.items[s]);
+        chunks += layout_chunks(tile->layout);
         registers += layout_chunks(tile->layout) *
                      divide_up((int64_t)layout_vector(tile->layout) * element_bytes(tile->type.element), 4);
     }
@@ -134,7 +138,8 @@ static bool size_pipeline(const Pipelining *pipelining, const Position *loop, Pi
     pipeline->distance = target->async_copies ? pipeline->slots - 1 : 1;
     if (target->async_copies)
         return pipeline->distance > 0;
-    return pipeline->slots > 0 && registers * 4 <= thread_registers(target, pipelining->function) + 1;
+    return pipeline->slots > 0 && chunks <= MOST_HELD_CHUNKS &&
+           registers * 4 <= thread_registers(target, pipelining->function) + 1;
 }
 
 static Value *slot_of(Builder *builder, const Pipeline *pipeline, Value *index) {

@@ -7,7 +7,7 @@
 
 #include <string.h>
 
-enum { BEST_PLAIN_TILE = 4096, BEST_DEPTH = 32 };
+enum { BEST_PLAIN_TILE = 4096, STEP_COST = 32 };
 
 static void note_launch(Op *op, void *found) {
     if (op->opcode == OP_LAUNCH)
@@ -31,13 +31,16 @@ static double merit(const Job *job, Function *kernel) {
     if (!sizes.largest)
         return nearness((double)sizes.largest_tile, BEST_PLAIN_TILE);
     const DotSizes dot = dot_sizes(sizes.largest);
-    const double reuse = (double)(dot.m * dot.n) / (double)(dot.m + dot.n);
+    /* Each step along K has a fixed cost: a wait for memory on a GPU, a pass over the result on a CPU. */
+    const double speed =
+        (double)(dot.m * dot.n) / (double)(dot.m + dot.n) * (double)dot.k / (double)(dot.k + STEP_COST);
     if (target->max_threads == 1)
-        return reuse * (double)dot.k / (double)(dot.k + BEST_DEPTH);
-    /* Two blocks should share a core, each with room to stage the next operands while it multiplies. */
-    const double registers = (double)(dot.m * dot.n * MIN(sizes.count, 2)) / (target->block_registers / 4.0);
-    const double memory = (double)(2 * sizes.most_bytes) / (double)target->shared_bytes;
-    return reuse * (double)dot.k / (double)(dot.k + BEST_DEPTH / 4.0) / MAX(registers * registers, 1) / MAX(memory, 1);
+        return speed;
+    /* The results should leave most of a core's registers free, and the operands must fit without being cut. */
+    const int64_t at_once = MIN(sizes.count, 2);
+    const double registers = (double)(dot.m * dot.n * at_once) /
+                             MIN(target->block_registers / 4.0, target->max_threads * target->thread_registers / 2.0);
+    return speed / MAX(registers * registers, 1) / (sizes.most_bytes * at_once > target->shared_bytes ? 2 : 1);
 }
 
 static int64_t result_elements(const Job *job, Region *region) {
@@ -50,21 +53,35 @@ static void plan_config(Planner *planner, const void *region) {
     rewrite_inline(&planner->rewriter, region, NULL);
 }
 
+static void plan_rival(Planner *planner, const void *data) {
+    const Region *const *rival_and_best = (const Region *const *)data;
+    planner->fallback = rival_and_best[1];
+    plan_config(planner, rival_and_best[0]);
+    planner->fallback = NULL;
+}
+
 static void plan_winner(Planner *planner, const void *region) {
     planner->tuned = true;
     plan_config(planner, region);
     planner->tuned = false;
 }
 
-/* The number of programs that a config launches, in f64, or NULL if that takes more than arithmetic to know. */
+/* Whether a config does nothing but compute, check and launch once. */
+static bool only_launches(const Region *region) {
+    int launches = 0;
+    for (const Op *op = region->first; op != region->last; op = op->next) {
+        launches += op->opcode == OP_LAUNCH;
+        if (ir_ops[op->opcode].effect > EFFECT_READ && op->opcode != OP_REQUIRE && op->opcode != OP_LAUNCH)
+            return false;
+    }
+    return launches == 1;
+}
+
+/* The number of programs that a config launches, in f64. */
 static Value *count_programs(Planner *planner, const Region *region, const Op *launch) {
     Rewriter *rewriter = &planner->rewriter;
     Builder *builder = &rewriter->builder;
-    if (launch->parent != region)
-        return NULL;
-    for (Op *op = region->first; op != launch; op = op->next)
-        if (op->result_count && (ir_ops[op->opcode].effect > EFFECT_READ))
-            return NULL;
+
     for (Op *op = region->first; op != launch; op = op->next)
         if (op->result_count)
             rewrite_copy(rewriter, op);
@@ -91,15 +108,14 @@ static void plan_untuned(Planner *planner, const Op *choice) {
         if (result_elements(job, region) < result_elements(job, smallest))
             smallest = region;
     }
-    const bool has_rival =
-        result_elements(job, smallest) < result_elements(job, best) && job->options->level >= LEVEL_VECTORS;
-    Value *programs = has_rival ? count_programs(planner, best, launch_in(best)) : NULL;
-    if (!programs) {
+    if (result_elements(job, smallest) == result_elements(job, best) || job->options->level < LEVEL_VECTORS ||
+        !only_launches(best) || !only_launches(smallest)) {
         plan_config(planner, best);
         return;
     }
+    Value *programs = count_programs(planner, best, launch_in(best));
     Value *idle = ir_binary_with(&planner->rewriter.builder, OP_LT, programs, job->target->cores / 2);
-    plan_branch(planner, idle, plan_config, smallest, plan_config, best);
+    plan_branch(planner, idle, plan_rival, (const Region *[]){smallest, best}, plan_config, best);
 }
 
 /* Whether the call has keys for which this config is the stored winner. */

@@ -162,6 +162,27 @@ static void dispatch_by_overlap(Planner *planner, const void *data) {
     plan_branch(planner, disjoint.launch->disjoint, dispatch, &disjoint, dispatch, overlapping);
 }
 
+/* Misaligned sizes are common, and misaligned addresses are not. */
+static bool guards_only_addresses(const Launch *launch) {
+    const Guard *guards = launch->prepared->fast.items[0];
+    for (int i = 0; i < launch->count; i++)
+        if (launch->arguments[i]->type.element != ELEMENT_PTR && (guards[i].is_one || guards[i].zeros))
+            return false;
+    return !launch->small;
+}
+
+static void dispatch_general(Planner *planner, const Launch *launch) {
+    const Region *fallback = planner->fallback;
+    if (fallback && guards_only_addresses(launch)) {
+        planner->fallback = NULL;
+        rewrite_inline(&planner->rewriter, fallback, NULL);
+        planner->fallback = fallback;
+        return;
+    }
+    dispatch(planner,
+             &(Case){launch, no_guards(planner, launch->count), .disjoint = ir_is_integer(launch->disjoint, 1)});
+}
+
 /* Tries the fast cases in turn; then, if they have a guard on divisions, the likeliest without it; then the general. */
 static void dispatch_first_granted(Planner *planner, const void *data) {
     Builder *builder = &planner->rewriter.builder;
@@ -169,8 +190,7 @@ static void dispatch_first_granted(Planner *planner, const void *data) {
     const Launch *launch = from->launch;
     const GuardSets *fast = &launch->prepared->fast;
     if (from->next == fast->count + (launch->small != NULL)) {
-        dispatch(planner,
-                 &(Case){launch, no_guards(planner, launch->count), .disjoint = ir_is_integer(launch->disjoint, 1)});
+        dispatch_general(planner, launch);
         return;
     }
     const Case granted = {launch, fast->items[from->next % fast->count],

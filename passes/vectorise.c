@@ -1,58 +1,44 @@
 /* From the mapped level to the lane level (see lanes.h). This file has the order of operations and the control flow.
  *
- * A tile that is held as plain values is carried through a loop or a branch as those values. One in an array or in
- * shared memory stays in its place, and is copied there before the region ends. */
+ * A loop or a branch carries only scalars. A tile stays in its place, and is copied there before the region ends. */
 #include "passes/lanes.h"
-#include "passes/layouts.h"
+
 #include "passes/liveness.h"
 
 static void lower_region(Lanes *lanes, const Region *region);
 
-/* Adds the values that carry `source` into `carried` to the list, or else stores it where `carried` lives. */
-static void hand_over(Lanes *lanes, const Value *carried, Value *source, Values *values) {
-    Context *context = lanes->builder->context;
-    const Storage *storage = &lanes->storage[carried->id];
-    if (!carried->type.rank) {
-        VEC_PUSH(context, values, rewrite_get(&lanes->scalars, source));
-    } else if (storage->chunks) {
-        lanes_fill(lanes, carried, source);
-        for (int64_t i = 0; i < layout_chunks(carried->layout); i++)
-            VEC_PUSH(context, values, storage->chunks[i]);
-    } else if (storage->array || (storage->memory && carried->placement != source->placement)) {
-        lanes_fill(lanes, carried, source);
-    }
-}
-
-static Values hand_over_all(Lanes *lanes, const Op *owner, Value *const *sources) {
-    Values values = {0};
+/* Stores the tiles among `sources` where the operation's results live, and returns the scalars. */
+static Values hand_over(Lanes *lanes, const Op *owner, Value *const *sources) {
+    Values scalars = {0};
     lanes->elements = (Map){0};
-    for (int i = 0; i < owner->result_count; i++)
-        hand_over(lanes, owner->results[i], sources[i], &values);
-    return values;
+    for (int i = 0; i < owner->result_count; i++) {
+        const Value *carried = owner->results[i];
+        const bool in_place = carried->home == HOME_SHARED && carried->placement == sources[i]->placement;
+        if (!carried->type.rank)
+            VEC_PUSH(lanes->builder->context, &scalars, rewrite_get(&lanes->scalars, sources[i]));
+        else if (lanes->storage[carried->id] && !in_place)
+            lanes_fill(lanes, carried, sources[i]);
+    }
+    return scalars;
 }
 
-/* Lets `names`, the parameters or results of `owner`, stand for the carried values. */
-static void receive(Lanes *lanes, const Op *owner, Value *const *names, Value **values) {
+/* Lets `names`, the parameters or results of `owner`, stand for what it carries. */
+static void receive(Lanes *lanes, const Op *owner, Value *const *names, Value **scalars) {
     for (int i = 0; i < owner->result_count; i++) {
-        Storage storage = lanes->storage[owner->results[i]->id];
-        if (!names[i]->type.rank) {
-            rewrite_set(&lanes->scalars, names[i], *values++);
-        } else if (storage.chunks) {
-            storage.chunks = values;
-            values += layout_chunks(names[i]->layout);
-        }
-        lanes->storage[names[i]->id] = storage;
+        lanes->storage[names[i]->id] = lanes->storage[owner->results[i]->id];
+        if (!names[i]->type.rank)
+            rewrite_set(&lanes->scalars, names[i], *scalars++);
     }
 }
 
 static Values lower_body(Lanes *lanes, const Op *owner, const Region *region) {
     lower_region(lanes, region);
-    return hand_over_all(lanes, owner, region->last->operands);
+    return hand_over(lanes, owner, region->last->operands);
 }
 
 static Op *lower_for(Lanes *lanes, const Op *op) {
     const Region *body = op->regions[0];
-    Values values = hand_over_all(lanes, op, op->operands + 1);
+    Values values = hand_over(lanes, op, op->operands + 1);
     Op *loop = ir_for(lanes->builder, rewrite_get(&lanes->scalars, op->operands[0]), values.count, values.items);
     /* The source has chosen how much an iteration does. */
     loop->attributes[FOR_ROLLED] = true;
@@ -66,7 +52,7 @@ static Op *lower_for(Lanes *lanes, const Op *op) {
 
 static Op *lower_while(Lanes *lanes, const Op *op) {
     Builder *builder = lanes->builder;
-    Values values = hand_over_all(lanes, op, op->operands);
+    Values values = hand_over(lanes, op, op->operands);
     Op *loop = ir_op(builder, OP_WHILE, values.count, values.items);
     for (int r = 0; r < 2; r++) {
         Region *region = ir_add_region(builder->context, loop);
@@ -78,7 +64,7 @@ static Op *lower_while(Lanes *lanes, const Op *op) {
         if (r == 0)
             ir_yield(builder, OPERANDS(rewrite_get(&lanes->scalars, op->regions[0]->last->operands[0])));
     }
-    values = hand_over_all(lanes, op, op->regions[1]->last->operands);
+    values = hand_over(lanes, op, op->regions[1]->last->operands);
     ir_end(builder, loop, values.count, values.items);
     return loop;
 }
@@ -153,13 +139,10 @@ static void lower_region(Lanes *lanes, const Region *region) {
 static void survey(Op *op, void *data) {
     Lanes *lanes = data;
     lanes->orders_memory |= op->opcode == OP_ATOMIC || (op->opcode == OP_BARRIER && op->attributes[BARRIER_GLOBAL]);
-    lanes->uses_arrays |= op->layout && lanes_rolled(lanes, op->layout);
-    for (int i = 0; i < op->result_count; i++) {
-        const Value *result = op->results[i];
-        lanes->uses_arrays |= result->layout && lanes_rolled(lanes, result->layout);
-        /* With more axes, sizes reach the code as strides anyway. */
-        lanes->shares_code &= result->type.rank <= 1;
-    }
+
+    /* With more axes, sizes reach the code as strides anyway. */
+    for (int i = 0; i < op->result_count; i++)
+        lanes->shares_code &= op->results[i]->type.rank <= 1;
 }
 
 Function *vectorise(const Job *job, Function *function) {
@@ -168,9 +151,10 @@ Function *vectorise(const Job *job, Function *function) {
                    function,
                    find_facts(context, function),
                    rewrite_function(context, function, true),
-                   .storage = NEW_ARRAY(context, Storage, function->value_count),
+                   .storage = NEW_ARRAY(context, Value *, function->value_count),
                    .shares_code = true};
     lanes.builder = &lanes.scalars.builder;
+
     Function *lowered = lanes.builder->function;
     lowered->level = LEVEL_LANE;
     ir_walk(function->body, survey, &lanes);
