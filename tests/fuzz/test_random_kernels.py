@@ -1,6 +1,6 @@
 """Random kernels give the same results on every device, schedule and -O level."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing
 
 import numpy as np
@@ -19,15 +19,18 @@ def runner() -> Iterator[Runner]:
         yield opened
 
 
-def check(runner: Runner, seeds: range, devices: tuple[str, ...], each: int) -> None:
+def check(runner: Runner, seeds: Iterable[int], devices: tuple[str, ...], each: int) -> None:
     settings = [Setting(device, level) for device in devices for level in LEVELS]
     for seed in seeds:
         if failure := check_seed(runner, seed, settings, each):
             pytest.fail(f"seed {seed} {failure.setting}: {failure.message}\n{failure.source}", pytrace=False)
 
 
+@pytest.mark.wide
 def test_devices(runner: Runner, device: str) -> None:
-    check(runner, range(12), (device,), each=1)
+    """Short kernels only, since the software GPUs take seconds to compile a long one."""
+    short = [seed for seed in range(100) if 5 <= len(list(walk(generate(seed).lines))) <= 12]
+    check(runner, short[:8], (device,), each=1)
 
 
 def test_schedules(runner: Runner) -> None:

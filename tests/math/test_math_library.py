@@ -26,6 +26,7 @@ def test_accuracy(load_source: Callable[..., Any], name: str) -> None:
     check(load_source, name, "interp")
 
 
+@pytest.mark.wide
 @pytest.mark.parametrize("name", SPOT_CHECKS)
 def test_accuracy_on_devices(load_source: Callable[..., Any], name: str, device: str) -> None:
     check(load_source, name, device)
