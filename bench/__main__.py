@@ -30,7 +30,9 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--no-tune", dest="tune", action="store_false", help="time tilec untuned only")
     parser.add_argument("--no-peers", dest="peers", action="store_false", help="time tilec only")
     parser.add_argument("--torch-compile", action="store_true", help="also time torch.compile, which is slow to start")
-    parser.add_argument("--peak-tflops", type=float, help="the device's limit (default: 800 for an H100, or measured)")
+    parser.add_argument(
+        "--peak-tflops", type=float, help="the device's limit (default: 800 for an H100; measured on a CPU)"
+    )
     parser.add_argument("--json", action="store_true", help="print JSON, and the table on standard error")
     return parser.parse_args()
 
@@ -84,7 +86,8 @@ def run_rows(options: argparse.Namespace, device: tilec.Device, rows: list[tuple
 
     bench = Bench(device, options)
     limits = {"copy_bytes_per_second": bench.copy_bytes_per_second, "peak_flops": bench.peak_flops}
-    say(options, f"limits: {bench.copy_bytes_per_second / 1e9:.1f} GB/s, {bench.peak_flops / 1e12:.3g} TFLOP/s")
+    peak = f"{bench.peak_flops / 1e12:.3g} TFLOP/s" if bench.peak_flops else "arithmetic unknown (see --peak-tflops)"
+    say(options, f"limits: {bench.copy_bytes_per_second / 1e9:.1f} GB/s, {peak}")
     measurements = []
     for dtype in options.dtype or (["fp16"] if device.is_gpu else ["fp32", "bf16"]):
         for kind, row in rows:

@@ -6,8 +6,11 @@ import functools
 import importlib.util
 import shutil
 import statistics
+import subprocess
 import tempfile
+import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -19,6 +22,7 @@ from bench import WORKLOADS, peers, references
 from bench.rows import Indices, Row
 from bench.timers import CudaTimer, HostTimer
 
+HERE = Path(__file__).parent
 ROUNDS = 3
 TORCH_TYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 # The largest error allowed, relative to an element's size plus the mean size.
@@ -66,7 +70,7 @@ class Bench:
         # Tuning stores its winners beside the source, and the untuned rows must not find them.
         self._folder = tempfile.TemporaryDirectory()
         self._tuned = shutil.copytree(WORKLOADS, Path(self._folder.name) / "workloads")
-        self.copy_bytes_per_second, self.peak_flops = self._measure_limits()
+        self.copy_bytes_per_second, self.peak_flops = self._measure_copy(), self._peak_flops()
 
     def _for_tilec(self, tensors: list[Any]) -> list[Any]:
         return tensors if self.on_cpu else [tilec.array(tensor.cpu(), self.device) for tensor in tensors]
@@ -83,18 +87,31 @@ class Bench:
             lambda: launcher.time(*arguments, **scalars),
         )
 
-    def _measure_limits(self) -> tuple[float, float]:
-        limits = tilec.load(WORKLOADS.parent / "limits.tile", device=self.device)
+    def _measure_copy(self) -> float:
         x = torch.randn(1 << (28 if self.device.is_gpu else 25), device=self.place)
-        copies = [self._own(limits.copy, self._for_tilec([x]), {})]
+        copies = [self._own(tilec.load(HERE / "copy.tile", device=self.device).copy, self._for_tilec([x]), {})]
         if self.on_cpu or self.place == "cuda":
             copies.append(self._peer(torch.empty_like(x).copy_, [x], {}))
-        bandwidth = 2 * x.nbytes / min(copy.time() for copy in copies for _ in range(2))
+        return float(2 * x.nbytes / min(copy.time() for copy in copies for _ in range(ROUNDS)))
+
+    def _peak_flops(self) -> float | None:
         if self.options.peak_tflops or "H100" in self.device.model or "H200" in self.device.model:
-            return bandwidth, (self.options.peak_tflops or 800) * 1e12
-        count, steps = 128 * 1024 * self.device.cores, 2048
-        loop = self._own(limits.multiply_add, self._for_tilec([torch.randn(count)]), {"steps": steps})
-        return bandwidth, 2 * count * steps / min(loop.time() for _ in range(2))
+            return float(self.options.peak_tflops or 800) * 1e12
+        if not self.on_cpu:
+            return None
+        library = Path(self._folder.name) / "multiply_add.so"
+        flags = ["-O2", "-march=native", "-ffp-contract=fast", "-shared", "-fPIC"]
+        subprocess.run(["cc", *flags, HERE / "multiply_add.c", "-o", library], check=True)
+        loop = ctypes.CDLL(str(library)).multiply_add
+        loop.restype = ctypes.c_int64
+        rates = []
+        with ThreadPoolExecutor(self.device.cores) as pool:
+            for _ in range(ROUNDS):
+                seeds = [ctypes.byref(ctypes.c_float(0.5)) for _ in range(self.device.cores)]
+                start = time.perf_counter()
+                flops = sum(pool.map(functools.partial(loop, ctypes.c_int64(50_000_000)), seeds))
+                rates.append(flops / (time.perf_counter() - start))
+        return float(max(rates))
 
     def _contenders(self, row: Row, tensors: list[Any], dtype: str) -> dict[str, Contender]:
         arguments = self._for_tilec(tensors)
@@ -139,7 +156,7 @@ class Bench:
             *(t.float() if t.is_floating_point() else t for t in tensors), **row.scalars
         )
         moved = row.bytes_moved(TORCH_TYPES[dtype].itemsize)
-        limit = max(moved / self.copy_bytes_per_second, row.flops / self.peak_flops)
+        limit = max(moved / self.copy_bytes_per_second, row.flops / self.peak_flops if self.peak_flops else 0)
         measurement = Measurement(row.name, kind, dtype, moved, row.flops, limit)
 
         contenders = self._contenders(row, tensors, dtype)

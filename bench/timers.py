@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 
 BUDGET_SECONDS = 0.1
-WARM_UP_SECONDS = 0.03
+WARM_UP_SECONDS = 0.4  # an idle GPU takes that long to raise its clock
 FLUSH_BYTES = 256 << 20
 
 
@@ -48,5 +48,7 @@ class CudaTimer:
 
     def __call__(self, run: Callable[[], object]) -> float:
         each = self._several(run, 1)
-        each = self._several(run, _runs_within(WARM_UP_SECONDS, each))
+        end = time.perf_counter() + WARM_UP_SECONDS
+        while time.perf_counter() < end:
+            each = self._several(run, _runs_within(BUDGET_SECONDS, each))
         return self._several(run, _runs_within(BUDGET_SECONDS, each))

@@ -7,8 +7,10 @@
 
 enum { FEWEST_RUNS = 3, MOST_RUNS = 201 };
 
-/* An idle GPU takes some tens of milliseconds to reach its full clock speed. */
-static const double warm_up_seconds = 0.03;
+/* An idle GPU lowers its clock several times over, and takes some tenths of a second of work to raise it. So warming up
+ * goes in steps, until one gains next to nothing over the last. */
+enum { FEWEST_WARM_UP_STEPS = 4, MOST_WARM_UP_STEPS = 30 };
+static const double warm_up_step_seconds = 0.1, warm_up_gain = 0.02;
 
 tile_status call_describe(Call *call, const Device *device, const tile_entry *entry, const tile_value *arguments) {
     call->device = device;
@@ -58,7 +60,7 @@ void call_result(const Call *call, int index, Tensor *tensor) {
                                    (int64_t *)result->shape, (int64_t *)result->strides, result->offset_bytes});
 }
 
-double call_clock(void) {
+static double call_clock(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
@@ -67,6 +69,11 @@ double call_clock(void) {
 static int compare_doubles(const void *first, const void *second) {
     const double a = *(const double *)first, b = *(const double *)second;
     return (a > b) - (a < b);
+}
+
+double call_median(double *numbers, int count) {
+    qsort(numbers, (size_t)count, sizeof *numbers, compare_doubles);
+    return numbers[count / 2];
 }
 
 /* Times `count` runs, and returns the host's time for each with its flush. */
@@ -87,19 +94,26 @@ static double time_runs(Context *context, const Call *call, double *seconds, int
     return (call_clock() - start) / count;
 }
 
-static int runs_within(double seconds, double each, int fewest) {
-    return seconds >= each * MOST_RUNS ? MOST_RUNS : MAX((int)(seconds / each), fewest);
-}
-
 double call_time(Context *context, const Call *call, double budget_seconds) {
     double seconds[MOST_RUNS];
-    (void)time_runs(context, call, seconds, 1); /* loads the kernels */
-    double each = time_runs(context, call, seconds, 1);
-    if (call->device->info->is_gpu)
-        each = time_runs(context, call, seconds, runs_within(warm_up_seconds, each, 1));
-
-    const int count = runs_within(budget_seconds, each, FEWEST_RUNS) | 1;
+    const double each = time_runs(context, call, seconds, 1);
+    const int count =
+        budget_seconds >= each * MOST_RUNS ? MOST_RUNS : MAX((int)(budget_seconds / each), FEWEST_RUNS) | 1;
     (void)time_runs(context, call, seconds, count);
-    qsort(seconds, (size_t)count, sizeof *seconds, compare_doubles);
-    return seconds[count / 2];
+    return call_median(seconds, count);
+}
+
+void call_warm_up(Context *context, const Call *call) {
+    double last;
+    (void)time_runs(context, call, &last, 1); /* loads the kernels */
+    for (int step = 1; call->device->info->is_gpu && step <= MOST_WARM_UP_STEPS; step++) {
+        const double end = call_clock() + warm_up_step_seconds;
+        double seconds;
+        do
+            seconds = call_time(context, call, warm_up_step_seconds);
+        while (call_clock() < end);
+        if (step >= FEWEST_WARM_UP_STEPS && seconds > last * (1 - warm_up_gain))
+            break;
+        last = seconds;
+    }
 }

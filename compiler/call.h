@@ -32,11 +32,13 @@ void call_move_results(Context *context, Call *call, const Device *host);
 /* Where a result that is a tensor lies. */
 void call_result(const Call *call, int index, Tensor *tensor);
 
-/* Warms up, then runs the call for about `budget_seconds`, each time with the caches flushed and between two readings
- * of the device's clock. Returns the median, in seconds. */
+/* Repeats the call until the device is at its full speed. */
+void call_warm_up(Context *context, const Call *call);
+/* Runs the call for about `budget_seconds`, each time with the caches flushed and between two readings of the device's
+ * clock. Returns the median, in seconds. */
 double call_time(Context *context, const Call *call, double budget_seconds);
 
-/* A monotonic clock on the host, in seconds. */
-double call_clock(void);
+/* Sorts the numbers, of which there is at least one. */
+double call_median(double *numbers, int count);
 
 #endif

@@ -7,7 +7,9 @@
 
 #include <string.h>
 
-static const double seconds_for_each_candidate = 0.05;
+enum { ROUNDS = 3 };
+
+static const double seconds_for_each_round = 0.02;
 
 /* What a call leaves behind in one of its arguments or results. */
 typedef struct {
@@ -33,12 +35,22 @@ typedef struct {
     const CompileOptions *options;
     const EntryRequest *request;
     Context *keeper; /* receives the reference if this is the first trial to run */
-    bool timed;
-    double seconds;
+
+    tile_bundle *bundle;
+    bool warms_up;
+    int rounds;
+    double seconds[ROUNDS];
 } Trial;
 
-static void close_bundle(void *bundle) {
-    tile_bundle_close(bundle);
+static void close_trial(void *trial) {
+    tile_bundle_close(((Trial *)trial)->bundle);
+}
+
+static Trial *create_trial(Context *context, Tuner *tuner, const CompileOptions *options, const EntryRequest *request) {
+    Trial *trial = NEW(context, Trial);
+    *trial = (Trial){.tuner = tuner, .options = options, .request = request, .keeper = context};
+    context_defer(context, close_trial, trial);
+    return trial;
 }
 
 static void add_trace(Context *context, Traces *traces, const Device *device, const char *name, const Tensor *tensor) {
@@ -81,8 +93,11 @@ static void keep_reference(Context *keeper, void *data) {
 
 static void check_traces(Context *context, const Trial *trial, Traces traces) {
     Tuner *tuner = trial->tuner;
-    if (!tuner->has_reference && !context_protect(trial->keeper, keep_reference, &(Reference){tuner, traces}))
-        context_fail_again(context, context_error(trial->keeper));
+    if (!tuner->has_reference) {
+        if (!context_protect(trial->keeper, keep_reference, &(Reference){tuner, traces}))
+            context_fail_again(context, context_error(trial->keeper));
+        return;
+    }
     if (traces.count != tuner->reference.count)
         context_fail(context, NOWHERE, "it returns another number of arrays than the reference");
     for (int i = 0; i < traces.count; i++) {
@@ -92,32 +107,49 @@ static void check_traces(Context *context, const Trial *trial, Traces traces) {
     }
 }
 
-static void run_trial(Context *context, void *data) {
-    Trial *trial = data;
+/* The call on fresh data. What an earlier candidate left in the same memory must not pass for this one's work. */
+static const Call *prepare_call(Context *context, const Trial *trial) {
     const Device *device = trial->tuner->task->device;
-    Compilation compilation;
-    tile_bundle *bundle = launcher_compile(context, trial->options, trial->request, device, &compilation);
-    context_defer(context, close_bundle, bundle);
-
+    const tile_entry *entry = tile_bundle_entry(trial->bundle, 0);
+    /* An argument that a sweep replaces is no parameter. */
+    tile_value *values = NEW_ARRAY(context, tile_value, entry->parameter_count);
+    for (int i = 0; i < entry->parameter_count; i++) {
+        values[i] = entry->parameters[i].default_value;
+        for (int j = 0; j < trial->request->argument_count; j++)
+            if (!strcmp(trial->request->arguments[j].name, entry->parameters[i].name))
+                values[i] = trial->request->arguments[j].value;
+    }
     Call *call = NEW(context, Call);
     context_defer(context, call_release, call);
-    scope_check(context, call_describe(call, device, tile_bundle_entry(bundle, 0), compilation.entries[0].example));
+    scope_check(context, call_describe(call, device, entry, values));
     call_allocate(context, call);
-    /* What an earlier candidate left in the same memory must not pass for this one's work. */
     for (int i = 0; i < call->output_count; i++)
         scope_check(context, tile_fill(device->stream, call->outputs[i].data, 0xFF, call->outputs[i].bytes));
     staging_refresh(context, trial->tuner->staging);
+    return call;
+}
+
+static void check_trial(Context *context, void *data) {
+    Trial *trial = data;
+    trial->bundle =
+        launcher_compile(context, trial->options, trial->request, trial->tuner->task->device, &(Compilation){0});
+    const Call *call = prepare_call(context, trial);
     call_run(context, call);
     check_traces(context, trial, collect_traces(context, trial->tuner, call));
-    if (trial->timed)
-        trial->seconds = call_time(context, call, seconds_for_each_candidate);
+}
+
+static void time_trial(Context *context, void *data) {
+    Trial *trial = data;
+    const Call *call = prepare_call(context, trial);
+    if (trial->warms_up)
+        call_warm_up(context, call);
+    trial->seconds[trial->rounds++] = call_time(context, call, seconds_for_each_round);
 }
 
 static void run_as_written(Context *context, Tuner *tuner, bool may_fail) {
-    EntryRequest request = tuner->request;
-    request.sweep_count = 0;
-    Trial trial = {.tuner = tuner, .options = &tuner->options, .request = &request, .keeper = context};
-    const char *error = scope_try(context, run_trial, &trial);
+    EntryRequest *request = context_copy(context, &tuner->request, sizeof tuner->request);
+    request->sweep_count = 0;
+    const char *error = scope_try(context, check_trial, create_trial(context, tuner, &tuner->options, request));
     if (error && !may_fail)
         context_fail_again(context, error);
 }
@@ -135,17 +167,40 @@ static Winners copy_winners(Context *context, const Winners *winners) {
     return copy;
 }
 
-static Candidate try_candidate(Context *context, Tuner *tuner, TunedChoice choice) {
-    Candidate candidate = {.choice = choice};
-    CompileOptions options = tuner->options;
-    options.winners = copy_winners(context, &options.winners);
-    winners_put(context, &options.winners, winner_of(context, tuner, &candidate));
-    Trial trial = {.tuner = tuner, .options = &options, .request = &tuner->request, .keeper = context, .timed = true};
-    const char *error = scope_try(context, run_trial, &trial);
+static Trial *trial_of(Context *context, Tuner *tuner, const Candidate *candidate) {
+    CompileOptions *options = context_copy(context, &tuner->options, sizeof tuner->options);
+    options->winners = copy_winners(context, &options->winners);
+    winners_put(context, &options->winners, winner_of(context, tuner, candidate));
+    return create_trial(context, tuner, options, &tuner->request);
+}
+
+/* Drops the candidate if the step fails. */
+static void take_step(Context *context, Candidate *candidate, void (*step)(Context *, void *), Trial *trial) {
+    const char *error = scope_try(context, step, trial);
     if (error)
-        candidate.dropped = context_copy(context, scope_reason(error), strcspn(scope_reason(error), "\n"));
-    candidate.seconds = trial.seconds;
-    return candidate;
+        candidate->dropped = context_copy(context, scope_reason(error), strcspn(scope_reason(error), "\n"));
+}
+
+/* All are checked before any is timed, because a GPU slows down while the host compiles and compares. Then they are
+ * timed in turn, several times over, so that a drift in its speed favours none. */
+static void judge(Context *context, Tuner *tuner, Candidate *candidates, int count) {
+    Trial **trials = NEW_ARRAY(context, Trial *, count);
+    for (int i = 0; i < count; i++) {
+        trials[i] = trial_of(context, tuner, &candidates[i]);
+        take_step(context, &candidates[i], check_trial, trials[i]);
+    }
+    bool is_warm = false;
+    for (int round = 0; round < ROUNDS; round++)
+        for (int i = 0; i < count; i++) {
+            if (candidates[i].dropped)
+                continue;
+            trials[i]->warms_up = !is_warm;
+            take_step(context, &candidates[i], time_trial, trials[i]);
+            is_warm = true;
+        }
+    for (int i = 0; i < count; i++)
+        if (!candidates[i].dropped)
+            candidates[i].seconds = call_median(trials[i]->seconds, ROUNDS);
 }
 
 /* A kernel and key, with the operation whose regions are its configs. */
@@ -192,15 +247,21 @@ static bool has_winner(Context *context, const Tuner *tuner, const Choice *choic
 }
 
 static void tune_choice(Context *context, Tuner *tuner, const Choice *choice, Tuning *tuning) {
-    Candidate best = {0};
-    for (int i = 0; i < choice->op->region_count; i++) {
-        TunedChoice config = choice->place;
-        config.label = choice->op->regions[i]->label;
-        const Candidate candidate = try_candidate(context, tuner, config);
+    const int count = choice->op->region_count;
+    Candidate *candidates = NEW_ARRAY(context, Candidate, count);
+    for (int i = 0; i < count; i++) {
+        candidates[i].choice = choice->place;
+        candidates[i].choice.label = choice->op->regions[i]->label;
+    }
+    judge(context, tuner, candidates, count);
+
+    Candidate best = candidates[0];
+    for (int i = 0; i < count; i++) {
+        const Candidate candidate = candidates[i];
         VEC_PUSH(context, &tuning->candidates, candidate);
         if (tuner->task->report)
             tuner->task->report(context, &candidate);
-        if (i == 0 || (!candidate.dropped && (best.dropped || candidate.seconds < best.seconds)))
+        if (!candidate.dropped && (best.dropped || candidate.seconds < best.seconds))
             best = candidate;
     }
     if (best.dropped)

@@ -26,7 +26,7 @@ typedef struct {
     EntryRequest request;          /* with the call as its example, and any sweeps; the tensors are only read */
     const Device *device;
     bool keep_winners; /* leaves out the kernels that the options already have a winner for */
-    void (*report)(Context *, const Candidate *); /* if set, is shown each candidate as it is done */
+    void (*report)(Context *, const Candidate *); /* if set, is shown the candidates as each kernel is done */
 } TuningTask;
 
 /* Fails if all the candidates of some kernel are dropped. */

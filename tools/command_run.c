@@ -127,6 +127,11 @@ static json_t *to_json(Context *context, const Device *device, const Outcome *ou
     }
 }
 
+static double time_call(Context *context, const Call *call) {
+    call_warm_up(context, call);
+    return call_time(context, call, timing_seconds);
+}
+
 static void report_json(Context *context, const Call *call, const Outcome *results, bool timed) {
     const Device *device = call->device;
     json_t *list = scope_json(context, json_array());
@@ -135,7 +140,7 @@ static void report_json(Context *context, const Call *call, const Outcome *resul
     json_t *report = scope_json(context, json_pack("{s:s, s:s, s:O}", "device", device->name, "target",
                                                    destination_name(context, &device->destination), "results", list));
     if (timed)
-        json_object_set_new(report, "seconds", json_real(call_time(context, call, timing_seconds)));
+        json_object_set_new(report, "seconds", json_real(time_call(context, call)));
     command_print_json(context, report);
 }
 
@@ -143,8 +148,8 @@ static void report_text(Context *context, const Call *call, const Outcome *shown
     for (int i = 0; i < count; i++)
         printf("%s = %s\n", shown[i].name, show(context, call->device, &shown[i]));
     if (timed)
-        printf("%s on %s (%s)\n", command_format_seconds(context, call_time(context, call, timing_seconds)),
-               call->device->name, call->device->info->name);
+        printf("%s on %s (%s)\n", command_format_seconds(context, time_call(context, call)), call->device->name,
+               call->device->info->name);
 }
 
 void command_run(Context *context, CommandLine *line) {

@@ -246,6 +246,7 @@ static PyObject *launcher_call(PyObject *self, PyObject *const *objects, size_t 
 static void time_call(Context *context, void *data) {
     Invocation *invocation = data;
     (void)prepare(context, invocation, STAGE_ALL);
+    call_warm_up(context, &invocation->call);
     invocation->seconds = call_time(context, &invocation->call, timing_seconds);
 }
 

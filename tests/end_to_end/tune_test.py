@@ -104,3 +104,21 @@ def test_tuning_from_python(tmp_path: Path) -> None:
     assert [winner["key"][0] for winner in first] == [3, 6]
     tilec.load(tmp_path / "softmax.tile", tune=True, device="interp").softmax(np.ones((2, 3), np.float32))
     assert stored(tmp_path / "softmax.tuned.json") == first
+
+
+NOISY = """
+@triton.jit
+def noisy(x, error, BLOCK: tl.constexpr):
+    at = x + tl.arange(0, 2048)
+    tl.store(at, tl.where(tl.arange(0, 2048) == 2000, tl.load(at) * (1 + error * BLOCK), tl.load(at)))
+"""
+
+
+@pytest.mark.parametrize(
+    ("dtype", "rounding"), [("fp64", 1e-12), ("fp32", 1e-4), ("fp16", 2e-3), ("bf16", 1e-2), ("i32", 0.01)]
+)
+def test_rounding_is_allowed_and_no_more(command: Command, tmp_path: Path, dtype: str, rounding: float) -> None:
+    (tmp_path / "noisy.tile").write_text(NOISY)
+    report = tune(command, f"noisy.tile noisy x=ones:{dtype}:2048 error={rounding} --grid 1 --sweep BLOCK=0,1,1000000")
+    assert [each["ok"] for each in report["candidates"]] == [True, True, False]
+    assert "at element 2000" in report["candidates"][2]["reason"]
