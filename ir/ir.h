@@ -155,6 +155,8 @@ struct Function {
 
     /* Nothing that is written through one pointer parameter is reached through another. */
     bool disjoint;
+    /* Addresses are likely to be aligned though that cannot be proved, so each vector access tests its own. */
+    bool tests_alignment;
 
     /* Mapped and lane levels: the block that runs one program. The subgroup size divides the threads. */
     int threads, subgroup_size;

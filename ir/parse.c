@@ -432,6 +432,8 @@ static bool accept_property(Parser *parser, const char *name) {
 static bool parse_optional_property(Parser *parser, Function *function) {
     if (accept_property(parser, "disjoint")) {
         function->disjoint = parse_bounded(parser, 0, 1);
+    } else if (accept_property(parser, "tests_alignment")) {
+        function->tests_alignment = parse_bounded(parser, 0, 1);
     } else if (accept_property(parser, "threads")) {
         function->threads = parse_i32(parser);
     } else if (accept_property(parser, "subgroup_size")) {

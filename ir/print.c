@@ -311,6 +311,7 @@ static void put_function(Printer *printer, const Function *function) {
     const char *name = function->name ? function->name : "";
     put_string(printer, name, strlen(name));
     put_property(printer, "disjoint", function->disjoint);
+    put_property(printer, "tests_alignment", function->tests_alignment);
     put_property(printer, "threads", function->threads);
     put_property(printer, "subgroup_size", function->subgroup_size);
     put_property(printer, "shared_bytes", function->shared_bytes);

@@ -36,4 +36,10 @@ typedef struct {
 
 KernelSizes kernel_sizes(const Job *job, Function *function);
 
+/* Elements of the largest tile that suit one thread, without dots. More of them make reductions wait for fewer threads.
+ */
+static inline int thread_share(const KernelSizes *sizes) {
+    return sizes->reduces ? 32 : 16;
+}
+
 #endif

@@ -1,7 +1,8 @@
 /* Loads, stores, atomics and asynchronous copies of device memory.
  *
  * A chunk is cut into the runs that raising found. A run that is whole and unmasked is one vector access. One that is
- * not whole, or partly masked, is rare, and goes element by element in a real loop, to keep the code small. */
+ * not whole, or partly masked, goes element by element: in a real loop, to keep the code small, unless every row has
+ * such runs. */
 #include "passes/lanes.h"
 #include "passes/layouts.h"
 #include "passes/runs.h"
@@ -58,7 +59,7 @@ static Value *load_run(Lanes *lanes, const Op *load, const At *at);
 
 static Value *load_elements(Lanes *lanes, const Op *load, const At *at) {
     Value *vector = zeros(lanes, load->results[0]->type.element, at);
-    for (Loop each = each_element(lanes, at, true, &vector); loop_next(&each);) {
+    for (Loop each = each_element(lanes, at, !lanes->mapped->tests_alignment, &vector); loop_next(&each);) {
         const At one = at_part(lanes, at, each.index, 1);
         vector = insert(lanes, vector, each.index, load_run(lanes, load, &one));
     }
@@ -116,7 +117,7 @@ static void store_run(Lanes *lanes, const Op *store, const At *at, Value *value,
     ir_else(builder, fast, 0, NULL);
     if (!ir_is_integer(run.skipped, 1)) {
         Op *slow = ir_if(builder, ir_binary(builder, OP_AND, ir_not(builder, run.skipped), owns));
-        store_elements(lanes, store, at, value, ir_bool(builder, true), true);
+        store_elements(lanes, store, at, value, ir_bool(builder, true), !lanes->mapped->tests_alignment);
         ir_end(builder, slow, 0, NULL);
     }
     ir_end(builder, fast, 0, NULL);

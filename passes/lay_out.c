@@ -12,13 +12,13 @@
 #include "passes/layouts.h"
 #include "passes/liveness.h"
 
-/* Elements of the largest tile for each thread. A larger share means fewer threads for a reduction to wait for. */
-enum { PLAIN_SHARE = 16, REDUCING_SHARE = 32, DOT_SHARE = 64, DOT_WARPS = 4 };
+/* Elements of the largest dot's result for each thread, and the fewest warps that hide its waits. */
+enum { DOT_SHARE = 64, DOT_WARPS = 4 };
 
 static int choose_threads(const Job *job, Function *function) {
     const Target *target = job->target;
     const KernelSizes sizes = kernel_sizes(job, function);
-    int64_t threads = sizes.largest_tile / (sizes.reduces ? REDUCING_SHARE : PLAIN_SHARE);
+    int64_t threads = sizes.largest_tile / thread_share(&sizes);
     if (sizes.largest) {
         const int share = MIN(DOT_SHARE, target->thread_registers / 2);
         threads = MAX(type_count(sizes.largest->results[0]->type) / share, (int64_t)DOT_WARPS * target->subgroup_size);

@@ -13,7 +13,7 @@ typedef struct {
 } Job;
 
 /* What each -O level adds. */
-enum { LEVEL_VECTORS = 1, LEVEL_MATRIX_UNITS = 2, LEVEL_PIPELINES = 3 };
+enum { LEVEL_VECTORS = 1, LEVEL_MATRIX_UNITS = 2, LEVEL_RESCHEDULING = 3 };
 
 /* Verifies and prints the function, as the options ask, and returns it. */
 Function *pass_done(const Job *job, const char *name, Function *function);
@@ -31,6 +31,8 @@ void remove_dead_code(Context *context, Function *function);
 Function *widen(const Job *job, Function *function);
 /* Tile level. Stops carrying pointers and integers that only advance, so that addresses show their form. */
 Function *close_inductions(const Job *job, Function *function);
+/* Tile level. Reorders the elements of misaligned rows so that most of their runs are aligned. */
+Function *rotate(const Job *job, Function *function);
 /* Tile level. Writes scans and scalar atomics with the operations that the later passes know. */
 Function *expand(const Job *job, Function *function);
 /* Tile level. Finds each load's and store's runs of consecutive elements. */

@@ -252,7 +252,7 @@ static void drain(Pipelining *pipelining, const Pipeline *pipeline) {
 
 Function *pipeline(const Job *job, Function *function) {
     Context *context = job->context;
-    if (job->options->level < LEVEL_PIPELINES || job->target->max_threads == 1)
+    if (job->options->level < LEVEL_RESCHEDULING || job->target->max_threads == 1)
         return function;
     Pipelining pipelining = {job,
                              function,

@@ -9,9 +9,10 @@
 #include "passes/facts.h"
 #include "passes/guards.h"
 #include "passes/intervals.h"
+#include "passes/merge.h"
 #include "passes/plan.h"
 
-enum { ALLOCATION_ZEROS = 4, TURNED_STRIDES = 2 };
+enum { ALLOCATION_ZEROS = 4, TURNED_STRIDES = 2, BLOCKS_FOR_EACH_CORE = 4 };
 
 typedef VEC(Guard *) GuardSets;
 
@@ -19,6 +20,7 @@ typedef VEC(Guard *) GuardSets;
 typedef struct {
     Function *kernel, *with_small_divisions;
     bool *accessed, *written;
+    Merging merging;
     GuardSets fast; /* for all calls; the likeliest first */
 } Prepared;
 
@@ -34,7 +36,7 @@ typedef struct {
 typedef struct {
     const Launch *launch;
     const Guard *guards;
-    bool disjoint, small;
+    bool disjoint, small, merged;
     int next; /* in `fast` */
 } Case;
 
@@ -80,6 +82,7 @@ static Prepared *prepare(Planner *planner, Function *source, Value *const *argum
     rewriter = rewrite_function(context, prepared->kernel, false);
     prepared->with_small_divisions = rewrite_finish(&rewriter, prepared->kernel);
     mark_small_divisions(context, prepared->with_small_divisions);
+    prepared->merging = consider_merging(&planner->job, prepared->kernel);
     prepared->accessed = NEW_ARRAY(context, bool, count);
     prepared->written = NEW_ARRAY(context, bool, count);
     find_accessed(&planner->job, prepared->kernel, prepared->accessed, prepared->written);
@@ -135,12 +138,25 @@ static Value *test_guards(Builder *builder, const Launch *launch, const Guard *g
     return all;
 }
 
-static void dispatch(Planner *planner, const void *data) {
+/* The operands of a dispatch whose blocks each run `factor` programs. */
+static Value **merged_operands(Builder *builder, const Launch *launch, int factor) {
+    const int count = GRID_AXES + launch->count;
+    Value **operands = NEW_ARRAY(builder->context, Value *, count + 1);
+    for (int i = 0; i < count; i++)
+        operands[i] = launch->operands[i];
+    Value *programs = operands[count] = operands[0];
+    Value *blocks = ir_binary_with(builder, OP_DIV, ir_binary_with(builder, OP_ADD, programs, factor - 1), factor);
+    operands[0] = ir_binary(builder, OP_MIN, blocks, programs); /* a negative grid stays an error */
+    return operands;
+}
+
+static void dispatch_variant(Planner *planner, const void *data) {
     const Case *chosen = data;
     const Launch *launch = chosen->launch;
     Context *context = planner->job.context;
-    const intptr_t identity[] = {(intptr_t)launch->prepared, chosen->disjoint, chosen->small, launch->knobs.warps,
-                                 launch->knobs.stages};
+    const intptr_t identity[] = {(intptr_t)launch->prepared, chosen->disjoint,    chosen->small, chosen->merged,
+                                 launch->knobs.warps,        launch->knobs.stages};
+    const int factor = launch->prepared->merging.factor;
     Text key = {0};
     text_append(context, &key, identity, sizeof identity);
     text_append(context, &key, chosen->guards, (size_t)launch->count * sizeof(Guard));
@@ -149,10 +165,31 @@ static void dispatch(Planner *planner, const void *data) {
         *slot = context_copy(context, &planner->variants->count, sizeof(int));
         Function *kernel = chosen->small ? launch->prepared->with_small_divisions : launch->prepared->kernel;
         kernel = specialise(&planner->job, kernel, chosen->guards, chosen->disjoint);
+        if (chosen->merged)
+            kernel = merge_programs(&planner->job, kernel, factor);
         VEC_PUSH(context, planner->variants, (Variant){kernel, launch->knobs});
     }
-    ir_op(&planner->rewriter.builder, OP_DISPATCH, GRID_AXES + launch->count, launch->operands)->attributes[0] =
-        *(int *)*slot;
+    Builder *builder = &planner->rewriter.builder;
+    Value **operands = chosen->merged ? merged_operands(builder, launch, factor) : launch->operands;
+    ir_op(builder, OP_DISPATCH, GRID_AXES + launch->count + chosen->merged, operands)->attributes[0] = *(int *)*slot;
+}
+
+/* Merges programs unless that could leave cores idle, or fill blocks with repeats of a short first axis. */
+static void dispatch(Planner *planner, const void *data) {
+    Builder *builder = &planner->rewriter.builder;
+    const Case *plain = data;
+    Value *const *grid = plain->launch->operands;
+    const Merging merging = plain->launch->prepared->merging;
+    Value *pays = ir_bool(builder, merging.factor > 1 && planner->job.options->last_level != LEVEL_TILE);
+    if (merging.loops || !ir_is_integer(grid[1], 1) || !ir_is_integer(grid[2], 1)) {
+        const int64_t least =
+            (int64_t)merging.factor * (merging.loops ? BLOCKS_FOR_EACH_CORE * planner->job.target->cores : 2);
+        pays = ir_binary(builder, OP_AND, pays,
+                         ir_binary(builder, OP_LE, ir_integer(builder, ELEMENT_I64, least), grid[0]));
+    }
+    Case merged = *plain;
+    merged.merged = true;
+    plan_branch(planner, pays, dispatch_variant, &merged, dispatch_variant, plain);
 }
 
 static void dispatch_by_overlap(Planner *planner, const void *data) {

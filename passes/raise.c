@@ -52,14 +52,20 @@ static bool raise_to(Raising *raising, Op *access, int axis, int length) {
         const Step address = runs_step(&runs, access->operands[0], axis);
         if (raising->job->target->aligned_vectors)
             align *= length;
-        if (!address.known || address.step != bytes ||
-            (align > bytes && runs_zeros(&runs, access->operands[0], axis) < trailing_zeros((uint64_t)align)))
+        const bool aligned =
+            align == bytes || runs_zeros(&runs, access->operands[0], axis) >= trailing_zeros((uint64_t)align);
+        if (!address.known || address.step != bytes || (!aligned && !builder->function->tests_alignment))
             return false;
         const int address_units = runs.units.count;
         const Step mask = runs_step(&runs, access_mask(access), axis);
         uniform = mask.known && runs.units.count == address_units;
         runs.units.count = address_units;
         whole = ir_binary(builder, OP_AND, units_are_one(builder, &runs.units), address.when);
+        if (!aligned) {
+            Value *low_bits =
+                ir_binary_with(builder, OP_AND, ir_cast(builder, access->operands[0], ELEMENT_I64), align - 1);
+            whole = ir_binary(builder, OP_AND, whole, ir_binary_with(builder, OP_EQ, low_bits, 0));
+        }
         if (uniform)
             whole = ir_binary(builder, OP_AND, whole, mask.when);
     }

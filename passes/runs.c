@@ -171,6 +171,9 @@ static Step step_of_counter(Runs *runs, const Op *op, Step both, int moving, int
     case OP_AND:
         if (by_constant && ((constant & low_bits) == 0 || (constant & low_bits) == low_bits))
             return also(runs, both, (int64_t)(constant & 1), NULL);
+        /* x & (2^n - 1) counts up until it wraps. */
+        if (moving == 0 && ir_constant_of(other, &constant) && constant < INT32_MAX && (constant & (constant + 1)) == 0)
+            return also(runs, both, 1, holds_to_end(runs, OP_LE, op->results[0], other));
         return unknown_step;
     case OP_SHR:
         return by_constant && constant >= (Scalar)trailing_zeros((uint64_t)runs->length) ? also(runs, both, 0, NULL)

@@ -1,0 +1,238 @@
+/* Every value that depends on the program's id gains a leading axis that runs over the merged programs. A branch on
+ * such a value runs both ways, under masks. The last block repeats the last program, with its writes masked off.
+ *
+ * This is legal when programs do not wait for each other and all go round each loop equally often. */
+#include "passes/merge.h"
+
+#include "ir/rewrite.h"
+#include "passes/dots.h"
+#include "passes/liveness.h"
+
+enum { MERGED_SUBGROUPS = 4, LEAST_FACTOR = 4, GREATEST_FACTOR = 256 };
+
+typedef struct {
+    bool *varies; /* by id */
+    bool legal, loops;
+} Survey;
+
+static bool in_varying_branch(const bool *varies, const Op *op) {
+    for (const Op *owner = op->parent->owner; owner; owner = owner->parent->owner)
+        if (owner->opcode == OP_IF && varies[owner->operands[0]->id])
+            return true;
+    return false;
+}
+
+/* Whether the operation needs the new axis. Whatever control flow carries gets it. */
+static bool is_lifted(const bool *varies, const Op *op) {
+    bool lifted = op->opcode == OP_ATOMIC || op->opcode == OP_FOR || op->opcode == OP_IF ||
+                  (op->opcode == OP_PROGRAM_ID && op->attributes[0] == 0) ||
+                  ((op->opcode == OP_LOAD || op->opcode == OP_STORE) && in_varying_branch(varies, op));
+    for (int i = 0; i < op->operand_count; i++)
+        lifted |= varies[op->operands[i]->id];
+    return lifted;
+}
+
+static bool in_combiner(const Op *op) {
+    for (const Op *owner = op->parent->owner; owner; owner = owner->parent->owner)
+        if (owner->opcode == OP_REDUCE || owner->opcode == OP_SCAN)
+            return true;
+    return false;
+}
+
+static void survey_op(Op *op, void *data) {
+    Survey *survey = data;
+    const bool lifted = is_lifted(survey->varies, op);
+    for (int i = 0; i < op->result_count; i++) {
+        survey->varies[op->results[i]->id] = lifted;
+        survey->legal &= op->results[i]->type.rank < IR_MAX_RANK;
+        if (op->opcode == OP_FOR)
+            survey->varies[op->regions[0]->parameters.items[i + 1]->id] = true;
+    }
+    survey->loops |= op->opcode == OP_FOR;
+    if (op->opcode == OP_WHILE || op->opcode == OP_DOT || (lifted && in_combiner(op)) ||
+        (op->opcode == OP_LOAD && op->attributes[ACCESS_VOLATILE]) ||
+        (op->opcode == OP_FOR && (survey->varies[op->operands[0]->id] || in_varying_branch(survey->varies, op))) ||
+        (op->opcode == OP_SLICE && survey->varies[op->operands[1]->id]))
+        survey->legal = false;
+}
+
+static Survey survey_kernel(Context *context, Function *kernel) {
+    Survey survey = {NEW_ARRAY(context, bool, kernel->value_count), .legal = true};
+    ir_walk(kernel->body, survey_op, &survey);
+    return survey;
+}
+
+Merging consider_merging(const Job *job, Function *kernel) {
+    const Target *target = job->target;
+    const KernelSizes sizes = kernel_sizes(job, kernel);
+    const int64_t block = (int64_t)MERGED_SUBGROUPS * target->subgroup_size * thread_share(&sizes);
+    const int64_t factor = MIN(block / power_of_two_above(sizes.largest_tile), GREATEST_FACTOR);
+    if (job->options->level < LEVEL_RESCHEDULING || target->max_threads == 1 || factor < LEAST_FACTOR)
+        return (Merging){.factor = 1};
+    const Survey survey = survey_kernel(job->context, kernel);
+    return (Merging){survey.legal ? (int)factor : 1, survey.loops};
+}
+
+typedef struct {
+    const bool *varies;
+    int factor;
+    Value *programs; /* the new parameter */
+    Value *ids;      /* of the merged programs */
+    Value *exists;   /* whether each is no repeat */
+    Value *taking;   /* whether each takes the branches that the cursor is in */
+} Merger;
+
+static Type lifted_type(const Merger *merger, Type type) {
+    Type lifted = {.element = type.element, .rank = type.rank + 1, .shape = {merger->factor}};
+    for (int axis = 0; axis < type.rank; axis++)
+        lifted.shape[axis + 1] = type.shape[axis];
+    return lifted;
+}
+
+static Value *lift(Rewriter *rewriter, Value *old) {
+    const Merger *merger = rewriter->data;
+    Value *value = rewrite_get(rewriter, old);
+    if (merger->varies[old->id])
+        return value;
+    return ir_broadcast(&rewriter->builder, value, lifted_type(merger, old->type), (int[IR_MAX_RANK]){1, 2, 3, 4, 5});
+}
+
+static Value **lift_all(Rewriter *rewriter, int count, Value *const *olds) {
+    Value **values = NEW_ARRAY(rewriter->builder.context, Value *, count);
+    for (int i = 0; i < count; i++)
+        values[i] = lift(rewriter, olds[i]);
+    return values;
+}
+
+/* One value for each program, in the shape of a lifted tile. */
+static Value *by_program(Builder *builder, Value *values, Type like) {
+    return ir_broadcast(builder, values, like, (int[IR_MAX_RANK]){0});
+}
+
+static Value **merge_region(Rewriter *rewriter, const Region *region, Value *const *arguments) {
+    rewrite_inline(rewriter, region, arguments);
+    return lift_all(rewriter, region->last->operand_count, region->last->operands);
+}
+
+static void set_results(Rewriter *rewriter, const Op *op, Value *const *results) {
+    for (int i = 0; i < op->result_count; i++)
+        rewrite_set(rewriter, op->results[i], results[i]);
+}
+
+static void merge_loop(Rewriter *rewriter, const Op *op) {
+    Value **initial = lift_all(rewriter, op->result_count, op->operands + 1);
+    Op *loop = ir_for(&rewriter->builder, rewrite_get(rewriter, op->operands[0]), op->result_count, initial);
+    ir_end(&rewriter->builder, loop, op->result_count,
+           merge_region(rewriter, op->regions[0], loop->regions[0]->parameters.items));
+    set_results(rewriter, op, loop->results);
+}
+
+static void merge_branch(Rewriter *rewriter, const Op *op) {
+    Merger *merger = rewriter->data;
+    Builder *builder = &rewriter->builder;
+    Value *condition = rewrite_get(rewriter, op->operands[0]);
+    if (!merger->varies[op->operands[0]->id]) {
+        Op *branch = ir_if(builder, condition);
+        ir_else(builder, branch, op->result_count, merge_region(rewriter, op->regions[0], NULL));
+        ir_end(builder, branch, op->result_count, merge_region(rewriter, op->regions[1], NULL));
+        set_results(rewriter, op, branch->results);
+        return;
+    }
+    Value *outer = merger->taking;
+    Value **arms[2];
+    for (int r = 0; r < 2; r++) {
+        merger->taking = ir_binary(builder, OP_AND, outer, r ? ir_not(builder, condition) : condition);
+        arms[r] = merge_region(rewriter, op->regions[r], NULL);
+    }
+    merger->taking = outer;
+    for (int i = 0; i < op->result_count; i++)
+        arms[0][i] =
+            ir_ternary(builder, OP_SELECT, by_program(builder, condition, arms[0][i]->type), arms[0][i], arms[1][i]);
+    set_results(rewriter, op, arms[0]);
+}
+
+static void merge_combining(Rewriter *rewriter, Op *op) {
+    Value **operands = lift_all(rewriter, op->operand_count, op->operands);
+    rewrite_copy(rewriter, op);
+    Op *copy = rewrite_get(rewriter, op->results[0])->op;
+    copy->operands = operands;
+    copy->attributes[REDUCE_AXIS]++;
+    for (int i = 0; i < copy->result_count; i++)
+        copy->results[i]->type = lifted_type(rewriter->data, op->results[i]->type);
+}
+
+static void merge_access(Rewriter *rewriter, Op *op) {
+    const Merger *merger = rewriter->data;
+    Builder *builder = &rewriter->builder;
+    Value **operands = lift_all(rewriter, op->operand_count, op->operands);
+    Value **mask = &operands[op->opcode == OP_LOAD ? (int)LOAD_MASK : (int)STORE_MASK];
+    Value *active = writes_memory(op) ? ir_binary(builder, OP_AND, merger->taking, merger->exists) : merger->taking;
+    *mask = ir_binary(builder, OP_AND, *mask, by_program(builder, active, (*mask)->type));
+    if (op->opcode == OP_STORE)
+        ir_op(builder, OP_STORE, op->operand_count, operands);
+    else
+        rewrite_set(rewriter, op->results[0],
+                    ir_value(builder, op->opcode, lifted_type(merger, op->results[0]->type), op->operand_count,
+                             operands, op->attributes));
+}
+
+static Value *merge_value(Rewriter *rewriter, const Op *op) {
+    const Merger *merger = rewriter->data;
+    Builder *builder = &rewriter->builder;
+    const Type type = lifted_type(merger, op->results[0]->type);
+    Value **operands = lift_all(rewriter, op->operand_count, op->operands);
+    int64_t axes[IR_MAX_ATTRIBUTES] = {0};
+    switch (op->opcode) {
+    case OP_PROGRAM_ID: return merger->ids;
+    case OP_ASSUME: /* A tile cannot carry the claim, but clearing bits that are clear says the same. */
+        return element_is_integer(type.element)
+                   ? ir_binary_with(builder, OP_AND, operands[0], -(op->attributes[0] & -op->attributes[0]))
+                   : operands[0];
+    case OP_BROADCAST:
+        for (int axis = 0; axis < op->operands[0]->type.rank; axis++)
+            axes[axis + 1] = op->attributes[axis] < 0 ? -1 : op->attributes[axis] + 1;
+        return ir_value(builder, OP_BROADCAST, type, 1, operands, axes);
+    case OP_SLICE: operands[1] = rewrite_get(rewriter, op->operands[1]); /* fall through */
+    case OP_GATHER: return ir_value(builder, op->opcode, type, 2, operands, ATTRIBUTES(op->attributes[0] + 1));
+    default: return ir_value(builder, op->opcode, type, op->operand_count, operands, op->attributes);
+    }
+}
+
+static bool merge_op(Rewriter *rewriter, Op *op) {
+    const Merger *merger = rewriter->data;
+    if (op->opcode == OP_PROGRAM_COUNT && op->attributes[0] == 0) {
+        rewrite_set(rewriter, op->results[0], merger->programs);
+        return true;
+    }
+    if (!is_lifted(merger->varies, op))
+        return false;
+    switch (op->opcode) {
+    case OP_FOR: merge_loop(rewriter, op); break;
+    case OP_IF: merge_branch(rewriter, op); break;
+    case OP_REDUCE:
+    case OP_SCAN: merge_combining(rewriter, op); break;
+    case OP_LOAD:
+    case OP_STORE:
+    case OP_ATOMIC: merge_access(rewriter, op); break;
+    default: rewrite_set(rewriter, op->results[0], merge_value(rewriter, op));
+    }
+    return true;
+}
+
+Function *merge_programs(const Job *job, Function *kernel, int factor) {
+    Rewriter rewriter = rewrite_function(job->context, kernel, true);
+    Builder *builder = &rewriter.builder;
+    builder->location = kernel->location;
+    const Type index = type_scalar(ELEMENT_I32);
+    Merger merger = {survey_kernel(job->context, kernel).varies, factor,
+                     .programs = ir_add_parameter(job->context, builder->function, builder->function->body, index)};
+    Value *first = ir_binary_with(builder, OP_MUL, ir_value(builder, OP_PROGRAM_ID, index, 0, NULL, NULL), factor);
+    Value *last = ir_binary_with(builder, OP_SUB, ir_binary(builder, OP_SUB, merger.programs, first), 1);
+    Value *place = ir_iota(builder, factor);
+    merger.ids = ir_binary(builder, OP_ADD, ir_binary(builder, OP_MIN, place, last), first);
+    merger.exists = ir_binary(builder, OP_LE, place, last);
+    merger.taking = ir_splat(builder, ir_bool(builder, true), place->type);
+    rewriter.hook = merge_op;
+    rewriter.data = &merger;
+    return rewrite_finish(&rewriter, kernel);
+}

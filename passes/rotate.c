@@ -1,0 +1,104 @@
+/* Gives full-width vectors to rows that start at odd addresses.
+ *
+ * A kernel whose tiles all have one axis of one length, and that only loads, stores, computes and reduces them, cannot
+ * tell in which order the elements lie. So every coordinate is rotated by the distance from the row's start to its
+ * first aligned address. Any rotation is right. This one aligns all runs of the accesses that share the row's
+ * misalignment, but for the run in which the row's end meets its start; raising then tests each run's address. */
+#include "ir/rewrite.h"
+#include "passes/liveness.h"
+#include "passes/pass.h"
+#include "passes/runs.h"
+
+/* In a shorter row, the runs at its ends are too large a part. */
+enum { SHORTEST_ROW = 1024, DEEPEST = 64 };
+
+typedef struct {
+    const Job *job;
+    Builder builder;
+    const Fact *facts;
+    int length;
+    bool legal;
+    const Op *access; /* the first whose runs could be much longer if they were aligned */
+} Survey;
+
+/* Whether the value follows from arguments, the grid, coordinates and loop indices. */
+static bool is_known_early(const Value *value, int *budget) {
+    Value *sources[2];
+    if (!value->op)
+        return !flowing_into(value, sources);
+    bool known = --*budget > 0 && ir_ops[value->op->opcode].effect == EFFECT_PURE && !value->op->region_count;
+    for (int i = 0; known && i < value->op->operand_count; i++)
+        known = is_known_early(value->op->operands[i], budget);
+    return known;
+}
+
+static bool gains_by_aligning(Survey *survey, Op *access) {
+    const Type type = access_type(access);
+    ir_build_before(&survey->builder, access);
+    Runs runs = {&survey->builder, survey->facts, .length = longest_run(survey->job->target, type, 0)};
+    const Step step = runs_step(&runs, access->operands[0], 0);
+    const int64_t aligned_bytes = (int64_t)1 << runs_zeros(&runs, access->operands[0], 0);
+    return step.known && step.step == element_bytes(type.element) && runs.units.count == 0 &&
+           MAX(aligned_bytes, step.step) * 4 <= runs.length * step.step &&
+           is_known_early(access->operands[0], &(int){DEEPEST});
+}
+
+static void survey_op(Op *op, void *data) {
+    Survey *survey = data;
+    for (int i = 0; i < op->result_count; i++) {
+        const Type type = op->results[i]->type;
+        survey->length = survey->length || !type.rank ? survey->length : type.shape[0];
+        survey->legal &= type.rank == 0 || (type.rank == 1 && type.shape[0] == survey->length);
+    }
+    survey->legal &= op->opcode != OP_SCAN && (!is_view(op) || op->operands[0]->type.rank == 0);
+    const bool is_access = (op->opcode == OP_LOAD || op->opcode == OP_STORE) && access_type(op).rank == 1;
+    if (survey->legal && !survey->access && is_access && survey->length >= SHORTEST_ROW &&
+        gains_by_aligning(survey, op))
+        survey->access = op;
+}
+
+/* The value's first element in the first iteration of every loop, built at the cursor. */
+static Value *first_element(Rewriter *rewriter, Value *value) {
+    Builder *builder = &rewriter->builder;
+    const Op *op = value->op;
+    if (!op && !value->region->owner)
+        return rewrite_get(rewriter, value);
+    if (!op || op->opcode == OP_IOTA)
+        return ir_integer(builder, value->type.element, 0);
+    Value *operands[3] = {0};
+    for (int i = 0; i < op->operand_count; i++)
+        operands[i] = first_element(rewriter, op->operands[i]);
+    if (op->opcode == OP_BROADCAST || op->opcode == OP_ASSUME)
+        return operands[0];
+    return ir_value(builder, op->opcode, type_scalar(value->type.element), op->operand_count, operands, op->attributes);
+}
+
+static bool rotate_op(Rewriter *rewriter, Op *op) {
+    if (op->opcode == OP_IOTA)
+        rewrite_set(rewriter, op->results[0], rewriter->data);
+    return op->opcode == OP_IOTA;
+}
+
+Function *rotate(const Job *job, Function *function) {
+    if (job->options->level < LEVEL_RESCHEDULING || !job->target->aligned_vectors)
+        return function;
+    Survey survey = {job, ir_builder(job->context, function), find_facts(job->context, function), .legal = true};
+    ir_walk(function->body, survey_op, &survey);
+    if (!survey.legal || !survey.access || survey.length != power_of_two_above(survey.length))
+        return function;
+
+    Rewriter rewriter = rewrite_function(job->context, function, true);
+    Builder *builder = &rewriter.builder;
+    builder->location = survey.access->location;
+    const Type type = access_type(survey.access);
+    Value *start = ir_cast(builder, ir_cast(builder, first_element(&rewriter, survey.access->operands[0]), ELEMENT_I64),
+                           ELEMENT_I32);
+    Value *behind = ir_binary_with(builder, OP_SHR, start, trailing_zeros((uint64_t)element_bytes(type.element)));
+    Value *shift =
+        ir_binary_with(builder, OP_AND, ir_unary(builder, OP_NEG, behind), longest_run(job->target, type, 0) - 1);
+    rewriter.data = ir_binary_with(builder, OP_AND, ir_binary(builder, OP_ADD, ir_iota(builder, survey.length), shift),
+                                   survey.length - 1);
+    rewriter.hook = rotate_op;
+    builder->function->tests_alignment = true;
+    return rewrite_finish(&rewriter, function);
+}
