@@ -1,7 +1,9 @@
 """Random kernels give the same results on every device, schedule and -O level."""
 
+import math
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from itertools import count, islice
 
 import numpy as np
 import pytest
@@ -26,11 +28,15 @@ def check(runner: Runner, seeds: Iterable[int], devices: tuple[str, ...], each: 
             pytest.fail(f"seed {seed} {failure.setting}: {failure.message}\n{failure.source}", pytrace=False)
 
 
+def is_small(seed: int) -> bool:
+    shapes = [line.defines.shape for _, line in walk(generate(seed).lines) if line.defines]
+    return 5 <= len(shapes) <= 15 and max(map(math.prod, shapes)) <= 256
+
+
 @pytest.mark.wide
 def test_devices(runner: Runner, device: str) -> None:
-    """Short kernels only, since the software GPUs take seconds to compile a long one."""
-    short = [seed for seed in range(100) if 5 <= len(list(walk(generate(seed).lines))) <= 12]
-    check(runner, short[:8], (device,), each=1)
+    """Small kernels only, since the software GPUs take seconds to compile a large one."""
+    check(runner, islice(filter(is_small, count()), 8), (device,), each=1)
 
 
 def test_schedules(runner: Runner) -> None:
