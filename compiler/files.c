@@ -44,9 +44,17 @@ static bool write_bytes(int descriptor, Bytes bytes) {
     return true;
 }
 
+typedef struct {
+    const char *place;     /* with links followed */
+    const char *temporary; /* NULL if the place is written directly */
+} Route;
+
 /* Leaves the reason for a failure in errno. */
-static bool write_file(const char *path, const OutputFile *file) {
-    const int descriptor = open(path, O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC, 0666);
+static bool write_file(Route route, const OutputFile *file) {
+    if (route.temporary)
+        unlink(route.temporary); /* a process that was killed may have left one */
+    const int descriptor = route.temporary ? open(route.temporary, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666)
+                                           : open(route.place, O_WRONLY | O_CLOEXEC);
     if (descriptor < 0)
         return false;
     const bool written = write_bytes(descriptor, file->head) && write_bytes(descriptor, file->body);
@@ -56,11 +64,6 @@ static bool write_file(const char *path, const OutputFile *file) {
     errno = error;
     return written;
 }
-
-typedef struct {
-    const char *place;     /* with links followed */
-    const char *temporary; /* NULL if the place is written directly */
-} Route;
 
 static Route choose_route(Context *context, const char *path, int index) {
     struct stat status;
@@ -78,7 +81,7 @@ void file_write_all(Context *context, const OutputFile *files, int count) {
 
     int failed = -1;
     for (int i = 0; i < count && failed < 0; i++)
-        if (!write_file(routes[i].temporary ? routes[i].temporary : routes[i].place, &files[i]))
+        if (!write_file(routes[i], &files[i]))
             failed = i;
     for (int i = 0; i < count && failed < 0; i++)
         if (routes[i].temporary && rename(routes[i].temporary, routes[i].place) != 0)

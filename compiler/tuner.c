@@ -299,7 +299,7 @@ Tuning tuner_run(Context *context, const TuningTask *task) {
 
     Tuning tuning = {0};
     for (int i = 0; i < choices.count; i++) {
-        if (task->keep_winners && has_winner(context, &tuner, &choices.items[i]))
+        if (has_winner(context, &tuner, &choices.items[i]))
             continue;
         if (!tuner.has_reference)
             run_as_written(context, &tuner, entry.is_kernel && tuner.request.sweep_count);

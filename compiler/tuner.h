@@ -25,11 +25,11 @@ typedef struct {
     const CompileOptions *options; /* of a source */
     EntryRequest request;          /* with the call as its example, and any sweeps; the tensors are only read */
     const Device *device;
-    bool keep_winners; /* leaves out the kernels that the options already have a winner for */
     void (*report)(Context *, const Candidate *); /* if set, is shown the candidates as each kernel is done */
 } TuningTask;
 
-/* Fails if all the candidates of some kernel are dropped. */
+/* Leaves out the kernels that the options already have a winner for. Fails if all the candidates of some kernel are
+ * dropped. */
 Tuning tuner_run(Context *context, const TuningTask *task);
 
 #endif

@@ -35,7 +35,7 @@ enum {
     X(OUT_NAME, 0, "out-name", "PREFIX", COMPILE,                                                                      \
       "what the generated C names start with (default: the output's stem)")                                            \
     X(VARIANT, 0, "variant", "N", COMPILE, "which variant goes into a .spv, .ll or .s file (default: 0)")              \
-    X(TUNED, 0, "tuned", "FILE", SOURCES, "read tuning results here, not beside the source; may repeat")               \
+    X(TUNED, 0, "tuned", "FILE", COMPILE | RUN, "read tuning results here, not beside the source; may repeat")         \
     X(SWEEP, 0, "sweep", "[KERNEL.]NAME=A,B", TUNE, "try these values of a constexpr, num_warps or num_stages")        \
     X(SAVE, 0, "save", "DIR", RUN, "write the array arguments and the results as .npy files")                          \
     X(TIME, 0, "time", NULL, RUN, "report the median time of a call")                                                  \

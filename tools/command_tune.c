@@ -52,8 +52,8 @@ void command_tune(Context *context, CommandLine *line) {
     const char *path = line->output ? line->output : winners_default_path(context, line->options.path);
     if (file_exists(path))
         winners_read(context, &(Winners){0}, path); /* a file that cannot be merged into is refused before the work */
-    compiler_read_winners(context, &line->options, line->tuned_files.items, line->tuned_files.count);
 
+    /* Earlier winners are not read, since they would stand in for the candidates and for the reference. */
     TuningTask task = {.options = &line->options,
                        .request = line->request,
                        .device = device_open(context, line->device),

@@ -259,7 +259,7 @@ static PyObject *launcher_time(PyObject *self, PyObject *const *objects, Py_ssiz
 static void tune_call(Context *context, void *data) {
     Invocation *invocation = data;
     const Binding *binding = invocation->binding;
-    TuningTask task = {&binding->options, binding->request, binding->device->device, .keep_winners = true};
+    TuningTask task = {.options = &binding->options, .request = binding->request, .device = binding->device->device};
     const tile_entry *signature = bind_values(context, invocation);
     launcher_set_example(context, &task.request, launcher_name_values(context, signature, invocation->values));
     const Tuning tuning = tuner_run(context, &task);

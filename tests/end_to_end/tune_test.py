@@ -50,6 +50,19 @@ def test_a_wrong_candidate_is_dropped_even_if_first(command: Command) -> None:
     assert "at element 80 where the reference has" in report["candidates"][0]["reason"]
 
 
+def test_tuning_again_starts_afresh(command: Command, tmp_path: Path) -> None:
+    for blocks in ([16], [32, 128]):
+        report = tune(command, f"samples.tile scale_in_place x=ones:fp32:9 --sweep BLOCK={','.join(map(str, blocks))}")
+        assert [each["config"]["BLOCK"] for each in report["candidates"]] == blocks
+    assert [winner["config"] for winner in stored(tmp_path / "samples.tuned.json")] == [report["best"]]
+
+
+def test_a_winner_that_overrides_the_launcher_holds_for_its_call_alone(command: Command, tmp_path: Path) -> None:
+    assert tune(command, "samples.tile fixed_grid x=ones:fp32:9 --sweep BLOCK=16")["best"]["BLOCK"] == 16
+    for count in (9, 300):
+        assert (tilec.load(tmp_path / "samples.tile").fixed_grid(np.ones(count, np.float32)) == 3).all()
+
+
 def test_with_no_right_candidate_nothing_is_stored(command: Command, tmp_path: Path) -> None:
     done = command("tune", "samples.tile", "fixed_grid", "x=randn:fp32:300", "--sweep", "BLOCK=16,32")
     assert done.returncode == 1
