@@ -11,16 +11,16 @@ static const double tolerances[TILE_DTYPE_COUNT] = {
     [TILE_BF16] = 3e-2,     [TILE_FP32] = 1e-3,  [TILE_FP64] = 1e-9,
 };
 
-enum { BLOCK_ELEMENTS = 1024, MEAN_SAMPLES = 1 << 16, NARROW_BYTES = 2 };
+enum { BLOCK_ELEMENTS = 1024, MEAN_SAMPLES = 1 << 16 };
 
 /* Reads a tensor's floats quickly. */
 typedef struct {
     Element element;
-    const float *narrow; /* the value of each pattern of bits, for a type of up to NARROW_BYTES */
+    const float *narrow; /* the value of each pattern of bits, for a type of up to 16 bits */
 } Decoder;
 
 static Decoder decoder_for(Context *context, Element element) {
-    if (element_bytes(element) > NARROW_BYTES)
+    if (element == ELEMENT_F32 || element == ELEMENT_F64)
         return (Decoder){element, NULL};
     const int count = 1 << ir_elements[element].bits;
     float *values = NEW_ARRAY(context, float, count);

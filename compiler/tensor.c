@@ -10,7 +10,7 @@ enum { HOST_ALIGNMENT = 64 };
 static const DLDevice host = {kDLCPU, 0};
 
 void tensor_set(Tensor *tensor, const DLTensor *from) {
-    assert(from->ndim <= TILE_MAX_RANK);
+    assert(from->ndim >= 0 && from->ndim <= TILE_MAX_RANK);
     uint64_t packed = 1;
     for (int axis = from->ndim - 1; axis >= 0; axis--) {
         tensor->shape[axis] = from->shape[axis];
@@ -108,7 +108,7 @@ int64_t tensor_count(const Tensor *tensor) {
 bool tensor_is_packed(const Tensor *tensor) {
     if (!tensor_count(tensor))
         return true;
-    assert(tensor->view.ndim <= TILE_MAX_RANK);
+    assert(tensor->view.ndim >= 0 && tensor->view.ndim <= TILE_MAX_RANK);
     int64_t stride = 1;
     for (int axis = tensor->view.ndim - 1; axis >= 0; stride *= tensor->shape[axis--])
         if (tensor->shape[axis] > 1 && tensor->strides[axis] != stride)
