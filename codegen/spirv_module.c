@@ -168,6 +168,10 @@ static void release_validator(void *validator) {
     spvContextDestroy(validator);
 }
 
+static void release_options(void *options) {
+    spvValidatorOptionsDestroy(options);
+}
+
 static void release_diagnostic(void *diagnostic) {
     spvDiagnosticDestroy(diagnostic);
 }
@@ -177,8 +181,13 @@ static void validate(SpirvModule *module, const uint32_t *words, size_t count, L
     spv_context validator =
         spvContextCreate(module->flavour == SPIRV_SHADER ? SPV_ENV_VULKAN_1_3 : SPV_ENV_UNIVERSAL_1_4);
     context_defer(module->context, release_validator, validator);
+    spv_validator_options options = spvValidatorOptionsCreate();
+    context_defer(module->context, release_options, options);
+    /* Otherwise every id is given a name beforehand, in case a message needs it. */
+    spvValidatorOptionsSetFriendlyNames(options, false);
     spv_diagnostic diagnostic = NULL;
-    const spv_result_t result = spvValidateBinary(validator, words, count, &diagnostic);
+    const spv_result_t result =
+        spvValidateWithOptions(validator, options, &(spv_const_binary_t){words, count}, &diagnostic);
     if (diagnostic)
         context_defer(module->context, release_diagnostic, diagnostic);
     if (result != SPV_SUCCESS)

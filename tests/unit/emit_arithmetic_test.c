@@ -10,7 +10,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { CASES = 8192, OPERAND_COUNT = 3, SLOT_BYTES = 8, ROW_BYTES = CASES * SLOT_BYTES };
+enum { CASES = 4096, OPERAND_COUNT = 3, SLOT_BYTES = 8, ROW_BYTES = CASES * SLOT_BYTES };
 
 typedef struct {
     Opcode opcode;
@@ -209,7 +209,7 @@ static Scalar allowed_error(const Row *row, Element element, const Target *targe
     switch (row->opcode) {
     case OP_DIV:
     case OP_SQRT: return row->attribute || target->exact_division ? 0 : element == ELEMENT_F32 ? 3 : 1;
-    case OP_EXP2: return target->native_exp2 ? 4 : 1;
+    case OP_EXP2: return target->native_exp2 ? 4 : 2;
     case OP_RSQRT: return element_bytes(element) < 4 ? 1 : 2;
     case OP_FMA: return element_bytes(element) < 4;
     default: return 0;

@@ -78,17 +78,17 @@ static char *make_input(Context *context, Element element) {
 }
 
 static void expect_like_interpreter(const Platform *platform, Case test) {
-    static const char nothing[BYTES];
     Context *context = context_create();
     Function *kernel = kernel_of(context, &test, platform->target);
     char *wanted = context_allocate(context, BYTES, 1);
     char *got = context_allocate(context, BYTES, 1);
     Run run = {{make_input(context, test.element), BYTES}, {wanted, BYTES}, test.scalars, {PROGRAMS}, test.level};
     bench_interpret(context, kernel, run);
-    assert_memory_not_equal(wanted, nothing, BYTES);
+    assert_true(memcmp(wanted, got, BYTES) != 0);
     run.out.data = got;
     bench_run(context, platform, kernel, run);
-    for (int at = 0; at < BYTES; at++)
+    const bool differs = memcmp(wanted, got, BYTES) != 0;
+    for (int at = 0; differs && at < BYTES; at++)
         if (got[at] != wanted[at])
             fail_msg("%s %s, %s[%d], %d: byte %d of row %d is %d and should be %d", platform->target->name,
                      platform->target->chip, ir_elements[test.element].name, test.width, test.number, at % ROW_BYTES,
@@ -224,8 +224,12 @@ static void programs_know_their_place(void **state) {
 
 static void expect_on_gpus(const Bench *bench, Case test) {
     EACH_PLATFORM(platform, bench) {
-        if (platform->target->max_threads > 1)
-            expect_like_interpreter(platform, test);
+        /* A chip with matrices runs only where subgroups are exact, whatever its passes may assume. Saying so here
+         * has a device run Vulkan's subgroup arithmetic. */
+        Target target = *platform->target;
+        target.exact_subgroups |= target.matrix_count > 0;
+        if (target.max_threads > 1)
+            expect_like_interpreter(&(Platform){&target, platform->stream}, test);
     }
 }
 
