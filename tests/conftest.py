@@ -31,10 +31,15 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 
 
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
+    def has_mark(item: pytest.Item, name: str) -> bool:
+        """A mark with `on=devices` holds only on those."""
+        device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        return any("on" not in mark.kwargs or device in mark.kwargs["on"] for mark in item.iter_markers(name))
+
     def is_wanted(item: pytest.Item) -> bool:
-        if item.get_closest_marker("long") and not config.getoption("--long"):
+        if has_mark(item, "long") and not config.getoption("--long"):
             return False
-        return not (item.get_closest_marker("wide") and config.getoption("--sanitized"))
+        return not (has_mark(item, "wide") and config.getoption("--sanitized"))
 
     config.hook.pytest_deselected(items=[item for item in items if not is_wanted(item)])
     items[:] = filter(is_wanted, items)

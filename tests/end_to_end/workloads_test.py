@@ -17,6 +17,10 @@ from tests.end_to_end.workloads import WORKLOADS, assert_close, check
 
 WIDE, LONG = pytest.mark.wide, pytest.mark.long
 
+# The software drivers take from seconds to half a minute to compile one kernel with matrix products.
+SLOW_DRIVERS = ("vulkan", "level-zero")
+WITH_PRODUCTS = ("matmul", "attention", "conv2d")
+
 
 @functools.cache
 def load(workload: str, device: str, level: int = 3) -> tilec.Module:
@@ -27,13 +31,19 @@ def case(row: Row, dtype: str, *more: object, marks: Any = ()) -> Any:
     return pytest.param(row, dtype, *more, id="-".join(map(str, (row.workload, row.label, dtype, *more))), marks=marks)
 
 
+def extra(name: str) -> list[pytest.MarkDecorator]:
+    return [WIDE, LONG(on=SLOW_DRIVERS)] if name in WITH_PRODUCTS else [WIDE]
+
+
 def sizes_and_types() -> Iterator[Any]:
-    for workload in WORKLOADS.values():
+    for name, workload in WORKLOADS.items():
+        first = [WIDE(on=SLOW_DRIVERS)] if name in WITH_PRODUCTS else []
         for dtype in workload.dtypes:
             is_main = dtype == "fp16"
-            yield case(workload.ragged, dtype, marks=() if is_main else WIDE)
-            yield case(workload.aligned, dtype, marks=WIDE if is_main else LONG)
-            yield from (case(row, dtype, marks=WIDE if is_main else LONG) for row in workload.edges)
+            yield case(workload.ragged, dtype, marks=first if is_main else extra(name))
+            for row in (workload.aligned, *workload.edges):
+                marks = [WIDE] if name == "matmul" else extra(name)
+                yield case(row, dtype, marks=marks if is_main else LONG)
 
 
 @pytest.mark.parametrize(("row", "dtype"), list(sizes_and_types()))
@@ -44,7 +54,7 @@ def test_source(row: Row, dtype: str, device: str) -> None:
 @pytest.mark.parametrize(
     ("row", "dtype", "level"),
     [
-        case(workload.ragged, "fp16", level, marks=WIDE if name in ("softmax", "matmul") else LONG)
+        case(workload.ragged, "fp16", level, marks=extra(name) if name in ("softmax", "matmul") else LONG)
         for name, workload in WORKLOADS.items()
         for level in range(3)
     ],
@@ -87,7 +97,7 @@ def test_plainest_chip(name: str, device: str) -> None:
         check(load(name, plainest_chip(device)), row, "fp16")
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=() if name == "add" else WIDE) for name in WORKLOADS])
+@pytest.mark.parametrize("name", [pytest.param(name, marks=() if name == "add" else extra(name)) for name in WORKLOADS])
 def test_bundle(name: str, device: str, command: Command, tmp_path: Path) -> None:
     done = command(bench.WORKLOADS / f"{name}.tile", "--target", tilec.device(device).target)
     assert done.returncode == 0, done.stderr
