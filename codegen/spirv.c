@@ -175,7 +175,8 @@ Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvF
     SpirvEmitter emitter = {.module = {.context = context, .flavour = flavour},
                             .kernel = kernel,
                             .target = target,
-                            .ids = NEW_ARRAY(context, uint32_t, kernel->value_count)};
+                            .ids = NEW_ARRAY(context, uint32_t, kernel->value_count),
+                            .holds_computed_half = spirv_find_computed_halves(context, kernel)};
     const uint32_t function = spirv_begin_entry(&emitter);
     emit_region(&emitter, kernel->body);
     spirv_end_entry(&emitter, function);

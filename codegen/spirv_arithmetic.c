@@ -167,7 +167,7 @@ static uint32_t translate(SpirvEmitter *emitter, const Op *op) {
     switch (op->opcode) {
     case OP_ASSUME: return spirv_operand(emitter, op, 0);
     case OP_CAST:
-        return convert(emitter, spirv_operand(emitter, op, 0), op->operands[0]->type.element, op->results[0]->type);
+        return convert(emitter, spirv_cast_source(emitter, op), op->operands[0]->type.element, op->results[0]->type);
     case OP_BITCAST: return reinterpret(emitter, op);
     case OP_OFFSET: return offset(emitter, op);
     default: return from_tables(emitter, op);

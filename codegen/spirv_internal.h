@@ -12,6 +12,7 @@ typedef struct {
     uint32_t block;                                       /* the label of the block being written */
     uint32_t math;                                        /* the extended instruction set */
     uint32_t grid[GRID_AXES], origin[GRID_AXES], scratch; /* the KernelHeader */
+    const bool *holds_computed_half;                      /* by id in the IR */
 } SpirvEmitter;
 
 static inline bool spirv_is_shader(const SpirvEmitter *emitter) {
@@ -38,6 +39,11 @@ uint32_t spirv_launch_value(SpirvEmitter *emitter, const Op *op);
 uint32_t spirv_resize(SpirvEmitter *emitter, uint32_t id, Element from, Element to);
 /* base + index * scale in the integer or pointer type `element`, which both have. A base of 0 is none. */
 uint32_t spirv_scaled_sum(SpirvEmitter *emitter, Element element, uint32_t base, uint32_t index, int64_t scale);
+
+/* By id, whether a value may hold the bits of an f16 that the kernel has computed. */
+const bool *spirv_find_computed_halves(Context *context, Function *kernel);
+/* The cast's operand, in a form whose rounding a driver cannot undo. */
+uint32_t spirv_cast_source(SpirvEmitter *emitter, const Op *cast);
 
 /* Starts the function, up to the loads of its arguments. Returns its id. */
 uint32_t spirv_begin_entry(SpirvEmitter *emitter);

@@ -157,6 +157,19 @@ static void bitcasts_regroup_bytes(void **state) {
                              .element = ELEMENT_U8});
 }
 
+/* 2049 and its like are no f16. They are widened at once, after a sum, and after an array and a loop. */
+static void halves_stay_rounded(void **state) {
+    expect_everywhere(*state,
+                      (Case){"%array: 2*f16[2] = array\n %big: f32 = constant 2049\n %bigs: f32[2] = broadcast %big\n"
+                             "%x: f32[2] = read %from align=8\n %y: f32[2] = add %x, %bigs\n %h: f16[2] = cast %y\n"
+                             "%a: f32[2] = cast %h\n write %to, %a align=8\n"
+                             "%small: f16[2] = cast %x\n %sum: f16[2] = add %h, %small\n %b: f32[2] = cast %sum\n"
+                             "write %to1, %b align=8\n set %array, %1, %h\n %kept: f16[2] = get %array, %1\n"
+                             "%last: f16[2] = for %2, %small (%i: i32, %v: f16[2]) { yield %kept }\n"
+                             "%c: f32[2] = cast %last\n write %to2, %c align=8",
+                             .element = ELEMENT_F32});
+}
+
 static const char nested_control[] =
     "%x: i32 = read %from align=4\n %low: i32 = sub %few, %1\n %count: i64 = cast %low\n"
     "%a: i32, %p: ptr = for %count, %x, %to1 (%i: i64, %v: i32, %at: ptr) {\n"
@@ -366,6 +379,7 @@ int main(void) {
         BENCH_TEST(vectors_survive_being_moved),
         BENCH_TEST(vectors_are_indexed_and_folded),
         BENCH_TEST(bitcasts_regroup_bytes),
+        BENCH_TEST(halves_stay_rounded),
         BENCH_TEST(control_flow_nests),
         BENCH_TEST(cpu_code_runs_unoptimised),
         BENCH_TEST(parameters_of_every_type_arrive),
