@@ -2,6 +2,8 @@
  * before and the test at the end, so that few passes are needed. */
 #include "codegen/llvm.h"
 
+#include <string.h>
+
 enum { MAX_ARRAY_ALIGN = 64 };
 
 static LLVMTypeRef scalar_type(const LlvmEmitter *emitter, Element element) {
@@ -174,6 +176,19 @@ static LLVMValueRef make_array(LlvmEmitter *emitter, const Value *array) {
     return memory;
 }
 
+static LLVMValueRef masked_transfer(LlvmEmitter *emitter, const Op *op) {
+    const bool reads = op->opcode == OP_READ;
+    const char *name = reads ? "llvm.masked.load" : "llvm.masked.store";
+    LLVMValueRef pointer = llvm_operand(emitter, op, 0);
+    LLVMValueRef mask = emitter->values[ir_lane_mask(op)->id];
+    LLVMValueRef value = reads ? LLVMConstNull(llvm_type(emitter, op->results[0]->type)) : llvm_operand(emitter, op, 1);
+    LLVMValueRef callee = LLVMGetIntrinsicDeclaration(emitter->module, LLVMLookupIntrinsicID(name, strlen(name)),
+                                                      (LLVMTypeRef[]){LLVMTypeOf(value), LLVMTypeOf(pointer)}, 2);
+    return LLVMBuildCall2(emitter->builder, LLVMGlobalGetValueType(callee), callee,
+                          reads ? (LLVMValueRef[]){pointer, mask, value} : (LLVMValueRef[]){value, pointer, mask}, 3,
+                          "");
+}
+
 static LLVMValueRef transfer(LlvmEmitter *emitter, const Op *op) {
     const bool in_array = op->opcode == OP_GET || op->opcode == OP_SET;
     const Value *value = op->result_count ? op->results[0] : op->operands[op->operand_count - 1];
@@ -229,9 +244,9 @@ static LLVMValueRef translate_operation(LlvmEmitter *emitter, const Op *op) {
                                       llvm_operand(emitter, op, 1), "");
     case OP_ARRAY: return make_array(emitter, op->results[0]);
     case OP_GET:
-    case OP_SET:
+    case OP_SET: return transfer(emitter, op);
     case OP_READ:
-    case OP_WRITE: return transfer(emitter, op);
+    case OP_WRITE: return ir_lane_mask(op) ? masked_transfer(emitter, op) : transfer(emitter, op);
     case OP_UPDATE: return update(emitter, op);
     case OP_FOLD: return llvm_arithmetic(emitter, op);
     default:

@@ -41,8 +41,8 @@ const Target targets[] = {
      .exact_subgroups = true, .max_threads = 512, .thread_registers = 128, .shared_bytes = 32 << 10,
      .atomic_float_add = true},
 
-    {CPU(64, 32), .chip = "x86-64-v4", .native_fma = true, .half_conversions = true},
-    {CPU(32, 16), .chip = "x86-64-v3", .native_fma = true, .half_conversions = true},
+    {CPU(64, 32), .chip = "x86-64-v4", .masked_bytes = 1, .native_fma = true, .half_conversions = true},
+    {CPU(32, 16), .chip = "x86-64-v3", .masked_bytes = 4, .native_fma = true, .half_conversions = true},
     {CPU(16, 16), .chip = "x86-64-v2"},
 
     /* The interpreter runs the source's meaning, or the schedule for any target here. Its second entry describes a GPU

@@ -374,7 +374,10 @@ static void note_granule(Decoder *decoder, const Step *step) {
     const int64_t bytes = element_bytes(step->element);
     switch (op->opcode) {
     case OP_READ:
-    case OP_WRITE: narrow_granule(decoder, step->source, bytes * step->count | op->attributes[MEMORY_ALIGN]); break;
+    case OP_WRITE:
+        narrow_granule(decoder, step->source,
+                       bytes * (ir_lane_mask(op) ? 1 : step->count) | op->attributes[MEMORY_ALIGN]);
+        break;
     case OP_UPDATE:
     case OP_MATRIX_READ:
     case OP_MATRIX_WRITE: narrow_granule(decoder, step->source, bytes); break;

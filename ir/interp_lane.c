@@ -117,24 +117,40 @@ static void write_bytes(Machine *machine, const Access *access, const uint8_t *b
     memcpy(memory, bytes, (size_t)access->bytes);
 }
 
+/* A masked vector is as many accesses as it has elements; any other is one. */
+static uint32_t elements_at_once(const Step *step) {
+    return ir_lane_mask(step->op) ? 1 : step->count;
+}
+
+static Access access_from(const Scalar *registers, const Step *step, uint32_t first) {
+    const int64_t size = element_bytes(step->element);
+    return access_at(step, registers[step->operands[0]] + first * (uint64_t)size, elements_at_once(step),
+                     first ? size : step->op->attributes[MEMORY_ALIGN]);
+}
+
 const Step *step_read(Machine *machine, Scalar *registers, const Step *step) {
-    const Access access =
-        access_at(step, registers[step->operands[0]], step->count, step->op->attributes[MEMORY_ALIGN]);
-    const uint8_t *memory = read_bytes(machine, &access);
     const size_t size = (size_t)element_bytes(step->element);
-    for (uint32_t i = 0; i < step->count; i++)
-        registers[step->result + i] = scalar_read(step->element, memory + i * size);
+    const uint32_t together = elements_at_once(step);
+    for (uint32_t first = 0; first < step->count; first += together) {
+        const Access access = access_from(registers, step, first);
+        const bool masked_off = ir_lane_mask(step->op) && !registers[step->operands[1] + first];
+        const uint8_t *memory = masked_off ? NULL : read_bytes(machine, &access);
+        for (uint32_t i = 0; i < together; i++)
+            registers[step->result + first + i] = memory ? scalar_read(step->element, memory + i * size) : 0;
+    }
     return step + 1;
 }
 
 const Step *step_write(Machine *machine, Scalar *registers, const Step *step) {
-    const Access access =
-        access_at(step, registers[step->operands[0]], step->count, step->op->attributes[MEMORY_ALIGN]);
     uint8_t *bytes = (uint8_t *)machine->work;
     const size_t size = (size_t)element_bytes(step->element);
     for (uint32_t i = 0; i < step->count; i++)
         scalar_write(step->element, bytes + i * size, registers[step->operands[1] + i]);
-    write_bytes(machine, &access, bytes);
+    for (uint32_t first = 0; first < step->count; first += elements_at_once(step)) {
+        const Access access = access_from(registers, step, first);
+        if (!ir_lane_mask(step->op) || registers[step->operands[2] + first])
+            write_bytes(machine, &access, bytes + first * size);
+    }
     return step + 1;
 }
 

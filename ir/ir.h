@@ -197,6 +197,12 @@ static inline bool ir_is_elementwise(Opcode opcode) {
     return ir_ops[opcode].rule != RULE_OWN;
 }
 
+/* The mask of a lane-level read or write, or NULL. */
+static inline Value *ir_lane_mask(const Op *access) {
+    const int position = access->opcode == OP_READ ? 1 : 2;
+    return access->operand_count > position ? access->operands[position] : NULL;
+}
+
 /* The operation that makes the value, if it has this opcode. */
 static inline Op *ir_made_by(const Value *value, Opcode opcode) {
     return value->op && value->op->opcode == opcode ? value->op : NULL;

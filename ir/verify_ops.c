@@ -312,7 +312,13 @@ static void verify_array_use(const Verifier *verifier, const Op *op) {
 
 static void verify_lane_access(const Verifier *verifier, const Op *op) {
     enum { MATRIX_ALIGN = 16 };
+    const int unmasked = op->result_count ? 1 : 2;
+    REQUIRE(op->operand_count == unmasked || op->operand_count == unmasked + 1, "it has the wrong number of operands");
     const Type type = op->result_count ? result(op) : operand(op, 1);
+    if (op->operand_count > unmasked) {
+        REQUIRE(type.rank == 1, "only a vector has a mask");
+        expect_operand(verifier, op, unmasked, type_with_element(type, ELEMENT_I1));
+    }
     REQUIRE(is_pointer(operand(op, 0).element), "operand 0 is a pointer");
     expect_memory_element(verifier, type.element);
     if (op->opcode == OP_READ || op->opcode == OP_WRITE) {

@@ -20,6 +20,7 @@ typedef struct {
     Value *as_vector; /* it can be moved as one vector */
     Value *skipped;   /* if it cannot: all of it is masked off */
     int64_t align;
+    Value *whole, *mask; /* if the target can move it under this vector mask wherever it is whole; else NULL */
 } Run;
 
 static Run examine(Lanes *lanes, const Op *access, const At *at) {
@@ -29,14 +30,22 @@ static Run examine(Lanes *lanes, const Op *access, const At *at) {
     const At first = at_part(lanes, at, ir_i32(builder, 0), 1);
     Value *address = lanes_read(lanes, access->operands[0], &first);
     if (width == 1)
-        return (Run){address, lanes_read(lanes, access_mask(access), at), ir_bool(builder, true), bytes};
+        return (Run){address, lanes_read(lanes, access_mask(access), at), ir_bool(builder, true), .align = bytes};
     Value *whole = lanes_read(lanes, access->operands[ACCESS_WHOLE], &first);
-    const bool uniform = access->attributes[ACCESS_UNIFORM];
-    Value *mask = lanes_read(lanes, access_mask(access), uniform ? &first : at);
-    if (!uniform)
-        mask = ir_value(builder, OP_FOLD, type_scalar(ELEMENT_I1), OPERANDS(mask), ATTRIBUTES(OP_AND));
-    return (Run){address, ir_binary(builder, OP_AND, whole, mask), uniform ? whole : ir_bool(builder, false),
-                 MIN(access->attributes[ACCESS_ALIGN], (int64_t)width * bytes)};
+    Run run = {address, .skipped = whole, .align = MIN(access->attributes[ACCESS_ALIGN], (int64_t)width * bytes)};
+    if (access->attributes[ACCESS_UNIFORM]) {
+        run.as_vector = ir_binary(builder, OP_AND, whole, lanes_read(lanes, access_mask(access), &first));
+        return run;
+    }
+    Value *mask = lanes_read(lanes, access_mask(access), at);
+    run.as_vector =
+        ir_binary(builder, OP_AND, whole, ir_value(builder, OP_FOLD, whole->type, OPERANDS(mask), ATTRIBUTES(OP_AND)));
+    run.skipped = ir_not(builder, ir_value(builder, OP_FOLD, whole->type, OPERANDS(mask), ATTRIBUTES(OP_OR)));
+    if (masks_vectors(lanes->job->target, access_type(access).element)) {
+        run.whole = whole;
+        run.mask = mask;
+    }
+    return run;
 }
 
 /* `for (Loop each = each_element(...); loop_next(&each);)` with at_part(at, each.index, 1). */
@@ -48,6 +57,11 @@ static Loop each_element(Lanes *lanes, const At *at, bool rare, Value **carried)
 static Value *insert(Lanes *lanes, Value *vector, Value *index, Value *element) {
     if (!vector->type.rank)
         return element;
+    /* A register has no instruction for inserting at a computed place. */
+    if (lanes->job->target->vector_arithmetic)
+        return ir_ternary(lanes->builder, OP_SELECT,
+                          ir_binary(lanes->builder, OP_EQ, ir_iota(lanes->builder, vector->type.shape[0]), index),
+                          element, vector);
     return ir_value(lanes->builder, OP_INSERT, vector->type, OPERANDS(vector, index, element), NULL);
 }
 
@@ -66,6 +80,18 @@ static Value *load_elements(Lanes *lanes, const Op *load, const At *at) {
     return vector;
 }
 
+static Value *load_partly(Lanes *lanes, const Op *load, const At *at, const Run *run, Value *other) {
+    Builder *builder = lanes->builder;
+    if (!run->mask)
+        return load_elements(lanes, load, at);
+    Op *whole = ir_if(builder, run->whole);
+    Value *value = ir_value(builder, OP_READ, other->type, OPERANDS(run->address, run->mask), ATTRIBUTES(run->align));
+    ir_else(builder, whole, OPERANDS(ir_ternary(builder, OP_SELECT, run->mask, value, other)));
+    value = load_elements(lanes, load, at);
+    ir_end(builder, whole, 1, &value);
+    return whole->results[0];
+}
+
 static Value *load_run(Lanes *lanes, const Op *load, const At *at) {
     Builder *builder = lanes->builder;
     const Run run = examine(lanes, load, at);
@@ -77,7 +103,7 @@ static Value *load_run(Lanes *lanes, const Op *load, const At *at) {
     if (!ir_is_integer(run.skipped, 1)) {
         Op *skip = ir_if(builder, run.skipped);
         ir_else(builder, skip, 1, &other);
-        value = load_elements(lanes, load, at);
+        value = load_partly(lanes, load, at, &run, other);
         ir_end(builder, skip, 1, &value);
         other = skip->results[0];
     }
@@ -117,7 +143,14 @@ static void store_run(Lanes *lanes, const Op *store, const At *at, Value *value,
     ir_else(builder, fast, 0, NULL);
     if (!ir_is_integer(run.skipped, 1)) {
         Op *slow = ir_if(builder, ir_binary(builder, OP_AND, ir_not(builder, run.skipped), owns));
+        Op *whole = run.mask ? ir_if(builder, run.whole) : NULL;
+        if (whole) {
+            ir_op(builder, OP_WRITE, OPERANDS(run.address, value, run.mask))->attributes[MEMORY_ALIGN] = run.align;
+            ir_else(builder, whole, 0, NULL);
+        }
         store_elements(lanes, store, at, value, ir_bool(builder, true), !lanes->mapped->tests_alignment);
+        if (whole)
+            ir_end(builder, whole, 0, NULL);
         ir_end(builder, slow, 0, NULL);
     }
     ir_end(builder, fast, 0, NULL);

@@ -37,6 +37,7 @@ typedef struct {
 typedef struct {
     Function *kernel;
     Knobs knobs;
+    const char *config; /* the label of the config that it was first planned for, or NULL */
 } Variant;
 
 typedef VEC(Variant) Variants;

@@ -1,7 +1,7 @@
 /* Chooses among a kernel's autotune configs: the stored winner where there is one, and otherwise by a cost model.
  *
  * An untuned plan keeps two configs at most. One is the best for a problem that fills the device. The other has the
- * smallest result tile, and runs when the first would leave most cores idle. */
+ * smallest result tile, and runs when the first would leave cores idle or compute mostly padding. */
 #include "passes/dots.h"
 #include "passes/plan.h"
 
@@ -77,8 +77,10 @@ static bool only_launches(const Region *region) {
     return launches == 1;
 }
 
-/* The number of programs that a config launches, in f64. */
-static Value *count_programs(Planner *planner, const Region *region, const Op *launch) {
+/* An f64 in proportion to a config's time: its rounds over the cores, times a program's results, over its speed. */
+static Value *estimate_time(Planner *planner, Region *region) {
+    const Job *job = &planner->job;
+    const Op *launch = launch_in(region);
     Rewriter *rewriter = &planner->rewriter;
     Builder *builder = &rewriter->builder;
 
@@ -89,7 +91,9 @@ static Value *count_programs(Planner *planner, const Region *region, const Op *l
     for (int axis = 0; axis < GRID_AXES; axis++)
         programs = ir_binary(builder, OP_MUL, programs,
                              ir_cast(builder, rewrite_get(rewriter, launch->operands[axis]), ELEMENT_F64));
-    return programs;
+    Value *rounds = ir_unary(builder, OP_CEIL, ir_binary_with(builder, OP_DIV, programs, job->target->cores));
+    return ir_binary(builder, OP_MUL, rounds,
+                     ir_float(builder, ELEMENT_F64, (double)result_elements(job, region) / merit(job, launch->kernel)));
 }
 
 static void plan_untuned(Planner *planner, const Op *choice) {
@@ -113,9 +117,9 @@ static void plan_untuned(Planner *planner, const Op *choice) {
         plan_config(planner, best);
         return;
     }
-    Value *programs = count_programs(planner, best, launch_in(best));
-    Value *idle = ir_binary_with(&planner->rewriter.builder, OP_LT, programs, job->target->cores / 2);
-    plan_branch(planner, idle, plan_rival, (const Region *[]){smallest, best}, plan_config, best);
+    Value *quicker =
+        ir_binary(&planner->rewriter.builder, OP_LT, estimate_time(planner, smallest), estimate_time(planner, best));
+    plan_branch(planner, quicker, plan_rival, (const Region *[]){smallest, best}, plan_config, best);
 }
 
 /* Whether the call has keys for which this config is the stored winner. */

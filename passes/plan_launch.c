@@ -29,6 +29,7 @@ typedef struct {
     Value **operands, **arguments;
     int count;
     Knobs knobs;
+    const char *config;
     Value *disjoint;
     Value *small; /* the guard on its divisions, or NULL */
 } Launch;
@@ -167,7 +168,7 @@ static void dispatch_variant(Planner *planner, const void *data) {
         kernel = specialise(&planner->job, kernel, chosen->guards, chosen->disjoint);
         if (chosen->merged)
             kernel = merge_programs(&planner->job, kernel, factor);
-        VEC_PUSH(context, planner->variants, (Variant){kernel, launch->knobs});
+        VEC_PUSH(context, planner->variants, (Variant){kernel, launch->knobs, launch->config});
     }
     Builder *builder = &planner->rewriter.builder;
     Value **operands = chosen->merged ? merged_operands(builder, launch, factor) : launch->operands;
@@ -299,6 +300,8 @@ void plan_launch(Planner *planner, const Op *op) {
     Launch launch = {.operands = rewrite_operands(&planner->rewriter, op), .count = op->operand_count - GRID_AXES};
     launch.arguments = launch.operands + GRID_AXES;
     launch.prepared = prepare(planner, op->kernel, launch.arguments);
+    for (const Region *region = op->parent; region->owner && !launch.config; region = region->owner->parent)
+        launch.config = region->label;
     if (planner->tuned)
         launch.knobs = (Knobs){(int)op->attributes[LAUNCH_WARPS], (int)op->attributes[LAUNCH_STAGES]};
     if (job->options->level < LEVEL_VECTORS || job->options->last_level == LEVEL_TILE) {

@@ -58,7 +58,9 @@ static bool raise_to(Raising *raising, Op *access, int axis, int length) {
             return false;
         const int address_units = runs.units.count;
         const Step mask = runs_step(&runs, access_mask(access), axis);
-        uniform = mask.known && runs.units.count == address_units;
+        /* A target that can mask a vector needs no test of where the mask changes. */
+        uniform = mask.known && runs.units.count == address_units &&
+                  (ir_is_integer(mask.when, 1) || !masks_vectors(raising->job->target, type.element));
         runs.units.count = address_units;
         whole = ir_binary(builder, OP_AND, units_are_one(builder, &runs.units), address.when);
         if (!aligned) {
