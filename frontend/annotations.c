@@ -58,13 +58,8 @@ static bool launches(const Node *node) {
 }
 
 bool annotation_marks_launcher(const Node *statement) {
-    if (statement->kind != NODE_FUNCTION || *statement->name == '_')
+    if (statement->kind != NODE_FUNCTION || *statement->name == '_' || syntax_is_decorated(statement, "jit"))
         return false;
-    for (int i = 0; statement->b && i < statement->b->items.count; i++) {
-        const Node *decorator = statement->b->items.items[i];
-        if (!strcmp(syntax_last_name(decorator->kind == NODE_CALL ? decorator->a : decorator), "jit"))
-            return false;
-    }
     bool all_scalar = statement->items.count > 0;
     for (int i = 0; i < statement->items.count; i++) {
         if (is_array(statement->items.items[i]->a))

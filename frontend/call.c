@@ -23,8 +23,7 @@ static void bind_named(Evaluator *evaluator, const Node *function, Scope *scope,
     object_append(evaluator, extra, named.object);
 }
 
-/* A scope whose first bindings are the parameters, in order. */
-static Scope *bind_arguments(Evaluator *evaluator, const Closure *closure, const Arguments *arguments) {
+Scope *call_bind(Evaluator *evaluator, const Closure *closure, const Arguments *arguments) {
     const Node *function = closure->node;
     const int count = function->items.count;
     Scope *scope = scope_open(evaluator, closure->outer);
@@ -98,7 +97,7 @@ static Object *call_function(Evaluator *evaluator, const Object *function, const
     if (function->kind == OBJECT_JIT && !evaluator->kernel)
         evaluator_raise(evaluator, "RuntimeError",
                         "'%s' is a jit function; outside a kernel, launch it as %s[grid](...)", node->name, node->name);
-    Scope *scope = bind_arguments(evaluator, function->closure, arguments);
+    Scope *scope = call_bind(evaluator, function->closure, arguments);
     if (function->kind == OBJECT_FUNCTION && node->variant) {
         Object *generator = object_new(evaluator, OBJECT_GENERATOR);
         generator->closure = function->closure;
@@ -149,7 +148,7 @@ static Object *call_primitive(Evaluator *evaluator, const Primitive *primitive, 
     const char *letters = primitive->signature;
     if (*letters == 'K' && !evaluator->kernel)
         evaluator_raise(evaluator, "RuntimeError", "this belongs in a kernel, a function marked with @triton.jit");
-    if (*letters == 'H' && (evaluator->kernel || !evaluator->host))
+    if (*letters == 'H' && (evaluator->kernel || evaluator->on_trial))
         evaluator_raise(evaluator, "RuntimeError",
                         "this belongs in a launcher, a plain function that launches kernels");
     letters += *letters == 'K' || *letters == 'H';

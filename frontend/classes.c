@@ -173,7 +173,9 @@ Object *attribute_get(Evaluator *evaluator, Object *object, const char *name) {
     evaluator_throw(evaluator, (Raised){.class_name = "AttributeError",
                                         .message = object_string(evaluator, message),
                                         .where = evaluator->where,
-                                        .fatal = is_stand_in});
+                                        .fatal = is_stand_in,
+                                        .is_lacking = is_stand_in || (object->kind == OBJECT_MODULE &&
+                                                                      module_in_library(object->module))});
 }
 
 void attribute_set(Evaluator *evaluator, Object *object, const char *name, Object *value) {

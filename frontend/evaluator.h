@@ -48,8 +48,9 @@ typedef struct {
     Object *instance;
     Object *message;
     Location where;
-    bool ends_path; /* it refuses the call, rather than the source */
-    bool fatal;     /* `except` passes it by: it says what the compiler lacks, and not what Python would do */
+    bool ends_path;  /* it refuses the call, rather than the source */
+    bool fatal;      /* `except` passes it by: it says what the compiler lacks, and not what Python would do */
+    bool is_lacking; /* the source asks for what tilec or the target does not have */
 } Raised;
 
 typedef struct Host Host;
@@ -76,6 +77,7 @@ struct Evaluator {
     Host *host;
     Map instances;
     Builder *kernel; /* NULL outside kernels */
+    bool on_trial;   /* running a top-level statement that may not be needed, and so must not launch */
     bool combining;  /* inside a reduction's function, where both sides of a branch are computed */
 };
 
@@ -129,6 +131,8 @@ Object *call_library(Evaluator *evaluator, const char *module, const char *name,
 Object *call_special(Evaluator *evaluator, Object *object, const char *name, int count, Object *const *items);
 /* Runs a generator to its end. */
 void call_resume(Evaluator *evaluator, Object *generator, const Consumer *consumer);
+/* A scope whose first bindings are the parameters, in order. */
+Scope *call_bind(Evaluator *evaluator, const Closure *closure, const Arguments *arguments);
 /* Runs a function's body, with its parameters already in the scope. */
 Object *call_body(Evaluator *evaluator, const Object *function, Scope *scope);
 

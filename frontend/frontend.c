@@ -1,5 +1,6 @@
 /* The front end's entry points. library/entries.tile does their work, and this file converts for it. */
 #include "frontend/annotations.h"
+#include "frontend/check.h"
 #include "frontend/host.h"
 #include "frontend/modules.h"
 #include "tile/tile.h"
@@ -60,7 +61,7 @@ static void begin(Evaluator *evaluator, const EntryRequest *request, Entry *entr
     evaluator->raised = evaluator->handled = (Raised){0};
     evaluator->instances = (Map){0};
     evaluator->kernel = NULL;
-    evaluator->combining = evaluator->throwing = false;
+    evaluator->on_trial = evaluator->combining = evaluator->throwing = false;
     modules_rewind(evaluator, 0);
     host_begin(evaluator, entry);
 }
@@ -169,4 +170,57 @@ Entry frontend_compile(Frontend *frontend, const EntryRequest *request) {
         entry.result_count = 0;
     entry.host = evaluator->host->builder.function;
     return entry;
+}
+
+typedef struct {
+    Evaluator *evaluator;
+    const Node *kernel;
+    KernelCheck *check;
+} Checking;
+
+static void check_kernel(Context *context, void *data) {
+    (void)context;
+    const Checking *checking = data;
+    Evaluator *evaluator = checking->evaluator;
+    evaluator->where = checking->kernel->where;
+    Object *entry = module_definition(evaluator, modules_main(evaluator), checking->kernel);
+    if (entry && entry->kind == OBJECT_FUNCTION) /* a later statement makes it a kernel */
+        entry = module_global(evaluator, modules_main(evaluator), checking->kernel->name);
+    if (!entry) { /* it is defined only for other targets */
+        checking->check->name = NULL;
+        return;
+    }
+    Object *const *answer = call_library(evaluator, "tilec.checks", "kernel_of",
+                                         OBJECTS(entry, object_string(evaluator, checking->kernel->name)))
+                                ->items.items;
+    check_function(evaluator, answer[0]);
+    checking->check->note = answer[1] == evaluator->none ? NULL : answer[1]->text;
+}
+
+static void explain(const Evaluator *evaluator, KernelCheck *check) {
+    static const char mark[] = ": error: ";
+    const char *error = context_error(evaluator->context);
+    const char *split = strstr(error, mark);
+    const char *reason = split ? split + strlen(mark) : error;
+    check->place = context_copy(evaluator->context, error, split ? (size_t)(split - error) : 0);
+    check->reason = context_copy(evaluator->context, reason, strcspn(reason, "\n"));
+    check->verdict = evaluator->throwing && evaluator->raised.is_lacking ? VERDICT_CANNOT : VERDICT_NEEDS_CHANGE;
+}
+
+const KernelCheck *frontend_check(Frontend *frontend, const Target *target, int *count) {
+    Evaluator *evaluator = &frontend->evaluator;
+    const Nodes kernels = check_find_kernels(evaluator->context, module_syntax(modules_main(evaluator)));
+    KernelCheck *checks = NEW_ARRAY(evaluator->context, KernelCheck, kernels.count);
+    *count = 0;
+    for (int i = 0; i < kernels.count; i++) {
+        KernelCheck *check = &checks[*count];
+        *check = (KernelCheck){kernels.items[i]->name, .line = (int)kernels.items[i]->where.line};
+        const EntryRequest request = {.name = check->name, .target = target};
+        Entry entry;
+        begin(evaluator, &request, &entry);
+        if (!context_protect(evaluator->context, check_kernel, &(Checking){evaluator, kernels.items[i], check}))
+            explain(evaluator, check);
+        *count += check->name != NULL;
+    }
+    return checks;
 }

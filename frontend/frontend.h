@@ -100,6 +100,19 @@ Entry frontend_describe(Frontend *frontend, const EntryRequest *request);
 /* Within one call, launches of a kernel with equal constexprs and types share one Function. */
 Entry frontend_compile(Frontend *frontend, const EntryRequest *request);
 
+typedef enum { VERDICT_ACCEPTED, VERDICT_NEEDS_CHANGE, VERDICT_CANNOT, VERDICT_COUNT } Verdict;
+
+typedef struct {
+    const char *name;
+    int line;
+    Verdict verdict;
+    const char *reason, *place; /* unless it is accepted: the first fault, and its "file:line:column" */
+    const char *note;           /* if it is accepted only with a signature, why */
+} KernelCheck;
+
+/* Judges the opened file's kernels without types, in source order. */
+const KernelCheck *frontend_check(Frontend *frontend, const Target *target, int *count);
+
 /* Fails if some -D has named nothing in all that was compiled. Call it after the last entry. */
 void frontend_check_defines(Frontend *frontend);
 

@@ -1,11 +1,12 @@
 /* A module is a list of top-level statements, with the bodies of its `if`s laid out flat, and an index from each name
- * to the statements that may bind or change it. Reading a global runs the last one that binds it, then those that
+ * to the statements that may bind it. Reading a global runs the last one that binds it, then those that may
  * change it. A statement keeps its own bindings and sees only earlier statements, so the order of evaluation never
  * shows.
  *
  * library/modules/NAME.tile is the module NAME, and library/NAME.tile is tilec.NAME. They hide installed packages. */
 #include "frontend/modules.h"
 
+#include "frontend/changes.h"
 #include "frontend/library.h"
 
 #include <limits.h>
@@ -20,13 +21,16 @@ typedef struct {
     bool is_condition, done, outcome;
     Scope scope;
     Object *origin; /* of an `import *` */
+    Globals changed;
+    bool is_summarised, is_examined; /* whether `changed` is known, and whether it is being looked through */
+    int failed_in;                   /* the epoch in which running it on trial failed */
 } Statement;
 
 typedef VEC(int) Positions;
 
 typedef struct {
-    Positions binders, changers;
-    bool declared_global; /* by a function that a statement calls, which may thus be the first to bind it */
+    Positions binders;
+    bool is_changed; /* somewhere in the module it is declared global, or a part of it is changed */
 } Uses;
 
 struct Module {
@@ -51,7 +55,8 @@ typedef struct {
 } Change;
 
 struct Modules {
-    Map by_name, by_path;
+    Map by_name, by_path, summaries;
+    int epoch; /* counts rewinds */
     Module *main, *builtins;
     Names roots;
     VEC(const Source *) sources;
@@ -64,58 +69,6 @@ static Uses *uses_of(Evaluator *evaluator, Module *module, const char *name) {
     if (!*slot)
         *slot = NEW(evaluator->context, Uses);
     return *slot;
-}
-
-static bool is_part(const Node *node) {
-    return node->kind == NODE_ATTRIBUTE || node->kind == NODE_SUBSCRIPT;
-}
-
-/* The statement being indexed may change the global that the expression starts from. */
-static void note_change(Evaluator *evaluator, Module *module, const Node *target) {
-    while (is_part(target))
-        target = target->a;
-    if (target->kind == NODE_NAME) {
-        Uses *uses = uses_of(evaluator, module, target->name);
-        VEC_PUSH(evaluator->context, &uses->changers, module->statements.count);
-    }
-}
-
-static void note_changes(Evaluator *evaluator, Module *module, const Node *node, bool in_callee);
-
-/* Of a call to one of the module's own functions, the function's body counts too, but not the calls in that. */
-static void note_call(Evaluator *evaluator, Module *module, const Node *callee, bool in_callee) {
-    static const char *const changing[] = {"append", "extend", "insert", "update", "add",    "setdefault",
-                                           "pop",    "remove", "clear",  "sort",   "reverse"};
-    for (int i = 0; i < COUNT_OF(changing) && callee->kind == NODE_ATTRIBUTE; i++)
-        if (!strcmp(callee->name, changing[i]))
-            note_change(evaluator, module, callee);
-    if (callee->kind != NODE_NAME || in_callee)
-        return;
-    const Positions *binders = &uses_of(evaluator, module, callee->name)->binders;
-    const int last = binders->count ? binders->items[binders->count - 1] : module->statements.count;
-    if (last < module->statements.count && module->statements.items[last].node->kind == NODE_FUNCTION)
-        note_changes(evaluator, module, module->statements.items[last].node->a, true);
-}
-
-/* Finds the globals that the statement changes without binding them. */
-static void note_changes(Evaluator *evaluator, Module *module, const Node *node, bool in_callee) {
-    if (!node || node->kind == NODE_FUNCTION || node->kind == NODE_CLASS || node->kind == NODE_LAMBDA)
-        return;
-    evaluator_spend(evaluator, in_callee);
-    if (node->kind == NODE_CALL)
-        note_call(evaluator, module, node->a, in_callee);
-    if ((node->kind == NODE_AUGMENTED || node->kind == NODE_DELETE) && is_part(node->a))
-        note_change(evaluator, module, node->a);
-    for (int i = 0; i < node->items.count; i++) {
-        if (node->kind == NODE_GLOBAL)
-            uses_of(evaluator, module, node->items.items[i]->name)->declared_global = true;
-        if (node->kind == NODE_GLOBAL || (node->kind == NODE_ASSIGN && is_part(node->items.items[i])))
-            note_change(evaluator, module, node->items.items[i]);
-        note_changes(evaluator, module, node->items.items[i], in_callee);
-    }
-    note_changes(evaluator, module, node->a, in_callee);
-    note_changes(evaluator, module, node->b, in_callee);
-    note_changes(evaluator, module, node->c, in_callee);
 }
 
 static void index_statement(Evaluator *evaluator, Module *module, const Node *node, int guard, bool wanted) {
@@ -133,7 +86,6 @@ static void index_statement(Evaluator *evaluator, Module *module, const Node *no
         Uses *uses = uses_of(evaluator, module, names.items[i]);
         VEC_PUSH(evaluator->context, &uses->binders, position);
     }
-    note_changes(evaluator, module, statement.node, false);
     if (node->kind == NODE_IMPORT_FROM && !node->a)
         VEC_PUSH(evaluator->context, &module->stars, position);
     VEC_PUSH(evaluator->context, &module->statements, statement);
@@ -152,6 +104,10 @@ static void load(Evaluator *evaluator, Module *module) {
     }
     module->syntax = syntax_parse_module(evaluator->context, &evaluator->names, module->source, module->in_library);
     index_statement(evaluator, module, module->syntax, -1, false);
+    Names changed = {0};
+    changes_named_in(evaluator->context, module->syntax, &changed);
+    for (int i = 0; i < changed.count; i++)
+        uses_of(evaluator, module, changed.items[i])->is_changed = true;
 }
 
 static Module *new_module(Evaluator *evaluator, const char *name) {
@@ -248,6 +204,7 @@ void modules_open(Evaluator *evaluator, const char *path) {
     const char *folder = folder_of(evaluator, resolved ? resolved : path);
     const char *file_name = strrchr(path, '/') ? strrchr(path, '/') + 1 : path;
     const char *stem = context_copy(evaluator->context, file_name, strcspn(file_name, "."));
+    modules->epoch = 1;
     modules->builtins = module_library(evaluator, "builtins");
     modules->main = module_at(evaluator, stem, resolved ? resolved : path, strcmp(stem, "__init__") ? NULL : folder);
     modules->main->source = syntax_read(evaluator->context, path, NOWHERE);
@@ -255,7 +212,9 @@ void modules_open(Evaluator *evaluator, const char *path) {
     load(evaluator, modules->main);
 
     const char *above = folder;
-    while (strlen(above) > 1 && source_file(evaluator, above, "__init__"))
+    /* A folder inside a package needs no __init__ of its own. */
+    while (strlen(above) > 1 && (source_file(evaluator, above, "__init__") ||
+                                 source_file(evaluator, folder_of(evaluator, above), "__init__")))
         above = folder_of(evaluator, above);
     VEC_PUSH(evaluator->context, &modules->roots, above);
     if (above != folder)
@@ -278,6 +237,7 @@ int modules_mark(const Evaluator *evaluator) {
 }
 
 void modules_rewind(Evaluator *evaluator, int mark) {
+    evaluator->modules->epoch++;
     while (evaluator->modules->changes.count > mark) {
         const Change *change = &evaluator->modules->changes.items[--evaluator->modules->changes.count];
         if (change->statement)
@@ -386,16 +346,112 @@ static const Change *find_assignment(const Evaluator *evaluator, const Module *m
     return NULL;
 }
 
+static int horizon_of(const Evaluator *evaluator, const Module *module) {
+    const Frame *running = running_frame(evaluator, module);
+    return running ? running->statement : INT_MAX;
+}
+
+typedef struct {
+    Module *module;
+    int position;
+} Trial;
+
+static void run_trial(Evaluator *evaluator, void *data) {
+    const Trial *trial = data;
+    reach(evaluator, trial->module, trial->position);
+}
+
+/* Runs a statement that may not be needed, so it may fail and cannot launch. Returns whether it has run. */
+static bool try_statement(Evaluator *evaluator, Module *module, int position) {
+    Statement *statement = &module->statements.items[position];
+    const bool on_trial = evaluator->on_trial;
+    evaluator->on_trial = true;
+    if (statement->failed_in != evaluator->modules->epoch &&
+        !evaluator_attempt(evaluator, run_trial, &(Trial){module, position}))
+        statement->failed_in = evaluator->modules->epoch;
+    evaluator->on_trial = on_trial;
+    return statement->done;
+}
+
+/* What the global was last bound to before the horizon, or NULL if that cannot be had. */
+static const Object *bound_value(Evaluator *evaluator, Global global, int horizon) {
+    const Uses *uses = map_find(&global.module->uses, (const void *)&global.name, sizeof global.name);
+    for (int i = uses ? uses->binders.count - 1 : -1; i >= 0; i--) {
+        const int position = uses->binders.items[i];
+        if (position < horizon && try_statement(evaluator, global.module, position))
+            return scope_get(&global.module->statements.items[position].scope, global.name);
+    }
+    return NULL;
+}
+
+/* Whether the statement may change the global: by its name, or by another that leads to its value. */
+static bool may_change(Evaluator *evaluator, Module *module, int position, Global global, const Object *value) {
+    Statement *statement = &module->statements.items[position];
+    if (!statement->is_summarised)
+        statement->changed = changes_of_statement(evaluator, &evaluator->modules->summaries, module, statement->node);
+    statement->is_summarised = true;
+    if (statement->is_examined)
+        return false;
+    bool found = false;
+    for (int i = 0; i < statement->changed.count && !found; i++) {
+        const Global changed = statement->changed.items[i];
+        found = changed.module == global.module && changed.name == global.name;
+        if (found || !value || !changes_can_affect(value))
+            continue;
+        load(evaluator, changed.module);
+        statement->is_examined = true;
+        const Object *other = bound_value(evaluator, changed,
+                                          changed.module == module ? position : horizon_of(evaluator, changed.module));
+        statement->is_examined = false;
+        found = other && changes_overlap(evaluator->context, other, value);
+    }
+    return found;
+}
+
+static bool reads(const Node *node, const char *name) {
+    if (!node || node->kind == NODE_NAME)
+        return node && node->name == name;
+    for (int i = 0; i < node->items.count; i++)
+        if (reads(node->items.items[i], name))
+            return true;
+    return (node->kind != NODE_FUNCTION && reads(node->a, name)) || reads(node->b, name) || reads(node->c, name);
+}
+
+/* Runs the module's statements that may change the global, from `first` up to its horizon. A change in place cannot be
+ * taken back, so the statements before it that read the global run first. */
+static void run_changers(Evaluator *evaluator, Module *module, int first, Global global, const Object *value) {
+    const int horizon = horizon_of(evaluator, module);
+    const bool in_place = value && module == global.module && changes_can_affect(value);
+    for (int position = first, read = first; position < module->statements.count; position++) {
+        const Statement *statement = &module->statements.items[position];
+        const bool is_due = position < horizon && !statement->done;
+        const bool is_early = position > horizon && statement->done && in_place;
+        if ((!is_due && !is_early) || !may_change(evaluator, module, position, global, value))
+            continue;
+        if (is_early)
+            evaluator_refuse(evaluator, "'%s' is read here before line %u changes it; finish building it first",
+                             global.name, statement->node->where.line);
+        for (; in_place && read < position; read++)
+            if (reads(module->statements.items[read].node, global.name) &&
+                !may_change(evaluator, module, read, global, value))
+                try_statement(evaluator, module, read);
+        reach(evaluator, module, position);
+    }
+}
+
 static Object *find_global(Evaluator *evaluator, Module *module, const char *name, int horizon) {
     const Uses *uses = map_find(&module->uses, (const void *)&name, sizeof name);
     const int binder = uses ? find_binder(evaluator, module, uses, name, horizon) : -1;
     Object *found = starred_global(evaluator, module, name, binder, horizon);
     if (!found && binder >= 0)
         found = scope_get(&module->statements.items[binder].scope, name);
-    const bool can_change = found ? uses && found->kind != OBJECT_MODULE : uses && uses->declared_global;
-    for (int i = 0; can_change && i < uses->changers.count; i++)
-        if (uses->changers.items[i] > binder && uses->changers.items[i] < horizon)
-            reach(evaluator, module, uses->changers.items[i]);
+    const bool is_exposed = found && !module->in_library && changes_can_affect(found);
+    if (is_exposed || (uses && uses->is_changed && (!found || found->kind != OBJECT_MODULE))) {
+        Module *main = evaluator->modules->main;
+        run_changers(evaluator, module, binder + 1, (Global){module, name}, found);
+        if (module != main && !module->in_library && horizon == INT_MAX)
+            run_changers(evaluator, main, 0, (Global){module, name}, found);
+    }
     const Change *assignment = find_assignment(evaluator, module, name, binder + 1, horizon);
     return assignment ? assignment->assigned.object : found;
 }
@@ -441,6 +497,16 @@ Object *module_global(Evaluator *evaluator, Module *module, const char *name) {
     const Frame *running = running_frame(evaluator, module);
     const Binding *binding = running ? scope_find(running->scope, name) : NULL;
     return binding ? binding->object : find_global(evaluator, module, name, running ? running->statement : INT_MAX);
+}
+
+Object *module_definition(Evaluator *evaluator, Module *module, const Node *definition) {
+    for (int i = 0; i < module->statements.count; i++) {
+        if (module->statements.items[i].node == definition) {
+            const Statement *statement = reach(evaluator, module, i);
+            return statement ? scope_get(&statement->scope, definition->name) : NULL;
+        }
+    }
+    return module_global(evaluator, module, definition->name);
 }
 
 Object *module_builtin(Evaluator *evaluator, const char *name) {
@@ -540,4 +606,58 @@ Object *module_import_statement(Evaluator *evaluator, const Node *import) {
         evaluator_raise(evaluator, "ImportError", "%s has no '%s' to import", object_describe(evaluator, path.last),
                         import->name);
     return member;
+}
+
+static void add_binders(Context *context, const Node *node, const char *name, Nodes *binders) {
+    if (!node)
+        return;
+    if (node->kind == NODE_BLOCK || node->kind == NODE_TRY || node->kind == NODE_HANDLER || node->kind == NODE_IF) {
+        for (int i = 0; i < node->items.count; i++)
+            add_binders(context, node->items.items[i], name, binders);
+        add_binders(context, node->a, name, binders);
+        add_binders(context, node->b, name, binders);
+        add_binders(context, node->c, name, binders);
+        return;
+    }
+    Names names = {0};
+    syntax_bound_names(context, node, &names);
+    if (syntax_names_hold(&names, name))
+        VEC_PUSH(context, binders, node);
+}
+
+Nodes module_binders(Evaluator *evaluator, Module *module, const char *name) {
+    load(evaluator, module);
+    const Uses *uses = map_find(&module->uses, (const void *)&name, sizeof name);
+    Nodes binders = {0};
+    for (int i = 0; uses && i < uses->binders.count; i++)
+        add_binders(evaluator->context, module->statements.items[uses->binders.items[i]].node, name, &binders);
+    for (int i = 0; i < module->stars.count; i++)
+        VEC_PUSH(evaluator->context, &binders, module->statements.items[module->stars.items[i]].node);
+    return binders;
+}
+
+Module *module_import_origin(Evaluator *evaluator, Module *module, const Node *import, const char **member) {
+    Frame frame = {.caller = evaluator->frame, .module = module, .scope = &(Scope){.outer = NULL}, .statement = -1};
+    Path path = {.import = import};
+    evaluator->frame = &frame;
+    const bool found = evaluator_attempt(evaluator, follow_path, &path);
+    evaluator->frame = frame.caller;
+    if (!found || path.last->kind != OBJECT_MODULE)
+        return found ? evaluator->modules->builtins : NULL;
+    Module *child = import->name ? submodule(evaluator, path.last->module, import->name) : NULL;
+    *member = child && !module_binders(evaluator, path.last->module, import->name).count ? NULL : import->name;
+    return child && !*member ? child : path.last->module;
+}
+
+Module *module_named(Evaluator *evaluator, Module *module, const char *name) {
+    const Nodes binders = module->in_library ? (Nodes){0} : module_binders(evaluator, module, name);
+    for (int i = 0; i < binders.count; i++) {
+        const Node *binder = binders.items[i];
+        const char *member = NULL;
+        const bool is_import = binder->kind == NODE_IMPORT || (binder->kind == NODE_IMPORT_FROM && binder->a);
+        Module *origin = is_import ? module_import_origin(evaluator, module, binder, &member) : NULL;
+        if (origin && !member && !origin->in_library)
+            return origin;
+    }
+    return NULL;
 }

@@ -20,6 +20,8 @@ bool module_in_library(const Module *module);
 /* These take interned names, and return NULL for one that is not there. */
 Object *module_global(Evaluator *evaluator, Module *module, const char *name);
 Object *module_builtin(Evaluator *evaluator, const char *name);
+/* What a top-level definition binds, whatever later statements do with its name; NULL if it is not reached. */
+Object *module_definition(Evaluator *evaluator, Module *module, const Node *definition);
 /* A global or a submodule. */
 Object *module_attribute(Evaluator *evaluator, Module *module, const char *name);
 /* As a function's `global` statement allows. */
@@ -32,6 +34,14 @@ Object *module_library_get(Evaluator *evaluator, const char *module, const char 
 Object *module_import(Evaluator *evaluator, const char *name);
 /* Runs an import statement, and returns what it binds. */
 Object *module_import_statement(Evaluator *evaluator, const Node *import);
+
+/* The next three read syntax, and run none of the user's statements. */
+/* The top-level definitions, assignments and imports that may bind the name. */
+Nodes module_binders(Evaluator *evaluator, Module *module, const char *name);
+/* The module that an import of `module` binds, or takes `*member` from; NULL if it is missing. */
+Module *module_import_origin(Evaluator *evaluator, Module *module, const Node *import, const char **member);
+/* The user's module that is imported under this name, or NULL. */
+Module *module_named(Evaluator *evaluator, Module *module, const char *name);
 
 /* The value that -D gives this name, or NULL. */
 Object *module_define(Evaluator *evaluator, const char *name);

@@ -154,7 +154,7 @@ static Object *evaluate_primitive(Evaluator *evaluator, Object **arguments) {
 }
 
 static Object *unsupported(Evaluator *evaluator, Object **arguments) {
-    evaluator_throw(evaluator, (Raised){.message = arguments[0], .where = evaluator->where});
+    evaluator_throw(evaluator, (Raised){.message = arguments[0], .where = evaluator->where, .is_lacking = true});
 }
 
 static Object *environment(Evaluator *evaluator, Object **arguments) {

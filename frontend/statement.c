@@ -345,13 +345,38 @@ static Object *evaluate_decorator(Evaluator *evaluator, const Node *decorator) {
     return stand_in ? evaluate_call(evaluator, stand_in, decorator) : evaluate(evaluator, decorator);
 }
 
+typedef struct {
+    const Node *node;
+    Object *value;
+} Decorator;
+
+static void read_decorator(Evaluator *evaluator, void *data) {
+    Decorator *decorator = data;
+    decorator->value = evaluate_decorator(evaluator, decorator->node);
+}
+
+/* Configs and heuristics often come from files or from a driver. A kernel is of use without them, given a signature. */
+static Object *decorate(Evaluator *evaluator, const Node *node, Object *defined) {
+    Decorator decorator = {node, NULL};
+    if (evaluator_attempt(evaluator, read_decorator, &decorator))
+        return call_with(evaluator, decorator.value, OBJECTS(defined));
+    const Raised raised = evaluator->raised;
+    Object *name = object_string(evaluator, node->kind == NODE_CALL ? syntax_last_name(node->a) : "");
+    const char *error = context_error(evaluator->context);
+    Object *first_line = object_string(evaluator, context_copy(evaluator->context, error, strcspn(error, "\n")));
+    Object *unread = call_library(evaluator, "tilec.kernels", "unread", OBJECTS(defined, name, first_line));
+    if (unread == evaluator->none)
+        evaluator_throw(evaluator, raised);
+    return unread;
+}
+
 static void execute_definition(Evaluator *evaluator, const Node *node) {
     Object *defined = node->kind == NODE_CLASS ? class_define(evaluator, node) : evaluate_closure(evaluator, node);
     for (int i = node->b ? node->b->items.count - 1 : -1; i >= 0; i--) {
         const Node *decorator = node->b->items.items[i];
         if (!evaluator->frame->in_library)
             evaluator->where = decorator->where;
-        defined = call_with(evaluator, evaluate_decorator(evaluator, decorator), OBJECTS(defined));
+        defined = decorate(evaluator, decorator, defined);
     }
     assign_name(evaluator, node->name, defined);
 }

@@ -83,11 +83,16 @@ const Source *syntax_read(Context *context, const char *path, Location where) {
     return normalise(context, path, bytes, length);
 }
 
-static void add_name(Context *context, Names *names, const char *name) {
+bool syntax_names_hold(const Names *names, const char *name) {
     for (int i = 0; i < names->count; i++)
         if (names->items[i] == name)
-            return;
-    VEC_PUSH(context, names, name);
+            return true;
+    return false;
+}
+
+static void add_name(Context *context, Names *names, const char *name) {
+    if (!syntax_names_hold(names, name))
+        VEC_PUSH(context, names, name);
 }
 
 static void add_targets(Context *context, const Node *target, Names *names) {
@@ -152,4 +157,22 @@ const char *syntax_last_name(const Node *node) {
         return dot ? dot + 1 : node->name;
     }
     return node && (node->kind == NODE_NAME || node->kind == NODE_ATTRIBUTE) ? node->name : "";
+}
+
+bool syntax_defines(const Node *node, const char *name) {
+    if (!node || (node->kind == NODE_FUNCTION && node->name == name))
+        return node != NULL;
+    for (int i = 0; i < node->items.count; i++)
+        if (syntax_defines(node->items.items[i], name))
+            return true;
+    return syntax_defines(node->a, name) || syntax_defines(node->b, name) || syntax_defines(node->c, name);
+}
+
+bool syntax_is_decorated(const Node *definition, const char *name) {
+    for (int i = 0; definition->b && i < definition->b->items.count; i++) {
+        const Node *decorator = definition->b->items.items[i];
+        if (!strcmp(syntax_last_name(decorator->kind == NODE_CALL ? decorator->a : decorator), name))
+            return true;
+    }
+    return false;
 }

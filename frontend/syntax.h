@@ -164,12 +164,19 @@ Node *syntax_body(Context *context, Map *names, const Node *function);
 Node *syntax_parse_expression(Context *context, Map *names, const Source *source);
 
 typedef VEC(const char *) Names;
+typedef VEC(const Node *) Nodes;
+
+bool syntax_names_hold(const Names *names, const char *name);
 
 /* Appends, once each, the names that running the statement may bind in its own scope. */
 void syntax_bound_names(Context *context, const Node *statement, Names *names);
 /* Whether a node of this kind lies in the statement, outside the functions and classes that it defines. For `break`
  * and `continue`, those of the loops in it do not count. */
 bool syntax_contains(const Node *statement, NodeKind kind);
+/* Whether a function of this name is defined anywhere in the tree. */
+bool syntax_defines(const Node *node, const char *name);
+/* Whether one of the definition's decorators, called or not, has this last name. */
+bool syntax_is_decorated(const Node *definition, const char *name);
 /* Of a name or an attribute, the last name; of a string, what follows its last dot; otherwise "". */
 const char *syntax_last_name(const Node *node);
 

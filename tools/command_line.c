@@ -12,21 +12,22 @@ enum {
     COMPILE = 1 << COMMAND_COMPILE,
     RUN = 1 << COMMAND_RUN,
     TUNE = 1 << COMMAND_TUNE,
+    CHECK = 1 << COMMAND_CHECK,
     CALLS = RUN | TUNE,
     SOURCES = COMPILE | CALLS,
-    EVERY = SOURCES | 1 << COMMAND_DEVICES,
+    EVERY = SOURCES | CHECK | 1 << COMMAND_DEVICES,
 };
 
 /* X(name, letter, long name, value, commands, help) */
 #define OPTIONS(X)                                                                                                     \
     X(OUTPUT, 'o', "output", "FILE", COMPILE | TUNE, "where to write")                                                 \
-    X(TARGET, 't', "target", "NAME[:CHIP]", COMPILE,                                                                   \
-      "cpu, vulkan, level-zero or interp; may repeat (default: all but interp)")                                       \
+    X(TARGET, 't', "target", "NAME[:CHIP]", COMPILE | CHECK,                                                           \
+      "cpu, vulkan, level-zero or interp; may repeat (default: all but interp; for check, cpu)")                       \
     X(DEVICE, 'd', "device", "D", CALLS, "auto (default), or a name that `tilec devices` lists")                       \
     X(LEVEL, 'O', "optimise", "0..3", SOURCES, "how hard to optimise (default: 3)")                                    \
-    X(DEFINE, 'D', "define", "NAME=VALUE", SOURCES, "set a constexpr or a global")                                     \
-    X(INCLUDE, 'I', "include", "DIR", SOURCES, "look for imports in this folder")                                      \
-    X(ENV, 0, "env", "NAME=VALUE", SOURCES, "put this in the source's os.environ")                                     \
+    X(DEFINE, 'D', "define", "NAME=VALUE", SOURCES | CHECK, "set a constexpr or a global")                             \
+    X(INCLUDE, 'I', "include", "DIR", SOURCES | CHECK, "look for imports in this folder")                              \
+    X(ENV, 0, "env", "NAME=VALUE", SOURCES | CHECK, "put this in the source's os.environ")                             \
     X(KERNEL_NAME, 'n', "kernel-name", "NAME", COMPILE, "compile this launcher or kernel alone")                       \
     X(SIGNATURE, 's', "signature", "TYPES", COMPILE, "a kernel's parameters, as in '*fp32, i32, 1024'")                \
     X(GRID, 'g', "grid", "X,Y,Z", SOURCES, "a kernel's grid, as expressions over its arguments")                       \
@@ -84,6 +85,7 @@ static const struct {
                          "usage: tilec [OPTION]... FILE          compile a file's annotated launchers\n"
                          "       tilec run FILE NAME ARG...      call a launcher or a kernel\n"
                          "       tilec tune FILE NAME ARG...     find and store its fastest config\n"
+                         "       tilec check FILE_OR_FOLDER...   say which kernels compile, and why others do not\n"
                          "       tilec devices                   list the devices\n\n"
                          "Each command has its own --help. The output's extension says what to write:\n"
                          "  .tilebin       a bundle (the default)\n"
@@ -95,6 +97,9 @@ static const struct {
     [COMMAND_TUNE] = {"tune", "FILE NAME ARG...", 2, INT_MAX,
                       "usage: tilec tune FILE NAME ARG... [OPTION]...\n\n"
                       "Checks and times each config, and stores the fastest for later compiles.\n" ARGUMENT_HELP},
+    [COMMAND_CHECK] = {"check", "FILE_OR_FOLDER...", 1, INT_MAX,
+                       "usage: tilec check FILE_OR_FOLDER... [OPTION]...\n\n"
+                       "Checks each kernel's names, calls and constructs on every branch, without types.\n"},
     [COMMAND_DEVICES] = {"devices", "no operands", 0, 0,
                          "usage: tilec devices [--json]\n\nLists the devices, with the chips whose code each runs.\n"},
 };
@@ -276,6 +281,10 @@ static Words read_options(Reader *reader, int count, char **words) {
 static void read_operands(Context *context, CommandLine *line, Words operands) {
     if (operands.count < commands[line->command].fewest || operands.count > commands[line->command].most)
         command_line_fail(context, line, "expected %s", commands[line->command].operands);
+    if (line->command == COMMAND_CHECK) {
+        line->arguments = operands;
+        return;
+    }
     if (operands.count > 0)
         line->options.path = operands.items[0];
     if (operands.count > 1)

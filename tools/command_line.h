@@ -4,7 +4,7 @@
 
 #include "compiler/compiler.h"
 
-typedef enum { COMMAND_COMPILE, COMMAND_RUN, COMMAND_TUNE, COMMAND_DEVICES, COMMAND_COUNT } Command;
+typedef enum { COMMAND_COMPILE, COMMAND_RUN, COMMAND_TUNE, COMMAND_CHECK, COMMAND_DEVICES, COMMAND_COUNT } Command;
 
 typedef VEC(const char *) Words;
 
@@ -19,7 +19,7 @@ typedef struct {
     const char *output, *out_name;
     int variant;
 
-    Words arguments; /* each NAME=VALUE */
+    Words arguments; /* each NAME=VALUE; for `check`, files and folders */
     const char *device, *save_folder;
     bool time;
     int seed;

@@ -27,6 +27,7 @@ static void carry_out(Context *context, void *data) {
         [COMMAND_COMPILE] = command_compile,
         [COMMAND_RUN] = command_run,
         [COMMAND_TUNE] = command_tune,
+        [COMMAND_CHECK] = command_check,
         [COMMAND_DEVICES] = command_devices,
     };
     Invocation *invocation = data;

@@ -65,6 +65,15 @@ PROGRAMS = [
     "import inspect, sys\nanswer = list(inspect.signature(lambda a, b: 0).parameters), sys.version_info >= (3, 9)",
     "N, ALL = 1, []\ndef grow(n):\n    global N, NEW\n    N *= n\n    NEW = N\n    ALL.append(n)\n"
     "A = N\ngrow(2)\nB = N\ngrow(3)\nanswer = NEW, N, B, A, ALL",
+    "T = {}\ndef put(t, k): t[k] = 1\ndef fill(t):\n    u = t\n    put(u, 'a')\nfill(T)\nanswer = T",
+    "T = []\ndef note(f):\n    T.append(f.__name__)\n    return f\n@note\ndef a(): pass\n@note\ndef b(): pass\nanswer = T",
+    "T = {}\ndef named(n):\n    def note(f): T[n] = f()\n    return note\n@named('k')\ndef a(): return 1\nanswer = T",
+    "T = [{}, {}]\nU = T\nU.append({})\nfor row in T:\n    row['k'] = 1\nanswer = T",
+    "T = []\nclass R:\n    def __init__(self, t): self.t = t\n    def put(self, v): self.t += [v]\n"
+    "r = R(T)\nr.put(1)\nanswer = T",
+    "T = {}\ndef table(): return T\ntable()['k'] = 1\nput = lambda: T.update(j=2)\nput()\nanswer = T",
+    "N = 1\ndef inner():\n    global N\n    N = 2\ndef outer(): inner()\nouter()\nanswer = N",
+    "T = [1]\nN = len(T)\nT.append(2)\nanswer = T, N",
     "A = 1\nB = A\nA = 2\nanswer = A, B",
     "items = []\nfor n in range(2):\n    items.append(n)\nitems += [5]\ntable = {}\ntable['k'] = 1\n"
     "answer = items, table",
@@ -101,6 +110,48 @@ def test_only_what_is_reached_runs(load_source: LoadSource) -> None:
             answer = 2
     """
     assert shown(load_source, text) == "1"
+
+
+def test_a_call_that_only_reads_does_not_run(load_source: LoadSource) -> None:
+    text = """
+        import not_installed
+        answer = [1]
+        def report(items):
+            copy = list(items)
+            copy.append(1 / 0)
+        report(answer)
+        array = not_installed.array(answer)
+    """
+    assert shown(load_source, text) == "[1]"
+
+
+def test_changes_across_modules(load_source: LoadSource, tmp_path: Path) -> None:
+    (tmp_path / "other.py").write_text("ALL = []\ndef fill(t): t.append(1)\ndef note(v): ALL.append(v)\nnote(0)")
+    text = """
+        import other
+        from other import note
+        OWN = []
+        other.fill(OWN)
+        note(2)
+        other.ALL.append(3)
+        answer = OWN, other.ALL
+    """
+    assert shown(load_source, text) == "([1], [0, 2, 3])"
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("from gone import fill\nanswer = []\nfill(answer)", "source.tile:1:18: error: there is no module 'gone'"),
+        (
+            "T = []\ndef size(): return len(T)\nN = size()\nT.append(1)\nanswer = T, N",
+            "source.tile:2:24: error: 'T' is read here before line 4 changes it; finish building it first",
+        ),
+    ],
+)
+def test_a_change_that_cannot_be_followed(load_source: LoadSource, text: str, message: str) -> None:
+    with pytest.raises(tilec.Error, match=message):
+        load_source(f"{text}\ndef f(): return len(answer)").f()
 
 
 def test_a_broken_import_is_not_caught(load_source: LoadSource, tmp_path: Path) -> None:

@@ -1,0 +1,125 @@
+"""tilec check: which kernels it finds, its verdicts, and its two reports."""
+
+import json
+import textwrap
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from tests.conftest import Command
+
+MIXED = """\
+import yaml_configs
+
+@triton.jit
+def helper(p):
+    tl.store(p, 1)
+
+@triton.jit
+def value(x):
+    return x.to(tl.float32)
+
+@triton.jit
+def good(p, B: tl.constexpr):
+    helper(p)
+    tl.store(p, value(tl.sum(tl.arange(0, B))))
+
+@triton.jit
+def misspelt(p, RARE: tl.constexpr):
+    if RARE:
+        helper(q)
+
+def native(p):
+    if torch.xpu.is_available():
+        tl.inline_asm_elementwise("", "", [], tl.int32, True, 1)
+
+native = triton.jit(native)
+
+@triton.autotune(yaml_configs.load(), key=[])
+@triton.jit
+def tuned(p, B: tl.constexpr = 2):
+    tl.store(p + tl.arange(0, B), 1)
+
+def launch():
+    tuned[(1,)](torch.empty(8))
+"""
+
+
+def report(command: Command, *words: str) -> Any:
+    return json.loads(command("check", "--json", *words).stdout)
+
+
+def test_verdicts_for_each_target(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "mixed.py").write_text(MIXED)
+    found = report(command, "mixed.py", "--target", "cpu,level-zero")
+    assert [(kernel["name"], kernel["target"], kernel["verdict"]) for kernel in found["kernels"]] == [
+        ("good", "cpu", "accepted"),
+        ("misspelt", "cpu", "needs_change"),
+        ("native", "cpu", "accepted"),
+        ("tuned", "cpu", "accepted"),
+        ("good", "level-zero", "accepted"),
+        ("misspelt", "level-zero", "needs_change"),
+        ("native", "level-zero", "cannot"),
+        ("tuned", "level-zero", "accepted"),
+    ]
+    misspelt = found["kernels"][1]
+    assert (misspelt["file"], misspelt["ok"], misspelt["where"]) == ("mixed.py", False, "mixed.py:19:16")
+    assert found["totals"][0]["causes"] == [{"reason": "the name 'q' is not defined", "count": 1}]
+
+
+def test_a_folder_as_text(command: Command, tmp_path: Path) -> None:
+    for name in ("a/one.py", "a/b/two.tile", "a/.hidden/three.py", "a/notes.txt"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(MIXED)
+    done = command("check", "a")
+    assert done.returncode == 1
+    assert "a/b/two.tile:17: misspelt: needs a change for cpu\n    a/b/two.tile:19:16: the name 'q'" in done.stdout
+    assert "cpu: 6 accepted, 2 need a change, 0 cannot compile\n     2  the name 'q' is not defined\n" in done.stdout
+    assert "Checked only names, calls and constructs on every branch; no types" in done.stdout
+    assert command("check", "a", "-D", "q=0").returncode == 0
+
+
+def test_unreadable_files_do_not_stop_it(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "broken.py").write_text("a = (")
+    (tmp_path / "fine.py").write_text("@triton.jit\ndef k(p): tl.store(p, 1)")
+    done = command("check", "--json", "broken.py", "missing.py", "fine.py")
+    found = json.loads(done.stdout)
+    assert [error["file"] for error in found["errors"]] == ["broken.py", "missing.py"]
+    assert ([kernel["ok"] for kernel in found["kernels"]], done.returncode) == ([True], 1)
+    assert "broken.py:1:5: error: this '(' is never closed" in done.stderr
+    assert command("check").returncode == 2
+
+
+def test_unread_configs_need_a_signature(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "mixed.py").write_text(MIXED)
+    note = "tuned needs its constants in a --signature, for its @autotune fails at mixed.py:1:8: there is no module"
+    assert note in report(command, "mixed.py")["kernels"][3]["note"]
+    assert f"mixed.py:33:5: error: {note}" in command("run", "mixed.py", "launch", "--device", "interp").stderr
+    assert command("mixed.py", "-n", "tuned", "-s", "*fp32, 8", "-g", "1", "--target", "interp").returncode == 0
+
+
+@pytest.mark.parametrize(
+    ("body", "column", "verdict", "reason"),
+    [
+        ("tl.lode(p)", 5, "cannot", "triton.language.lode is not known to tilec"),
+        ("tl.load(p, mark=None)", 5, "needs_change", "load() has no parameter 'mark'"),
+        ("tl.store(p)", 5, "needs_change", "store() needs the argument 'value'"),
+        ("tl.load(p).too(tl.int8)", 5, "needs_change", "a tensor has no attribute 'too'"),
+        ("tl.float32(0)", 5, "needs_change", "the dtype fp32 cannot be called"),
+        ("p[0] = 1", 5, "needs_change", "a kernel's values cannot be changed in place"),
+        ("try: pass\nfinally: pass", 5, "needs_change", "a kernel cannot use 'try'"),
+        ("p @ p", 7, "needs_change", "tensors have no '@'; use tl.dot"),
+        ("tl.reduce(p, 0, missing)", 21, "needs_change", "the name 'missing' is not defined"),
+    ],
+)
+def test_faults(command: Command, tmp_path: Path, body: str, column: int, verdict: str, reason: str) -> None:
+    (tmp_path / "k.py").write_text(f"@triton.jit\ndef k(p):\n{textwrap.indent(body, '    ')}")
+    (kernel,) = report(command, "k.py")["kernels"]
+    assert (kernel["where"], kernel["verdict"]) == (f"k.py:3:{column}", verdict)
+    assert reason in kernel["reason"]
+
+
+def test_a_decorator_must_leave_a_kernel(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "k.py").write_text("@(lambda kernel: 1)\n@triton.jit\ndef k(p): pass")
+    assert "k.py:3:5: a decorator turns 'k' into the int 1, which is no kernel" in command("check", "k.py").stdout
