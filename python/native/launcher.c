@@ -9,6 +9,7 @@
 #include "compiler/tuner.h"
 
 #include <stddef.h>
+#include <stdlib.h>
 #include <string.h>
 
 static const double timing_seconds = 0.1;
@@ -39,6 +40,7 @@ typedef struct {
     DeviceObject *results_device; /* of call.outputs */
     double seconds;
     bool found_winners;
+    char *config; /* from malloc */
 } Invocation;
 
 static const State *state_of(const Invocation *invocation) {
@@ -276,6 +278,35 @@ static PyObject *launcher_tune(PyObject *self, PyObject *const *objects, Py_ssiz
     return finish(&invocation, done ? Py_NewRef(Py_None) : NULL);
 }
 
+static void choose_config(Context *context, void *data) {
+    Invocation *invocation = data;
+    const Binding *binding = invocation->binding;
+    EntryRequest request = binding->request;
+    const tile_entry *signature = bind_values(context, invocation);
+    launcher_set_example(context, &request, launcher_name_values(context, signature, invocation->values));
+    Destination destination = binding->device->device->destination;
+    const Destinations destinations = {.items = &destination, .count = 1};
+    const Compilation plan = compiler_plan(context, &binding->options, &request, destinations);
+    const Variant *variant = plan.variant_count ? plan.variants[0].variant : NULL;
+    if (!variant || !variant->config)
+        return;
+    invocation->found_winners = variant->knobs.warps || variant->knobs.stages;
+    invocation->config = strdup(variant->config);
+    if (!invocation->config)
+        context_fail(context, NOWHERE, "out of memory");
+}
+
+static PyObject *launcher_choose(PyObject *self, PyObject *const *objects, Py_ssize_t count, PyObject *names) {
+    Invocation invocation;
+    invocation.config = NULL;
+    invocation.found_winners = false;
+    const bool done = invoke(&invocation, self, objects, count, names, choose_config);
+    PyObject *result =
+        done ? Py_BuildValue("zO", invocation.config, invocation.found_winners ? Py_True : Py_False) : NULL;
+    free(invocation.config);
+    return finish(&invocation, result);
+}
+
 static int launcher_init(PyObject *object, PyObject *arguments, PyObject *keywords) {
     LauncherObject *self = (LauncherObject *)object;
     DeviceObject *host, *chosen = NULL;
@@ -314,6 +345,8 @@ static const PyMethodDef launcher_methods[] = {
      "The call's median time in seconds, by the device's clock and with its caches flushed. It runs on copies."},
     {"tune", METHOD(launcher_tune), METH_FASTCALL | METH_KEYWORDS,
      "Tunes the kernels of this call that have no stored winner, on copies of the arguments, and stores the winners."},
+    {"_choose", METHOD(launcher_choose), METH_FASTCALL | METH_KEYWORDS,
+     "Only plans the call. Returns the label of its first launch's config or None, and whether tuning chose it."},
     {0},
 };
 

@@ -4,9 +4,14 @@ ops = tilec.load("softmax.tile")
 y = ops.softmax(x)
 """
 
+from ._autotuning import Config, autotune
+from ._kernels import cdiv, heuristics, jit, launches, next_power_of_2
 from ._loading import Launcher, Module, load
 from ._native import Array, Device, Error
 from ._native import version as __version__
 from ._values import array, device, dtype
 
-__all__ = ["Array", "Device", "Error", "Launcher", "Module", "__version__", "array", "device", "dtype", "load"]
+__all__ = [
+    "Array", "Config", "Device", "Error", "Launcher", "Module", "__version__", "array", "autotune", "cdiv", "device",
+    "dtype", "heuristics", "jit", "launches", "load", "next_power_of_2",
+]  # fmt: skip

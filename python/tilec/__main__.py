@@ -1,0 +1,54 @@
+"""`python -m tilec script.py`: runs a program with every Triton kernel in it compiled by tilec."""
+
+import argparse
+import atexit
+import importlib.util
+import runpy
+import sys
+from pathlib import Path
+
+from . import _kernels, _triton, _values
+from ._native import Error
+
+
+def _report_launches() -> None:
+    print(f"tilec: {_kernels.launches.total()} launches of {len(_kernels.launches)} kernels", file=sys.stderr)
+    for name, count in _kernels.launches.most_common():
+        print(f"{count:>8}  {name}", file=sys.stderr)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        "python -m tilec", "%(prog)s [--device D] [--count] (SCRIPT | -m MODULE) [ARGUMENT...]",
+        "Runs a program with every Triton kernel in it compiled by tilec.", allow_abbrev=False,
+    )  # fmt: skip
+    parser.add_argument("--device", metavar="D", help="launch there, whatever the tensors' device")
+    parser.add_argument("--count", action="store_true", help="at the end, print how often each kernel was launched")
+    parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
+    parser.add_argument("program", nargs=argparse.REMAINDER, help="and its arguments")
+    options = parser.parse_args()
+    if not options.program:
+        parser.error("name a script, or a module with -m")
+    name = options.program[0]
+    if not options.is_module and not Path(name).exists():
+        parser.error(f"there is no file {name}")
+    try:
+        _kernels.settings.device = _values.device(options.device) if options.device else None
+        _triton.install()
+    except Error as error:
+        sys.exit(str(error))
+    if options.is_module and not importlib.util.find_spec(name.partition(".")[0]):
+        parser.error(f"there is no module {name}")
+    if options.count:
+        atexit.register(_report_launches)
+    sys.argv = options.program
+    if options.is_module:
+        runpy.run_module(name, run_name="__main__", alter_sys=True)
+        return
+    if not sys.flags.safe_path:
+        sys.path[0] = str(Path(name).resolve().parent)
+    runpy.run_path(name, run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

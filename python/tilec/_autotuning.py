@@ -1,0 +1,170 @@
+"""tilec.autotune. Nothing is timed: for each new key the planner picks a stored winner, or else by its cost model."""
+
+import dataclasses
+import json
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from . import _native
+from ._handover import Launcher, Program, dict_of, is_dtype, tuple_of
+from ._kernels import HINTS, Heuristics, KernelInterface, Tuned, grid_sizes, kernel_beneath, settings
+from ._native import Error
+from ._values import dtype
+
+_NO_ARGUMENTS = ("grid", "warmup")
+
+
+@dataclasses.dataclass
+class Config:
+    kwargs: dict[str, Any]
+    num_warps: int = 4
+    num_stages: int = 3
+    num_ctas: int = 1
+    maxnreg: int | None = None
+    pre_hook: Callable[[dict[str, Any]], object] | None = None
+    ir_override: str | None = None
+
+    def all_kwargs(self) -> dict[str, Any]:
+        return {**self.kwargs, "num_warps": self.num_warps, "num_stages": self.num_stages}
+
+    def __hash__(self) -> int:
+        return hash((*self.kwargs, self.num_warps, self.num_stages))
+
+    def __str__(self) -> str:
+        return ", ".join(f"{name}: {value}" for name, value in self.all_kwargs().items())
+
+
+def _as_config(config: Any) -> Any:
+    if not isinstance(config, dict):
+        return config
+    hints = {name: config[name] for name in HINTS if name in config}
+    return Config(**config) if "kwargs" in config else Config({k: config[k] for k in config if k not in HINTS}, **hints)
+
+
+def _as_in_label(value: Any) -> Any:
+    value = value.value if type(value).__name__ == "constexpr" else value
+    if isinstance(value, tuple | list):
+        return [_as_in_label(item) for item in value]
+    return dtype(value) if is_dtype(value) else value
+
+
+def _values_of(config: Any) -> dict[str, Any]:
+    return {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
+
+
+class Autotuner(KernelInterface[Any]):
+    """It takes Triton's parameters. Those that guard buffers while Triton times a kernel are kept, and not needed."""
+
+    def __init__(
+        self, fn: Any, arg_names: list[str], configs: Iterable[Any], key: Iterable[str],
+        reset_to_zero: Iterable[str] | None = None, restore_value: Iterable[str] | None = None,
+        pre_hook: Any = None, post_hook: Any = None, prune_configs_by: Mapping[str, Any] | None = None,
+        warmup: Any = None, rep: Any = None, use_cuda_graph: bool = False, do_bench: Any = None,
+        cache_results: bool = False,
+    ) -> None:  # fmt: skip
+        self.fn, self.arg_names, self.keys = fn, arg_names, list(key)
+        self._kernel = kernel_beneath(fn)
+        self.base_fn = self._kernel.fn
+        self.configs = [_as_config(config) for config in configs] or [Config({})]
+        self.cache: dict[tuple[Any, ...], Config] = {}
+        self.best_config: Config | None = None
+        self.nargs: dict[str, Any] | None = None
+        self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
+        self.pre_hook, self.user_defined_pre_hook = pre_hook, pre_hook is not None
+        self.post_hook, self.user_defined_post_hook = post_hook, post_hook is not None
+        self.cache_results = cache_results
+        pruning = prune_configs_by or {}
+        self.early_config_prune, self.perf_model = pruning.get("early_config_prune"), pruning.get("perf_model")
+        self.configs_top_k = pruning.get("top_k", 1.0)
+
+    def prune_configs(self, kwargs: dict[str, Any]) -> list[Config]:
+        if not self.early_config_prune:
+            return self.configs
+        configs = list(self.early_config_prune(self.configs, self.nargs, **kwargs))
+        if not configs:
+            raise Error(f"early_config_prune leaves {self._kernel.__name__} no config")
+        return configs
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        key = (
+            *[named[name] for name in self.keys if name in named],
+            *[str(value.dtype) for value in named.values() if hasattr(value, "dtype")],
+        )
+        config = self.cache.get(key)
+        if config is None:
+            if kwargs.get("warmup"):
+                return None
+            self.nargs = dict(zip(self.arg_names, args, strict=False))
+            config = self.cache[key] = self._choose(self.prune_configs(kwargs), args, kwargs)
+            self.nargs = None
+        self.best_config = config
+        values = _values_of(config)
+        if config.pre_hook:
+            config.pre_hook(named | values)
+        return self.fn.run(*args, **(kwargs | values))
+
+    def _outcome(self, program: Program, config: Config, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
+        """The config's grid, and what the heuristics beneath decide for it."""
+        given, wrapper = kwargs | _values_of(config), self.fn
+        decided: dict[str, Any] = {}
+        while wrapper is not self._kernel:
+            if isinstance(wrapper, Heuristics):
+                decided |= wrapper.decide(args, given | decided)
+            wrapper = wrapper.fn
+        sizes = grid_sizes(kwargs["grid"], self._kernel.bind(args, given | decided))
+        return f"({sizes}, {dict_of(self._kernel.write_arguments(program, decided))})"
+
+    def _choose(self, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any]) -> Config:
+        if conflicts := [name for config in configs for name in config.kwargs if name in kwargs]:
+            raise ValueError(f"{self._kernel.__name__} is given '{conflicts[0]}', which its configs set")
+        winners = [path for path in [Path(self._kernel.source.path).with_suffix(".tuned.json")] if path.is_file()]
+        config = self._plan(configs, winners, args, kwargs)
+        # A sweep may have replaced what the call passes, which was checked only for the call that was tuned.
+        replaces = any(name in kwargs or name in self.arg_names[: len(args)] for name in config.kwargs)
+        return self._plan(configs, [], args, kwargs) if replaces else config
+
+    def _plan(self, configs: list[Config], winners: list[Path], args: Sequence[Any], kwargs: dict[str, Any]) -> Config:
+        if len(configs) == 1 and not winners:
+            return configs[0]
+        program = Program()
+        given = {name: kwargs[name] for name in kwargs if name not in _NO_ARGUMENTS}
+        parts = [
+            program.constant(self._kernel),
+            dict_of(self._kernel.write_arguments(program, dict(zip(self.arg_names, args, strict=False)) | given)),
+            tuple_of(f"_triton.Config{program.constant((c.kwargs, c.num_warps, c.num_stages))}" for c in configs),
+            repr(self.keys),
+            tuple_of([self._outcome(program, config, args, kwargs) for config in configs]),
+        ]
+        passed = program.passed
+        try:
+            launcher = Launcher(program, f"_handover.choose{tuple_of(parts)}", settings.device, winners)
+            label, is_winner = launcher._choose(*passed)
+        except Error as error:
+            raise program.locate(error) from None
+        return _config_labelled(label, configs, is_winner) if label else configs[0]
+
+
+def _config_labelled(label: str, configs: list[Config], is_winner: bool) -> Config:
+    """A winner from a sweep may be none of the configs."""
+    values = json.loads(label)
+    for config in configs:
+        if all(_as_in_label(value) == values.get(name) for name, value in _values_of(config).items()):
+            break
+    else:
+        typed = {k: dtype(v) if isinstance(v, str) and _native.dtype_name(v) else v for k, v in values.items()}
+        config = dataclasses.replace(_as_config(typed), pre_hook=configs[0].pre_hook)
+    if not is_winner:
+        return config
+    return Config(config.kwargs, Tuned(config.num_warps), Tuned(config.num_stages), pre_hook=config.pre_hook)
+
+
+def autotune(
+    configs: Iterable[Any], key: Iterable[str], prune_configs_by: Mapping[str, Any] | None = None,
+    reset_to_zero: Iterable[str] | None = None, restore_value: Iterable[str] | None = None, *more: Any, **options: Any,
+) -> Callable[[Any], Autotuner]:  # fmt: skip
+    """Launches with one of the configs, which is chosen anew for each value of the arguments that `key` names."""
+    return lambda fn: Autotuner(
+        fn, kernel_beneath(fn).arg_names, configs, key, reset_to_zero, restore_value, prune_configs_by=prune_configs_by
+    )

@@ -1,0 +1,81 @@
+"""`python -m tilec`, and the package `triton` that it supplies."""
+
+from pathlib import Path
+
+import pytest
+
+from tests.stand_ins.conftest import Python
+
+KERNELS = """
+    import triton
+    import triton.language as tl
+    from triton.language.extra.libdevice import tanh
+    from triton.runtime.autotuner import Autotuner
+
+    class Announcing(Autotuner):
+        def run(self, *args, **kwargs):
+            print("launching", self.base_fn.__name__)
+            return super().run(*args, **kwargs)
+
+    @triton.jit
+    def squash(source, y, ROWS: tl.constexpr):
+        tile = tanh(source.load([ROWS, 0]))
+        tl.store(y + tl.arange(0, 2)[:, None] * 4 + tl.arange(0, 4), tile)
+
+    squash = Announcing(squash, squash.arg_names, [triton.Config({"ROWS": 1})], [], None, None)
+"""
+PROGRAM = """
+    import sys
+    import numpy as np
+    import triton
+    from triton.tools.tensor_descriptor import TensorDescriptor
+    from kernels import squash
+
+    triton.set_allocator(lambda size, alignment, stream: None)
+    x, y = np.arange(12, dtype=np.float32).reshape(3, 4) / 9, np.zeros((2, 4), np.float32)
+    squash[(1,)](TensorDescriptor.from_tensor(x, [2, 4]), y)
+    triton.testing.assert_close(y, np.tanh(x[1:]), atol=1e-6)
+    print(__name__, sys.argv[1:], triton.__version__, triton.runtime.driver.active.get_current_target().backend)
+    sys.exit(7)
+"""
+
+
+@pytest.mark.parametrize("words", [("program.py",), ("--device", "interp", "-m", "program")])
+def test_a_program_runs_with_its_arguments(python: Python, words: tuple[str, ...]) -> None:
+    result = python("--count", *words, "--count", "-m", kernels=KERNELS, program=PROGRAM)
+    assert result.stderr == "tilec: 1 launches of 1 kernels\n       1  squash\n"
+    assert (result.returncode, result.stdout) == (7, "launching squash\n__main__ ['--count', '-m'] 3.6.0 cpu\n")
+
+
+def test_an_installed_triton_is_hidden(python: Python, tmp_path: Path) -> None:
+    program = """
+        import importlib.util, triton
+        from triton.runtime import driver
+        print(driver.active.utils.get_device_properties(0)["multiprocessor_count"] > 0)
+        print(*(importlib.util.find_spec(name) is None for name in ("triton", "triton.language.nothing", "triton._C")))
+
+        @triton.testing.perf_report(triton.testing.Benchmark(["n"], [1, 20], "by", [2, 3], ["a", "b"], "table", {}))
+        def table(n, by):
+            low, high = triton.testing.do_bench(lambda: None, 1, 1, quantiles=[0.2, 0.8])
+            return n * by * (0 <= low <= high)
+        table.run(print_data=True, save_path="saved")
+    """
+    result = python("program.py", program=program, triton="raise SystemExit('the installed one')")
+    assert result.stdout == "True\nFalse True True\ntable:\n n   a   b\n 1   2   3\n20  40  60\n", result.stderr
+    assert (tmp_path / "saved" / "table.csv").read_text() == "n,a,b\n1,2,3\n20,40,60\n"
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ((), 2, "name a script, or a module with -m"),
+        (("absent.py",), 2, "there is no file absent.py"),
+        (("-m", "absent"), 2, "there is no module absent"),
+        (("--device", "abacus", "-m", "this"), 1, "abacus"),
+    ],
+)
+def test_wrong_command_lines(python: Python, words: tuple[str, ...], status: int, message: str) -> None:
+    result = python(*words)
+    assert result.returncode == status
+    assert message in result.stderr
+    assert "Traceback" not in result.stderr
