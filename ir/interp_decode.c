@@ -36,6 +36,7 @@ static StepFunction *const simple_steps[OP_COUNT] = {
     [OP_LOAD] = step_load,
     [OP_STORE] = step_store,
     [OP_ATOMIC] = step_atomic,
+    [OP_CHECK] = step_check,
     [OP_BARRIER] = step_barrier,
     [OP_MOVE] = step_copy,
     [OP_RING] = step_ring,

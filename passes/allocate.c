@@ -78,8 +78,11 @@ static void place_carried(Allocating *allocating, const Op *op, int index) {
     const Value *old = op->regions[0]->parameters.items[index + 1];
     Value *next = op->regions[0]->last->operands[index];
     const Span *spans = allocating->liveness.spans;
+    /* The operation that makes it may still read the old tile, if it reads each chunk just before it writes that chunk.
+     */
+    const bool in_step = !allocating->viewed[old->id] && next->op && next->op->result_count == 1;
     if (next->region == old->region && !allocating->of[next->id] &&
-        spans[old->id].last + allocating->viewed[old->id] <= spans[next->id].first)
+        spans[old->id].last + !in_step <= spans[next->id].first)
         assign(allocating, next, buffer);
 }
 

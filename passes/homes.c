@@ -18,10 +18,12 @@ enum { SLOW_OPERATION = 8, WORTH_STORING = 8, LONGEST_CHAIN = 128 };
 /* How a tile is read, if it is left computed. */
 typedef struct {
     const Op *reader; /* an operation that stands in its own place and reads it */
-    bool several;     /* and there are others */
-    bool repeated;    /* a reader needs each element many times: it stretches the tile, or is in a deeper loop */
-    bool scattered;   /* a reader takes it in another order */
-    int depth;        /* operations between it and a reader */
+    int uses;
+    bool several;   /* and there are others */
+    bool repeated;  /* a reader needs each element many times: it stretches the tile, or is in a deeper loop */
+    bool scattered; /* a reader takes it in another order */
+    bool displaced; /* a reader takes it at coordinates that it works out */
+    int depth;      /* operations between it and a reader */
 } Reading;
 
 typedef struct {
@@ -129,7 +131,9 @@ static bool should_defer_load(const Homes *homes, const Op *load, Reading readin
 
 static bool should_store(const Homes *homes, const Op *op, Reading reading) {
     const Value *tile = op->results[0];
-    if (reading.depth > LONGEST_CHAIN)
+    /* A tile that is read both in place and displaced would double the code of all that it is computed from. */
+    if (reading.depth > LONGEST_CHAIN ||
+        (reading.displaced && reading.uses > 1 && homes->costs[tile->id] >= WORTH_STORING))
         return true;
     if (op->opcode == OP_LOAD)
         return !should_defer_load(homes, op, reading);
@@ -152,6 +156,9 @@ static void note_reading(Homes *homes, const Op *op, const Value *operand) {
     const bool by_parts = op->opcode == OP_SLICE;
     reading->several |= through.several || (reading->reader && reading->reader != through.reader);
     reading->reader = through.reader;
+    reading->uses++;
+    reading->displaced |=
+        through.displaced || (is_view(op) && op->opcode != OP_BROADCAST && operand == op->operands[0]);
     reading->repeated |=
         through.repeated || stretches(op) || (!by_parts && in_deeper_loop(op->parent, operand->region));
     reading->scattered |= through.scattered || reorders(op);

@@ -1,12 +1,11 @@
 /* Every value that depends on the program's id gains a leading axis that runs over the merged programs. A branch on
- * such a value runs both ways, under masks. The last block repeats the last program, with its writes masked off.
+ * such a value runs both ways, under masks. The last block repeats the last program, with its accesses masked off.
  *
  * This is legal when programs do not wait for each other and all go round each loop equally often. */
 #include "passes/merge.h"
 
 #include "ir/rewrite.h"
 #include "passes/dots.h"
-#include "passes/liveness.h"
 
 enum { MERGED_SUBGROUPS = 4, LEAST_FACTOR = 4, GREATEST_FACTOR = 256 };
 
@@ -78,8 +77,8 @@ typedef struct {
     int factor;
     Value *programs; /* the new parameter */
     Value *ids;      /* of the merged programs */
-    Value *exists;   /* whether each is no repeat */
-    Value *taking;   /* whether each takes the branches that the cursor is in */
+
+    Value *taking; /* whether each exists, and takes the branches that the cursor is in */
 } Merger;
 
 static Type lifted_type(const Merger *merger, Type type) {
@@ -166,8 +165,8 @@ static void merge_access(Rewriter *rewriter, Op *op) {
     Builder *builder = &rewriter->builder;
     Value **operands = lift_all(rewriter, op->operand_count, op->operands);
     Value **mask = &operands[op->opcode == OP_LOAD ? (int)LOAD_MASK : (int)STORE_MASK];
-    Value *active = writes_memory(op) ? ir_binary(builder, OP_AND, merger->taking, merger->exists) : merger->taking;
-    *mask = ir_binary(builder, OP_AND, *mask, by_program(builder, active, (*mask)->type));
+
+    *mask = ir_binary(builder, OP_AND, *mask, by_program(builder, merger->taking, (*mask)->type));
     if (op->opcode == OP_STORE)
         ir_op(builder, OP_STORE, op->operand_count, operands);
     else
@@ -230,8 +229,7 @@ Function *merge_programs(const Job *job, Function *kernel, int factor) {
     Value *last = ir_binary_with(builder, OP_SUB, ir_binary(builder, OP_SUB, merger.programs, first), 1);
     Value *place = ir_iota(builder, factor);
     merger.ids = ir_binary(builder, OP_ADD, ir_binary(builder, OP_MIN, place, last), first);
-    merger.exists = ir_binary(builder, OP_LE, place, last);
-    merger.taking = ir_splat(builder, ir_bool(builder, true), place->type);
+    merger.taking = ir_binary(builder, OP_LE, place, last);
     rewriter.hook = merge_op;
     rewriter.data = &merger;
     return rewrite_finish(&rewriter, kernel);

@@ -124,9 +124,12 @@ static bool size_pipeline(const Pipelining *pipelining, const Position *loop, Pi
     int64_t slot_bytes = 0;
     int64_t registers = 0;
     int64_t chunks = 0;
+    int64_t accumulators = 0;
     for (int s = 0; s < pipeline->streams.count; s++) {
         const Value *tile = pipeline->streams.items[s].move->results[0];
         slot_bytes += staged_bytes(job, &pipeline->streams.items[s]);
+        const Layout *sums = pipeline->streams.items[s].dot->results[0]->layout;
+        accumulators = MAX(accumulators, layout_chunks(sums) * layout_vector(sums));
         chunks += layout_chunks(tile->layout);
         registers += layout_chunks(tile->layout) *
                      divide_up((int64_t)layout_vector(tile->layout) * element_bytes(tile->type.element), 4);
@@ -139,7 +142,7 @@ static bool size_pipeline(const Pipelining *pipelining, const Position *loop, Pi
     if (target->async_copies)
         return pipeline->distance > 0;
     return pipeline->slots > 0 && chunks <= MOST_HELD_CHUNKS &&
-           registers * 4 <= thread_registers(target, pipelining->function) + 1;
+           (registers + accumulators) * 4 <= (int64_t)3 * (thread_registers(target, pipelining->function) + 1);
 }
 
 static Value *slot_of(Builder *builder, const Pipeline *pipeline, Value *index) {

@@ -1,13 +1,15 @@
 /* Chooses among a kernel's autotune configs: the stored winner where there is one, and otherwise by a cost model.
  *
- * An untuned plan keeps two configs at most. One is the best for a problem that fills the device. The other has the
- * smallest result tile, and runs when the first would leave cores idle or compute mostly padding. */
+ * The plan estimates each config's time from the real sizes. For an example, all configs compete. A plan for all calls
+ * keeps two: the best for a problem that fills the device, and the one with the smallest result tile. */
 #include "passes/dots.h"
+#include "passes/estimate.h"
 #include "passes/plan.h"
 
+#include <stdlib.h>
 #include <string.h>
 
-enum { BEST_PLAIN_TILE = 4096, STEP_COST = 32 };
+enum { BEST_PLAIN_TILE = 4096, STEP_COST = 32, MOST_RIVALS = 16 };
 
 static void note_launch(Op *op, void *found) {
     if (op->opcode == OP_LAUNCH)
@@ -46,18 +48,11 @@ static double merit(const Job *job, Function *kernel) {
 static int64_t result_elements(const Job *job, Region *region) {
     const Op *launch = launch_in(region);
     const Op *dot = launch ? kernel_sizes(job, launch->kernel).largest : NULL;
-    return dot ? type_count(dot->results[0]->type) : INT64_MAX;
+    return dot ? type_count(dot->results[0]->type) : 0;
 }
 
 static void plan_config(Planner *planner, const void *region) {
     rewrite_inline(&planner->rewriter, region, NULL);
-}
-
-static void plan_rival(Planner *planner, const void *data) {
-    const Region *const *rival_and_best = (const Region *const *)data;
-    planner->fallback = rival_and_best[1];
-    plan_config(planner, rival_and_best[0]);
-    planner->fallback = NULL;
 }
 
 static void plan_winner(Planner *planner, const void *region) {
@@ -77,49 +72,93 @@ static bool only_launches(const Region *region) {
     return launches == 1;
 }
 
-/* An f64 in proportion to a config's time: its rounds over the cores, times a program's results, over its speed. */
-static Value *estimate_time(Planner *planner, Region *region) {
-    const Job *job = &planner->job;
-    const Op *launch = launch_in(region);
+/* A config that may be chosen. */
+typedef struct {
+    Region *region;
+    double merit;
+    Value *rounds; /* over the cores */
+    Value *work;   /* of a program */
+} Rival;
+
+typedef struct {
+    const Rival *rivals;
+    int count;
+} Rivals;
+
+/* Returns whether the work is known. */
+static bool estimate(Planner *planner, Rival *rival) {
     Rewriter *rewriter = &planner->rewriter;
     Builder *builder = &rewriter->builder;
-
-    for (Op *op = region->first; op != launch; op = op->next)
+    const Op *launch = launch_in(rival->region);
+    for (Op *op = rival->region->first; op != launch; op = op->next)
         if (op->result_count)
             rewrite_copy(rewriter, op);
+    Value **operands = rewrite_operands(rewriter, launch);
     Value *programs = ir_float(builder, ELEMENT_F64, 1);
     for (int axis = 0; axis < GRID_AXES; axis++)
-        programs = ir_binary(builder, OP_MUL, programs,
-                             ir_cast(builder, rewrite_get(rewriter, launch->operands[axis]), ELEMENT_F64));
-    Value *rounds = ir_unary(builder, OP_CEIL, ir_binary_with(builder, OP_DIV, programs, job->target->cores));
-    return ir_binary(builder, OP_MUL, rounds,
-                     ir_float(builder, ELEMENT_F64, (double)result_elements(job, region) / merit(job, launch->kernel)));
+        programs = ir_binary(builder, OP_MUL, programs, ir_cast(builder, operands[axis], ELEMENT_F64));
+    rival->rounds = ir_unary(builder, OP_CEIL, ir_binary_with(builder, OP_DIV, programs, planner->job.target->cores));
+    rival->work = estimate_products(builder, launch->kernel, operands);
+    return rival->work != NULL;
+}
+
+static Value *time_of(Builder *builder, const Rival *rival) {
+    Value *products = ir_binary(builder, OP_MUL, rival->rounds, rival->work);
+    return ir_binary(builder, OP_DIV, products, ir_float(builder, ELEMENT_F64, rival->merit));
+}
+
+static void plan_last_rival(Planner *planner, const void *data) {
+    const Rivals *rivals = data;
+    planner->fallback = rivals->rivals[0].region;
+    plan_config(planner, rivals->rivals[rivals->count - 1].region);
+    planner->fallback = NULL;
+}
+
+/* Plans the last rival if it beats all the others, and else goes on without it. The first one has the most merit. */
+static void plan_quickest(Planner *planner, const void *data) {
+    Builder *builder = &planner->rewriter.builder;
+    const Rivals *rivals = data;
+    if (rivals->count == 1) {
+        plan_config(planner, rivals->rivals[0].region);
+        return;
+    }
+    Value *least = time_of(builder, &rivals->rivals[0]);
+    for (int i = 1; i < rivals->count - 1; i++)
+        least = ir_binary(builder, OP_MIN, least, time_of(builder, &rivals->rivals[i]));
+    Value *wins = ir_binary(builder, OP_LT, time_of(builder, &rivals->rivals[rivals->count - 1]), least);
+    plan_branch(planner, wins, plan_last_rival, rivals, plan_quickest, &(Rivals){rivals->rivals, rivals->count - 1});
+}
+
+static int by_merit(const void *a, const void *b) {
+    const Rival *x = a;
+    const Rival *y = b;
+    return x->merit != y->merit ? (x->merit < y->merit) - (x->merit > y->merit)
+                                : strcmp(x->region->label, y->region->label);
 }
 
 static void plan_untuned(Planner *planner, const Op *choice) {
     const Job *job = &planner->job;
-    Region *best = choice->regions[0];
-    Region *smallest = best;
-    double best_merit = 0;
+    Rival *rivals = NEW_ARRAY(job->context, Rival, choice->region_count);
+    bool comparable = job->options->level >= LEVEL_VECTORS;
     for (int r = 0; r < choice->region_count; r++) {
-        Region *region = choice->regions[r];
-        const Op *launch = launch_in(region);
-        const double its_merit = launch ? merit(job, launch->kernel) : 0;
-        if (its_merit > best_merit) {
-            best = region;
-            best_merit = its_merit;
-        }
-        if (result_elements(job, region) < result_elements(job, smallest))
-            smallest = region;
+        const Op *launch = launch_in(choice->regions[r]);
+        rivals[r] = (Rival){choice->regions[r], .merit = launch ? merit(job, launch->kernel) : 0};
+        comparable &= only_launches(choice->regions[r]) && result_elements(job, choice->regions[r]) > 0;
     }
-    if (result_elements(job, smallest) == result_elements(job, best) || job->options->level < LEVEL_VECTORS ||
-        !only_launches(best) || !only_launches(smallest)) {
-        plan_config(planner, best);
-        return;
+    qsort(rivals, (size_t)choice->region_count, sizeof *rivals, by_merit);
+    int count = comparable ? MIN(choice->region_count, MOST_RIVALS) : 1;
+    if (!planner->by_example && count > 1) {
+        for (int r = 2; r < choice->region_count; r++)
+            if (result_elements(job, rivals[r].region) < result_elements(job, rivals[1].region))
+                rivals[1] = rivals[r];
+        count = 2;
     }
-    Value *quicker =
-        ir_binary(&planner->rewriter.builder, OP_LT, estimate_time(planner, smallest), estimate_time(planner, best));
-    plan_branch(planner, quicker, plan_rival, (const Region *[]){smallest, best}, plan_config, best);
+    bool known = true;
+    for (int r = 0; count > 1 && r < count; r++)
+        known &= estimate(planner, &rivals[r]);
+    for (int r = 0; !known && r < count; r++)
+        rivals[r].work = ir_integer(&planner->rewriter.builder, ELEMENT_F64, result_elements(job, rivals[r].region));
+    plan_quickest(planner, &(Rivals){rivals, count});
 }
 
 /* Whether the call has keys for which this config is the stored winner. */

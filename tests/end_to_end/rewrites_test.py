@@ -1,0 +1,144 @@
+"""Kernels that sit on the edge of what a pass may do: each must keep the meaning that numpy gives it."""
+
+import numpy as np
+import pytest
+
+from tests.conftest import Command, LoadSource
+
+SCHEDULES = ["cpu", "interp:vulkan:matrix16", "interp:async"]
+
+
+@pytest.fixture(params=[*SCHEDULES, "gpu"])
+def where(request: pytest.FixtureRequest) -> str:
+    """The schedules, and the last of --devices."""
+    return str(request.config.getoption("--devices").split(",")[-1] if request.param == "gpu" else request.param)
+
+
+def test_an_inner_loop_starts_from_the_outer_tile(load_source: LoadSource, where: str) -> None:
+    source = """
+        @triton.jit
+        def k(p, n):
+            i = tl.arange(0, 256)
+            x = tl.load(p + i)
+            for _ in range(n):
+                a = x + 1
+                b = x
+                for _j in range(n):
+                    a, b = a + b, b * 2
+                x = a
+            tl.store(p + i, x)
+    """
+    x = np.arange(256, dtype=np.float32)
+    expected = 4 * (4 * x + 1) + 1
+    load_source(source, where).k[(1,)](x, 2)
+    np.testing.assert_array_equal(x, expected)
+
+
+def test_a_loop_that_only_yields_an_outer_value(load_source: LoadSource, where: str) -> None:
+    source = """
+        @triton.jit
+        def k(p, n):
+            flag = tl.program_id(0) > 7
+            for _ in range(n):
+                flag = tl.program_id(0) == 0
+            tl.store(p + tl.arange(0, 2048), 1, mask=flag)
+    """
+    kernel = load_source(source, where).k
+    for n in (0, 3):
+        x = np.zeros(2048, np.int32)
+        kernel[(1,)](x, n)
+        assert set(x) == {min(n, 1)}
+
+
+def test_a_minimum_across_lanes_keeps_its_sign(load_source: LoadSource, where: str) -> None:
+    source = """
+        @triton.jit
+        def k(p, out, n):
+            row, column, depth = tl.arange(0, 8), tl.arange(0, 16), tl.arange(0, 8)
+            least = tl.zeros((8, 16), tl.int32)
+            i = 0
+            while i < n:
+                turn = (i * 8 + depth[None, None, :]) % 9
+                least = tl.min(tl.load(p + 3 + row[:, None, None] * 144 + column[None, :, None] + turn * 16), 2)
+                i += 1
+            tl.store(out + row[:, None] * 16 + column[None, :], least)
+    """
+    x = np.random.default_rng(0).integers(-(2**31), 2**31, 3 + 8 * 144, dtype=np.int32)
+    out = np.zeros((8, 16), np.int32)
+    load_source(source, where).k[(1,)](x, out, 2)
+    np.testing.assert_array_equal(out, x[3:].reshape(8, 9, 16)[:, np.arange(8, 16) % 9].min(1))
+
+
+def test_merged_programs_that_do_not_exist_touch_nothing(load_source: LoadSource, where: str) -> None:
+    source = """
+        @triton.jit
+        def k(counter, p, out):
+            ticket = tl.atomic_add(counter, 1) - 1
+            tl.store(out + ticket, tl.load(p + ticket))
+    """
+    counter, x, out = np.ones(1, np.int32), np.arange(1, 6, dtype=np.float32), np.zeros(5, np.float32)
+    load_source(source, where).k[(5,)](counter, x, out)
+    assert counter[0] == 6
+    np.testing.assert_array_equal(out, x)
+
+
+@pytest.mark.parametrize("rows", [1, 131])
+def test_merged_programs_branch_each_their_own_way(load_source: LoadSource, where: str, rows: int) -> None:
+    source = """
+        @triton.jit
+        def k(p, cols):
+            row, i = tl.program_id(0), tl.arange(0, 32)
+            if row % 3 == 1:
+                return
+            x = tl.load(p + row * cols + i, mask=i < cols)
+            if row % 3 == 2:
+                x = tl.cumsum(x, 0)
+            tl.store(p + row * cols + i, x + tl.num_programs(0), mask=i < cols)
+    """
+    x = np.arange(rows * 19, dtype=np.int32).reshape(rows, 19)
+    kind = np.arange(rows)[:, None] % 3
+    expected = np.where(kind == 1, x, np.where(kind == 2, x.cumsum(1), x) + rows)
+    load_source(source, where).k[(rows,)](x, 19)
+    np.testing.assert_array_equal(x, expected)
+
+
+@pytest.mark.parametrize("cols", [1021, 1023])
+def test_rotated_rows_keep_their_coordinates(load_source: LoadSource, where: str, cols: int) -> None:
+    source = """
+        @triton.jit
+        def k(p, out, cols):
+            i = tl.arange(0, 1024)
+            at = tl.program_id(0) * cols + i
+            x = tl.load(p + at, mask=i < cols, other=-1)
+            tl.store(out + at, x + i + tl.argmax(x, 0), mask=i < cols)
+    """
+    x = np.random.default_rng(0).integers(0, 100, (9, cols), dtype=np.int16)
+    out = np.zeros_like(x)
+    load_source(source, where).k[(9,)](x, out, cols)
+    np.testing.assert_array_equal(out, x + np.arange(cols) + x.argmax(1)[:, None])
+
+
+@pytest.mark.parametrize("start", [0, 24, -24, 2**31 - 40])
+def test_a_remainder_is_right_on_both_sides_of_its_guard(load_source: LoadSource, where: str, start: int) -> None:
+    source = """
+        @triton.jit
+        def k(p, out, start, n):
+            i = tl.arange(0, 2048)
+            tl.store(out + i, tl.load(p + 16 + (start + i) % n))
+    """
+    x, out = np.arange(32, dtype=np.float32), np.zeros(2048, np.float32)
+    load_source(source, where).k[(1,)](x, out, start, 16)
+    np.testing.assert_array_equal(out, 16 + np.fmod(start + np.arange(2048, dtype=np.int64), 16))
+
+
+@pytest.mark.parametrize("tile", ["tl.load(p + i)", "i % 3"])
+def test_a_scan_of_any_width_compiles(command: Command, tmp_path_factory: pytest.TempPathFactory, tile: str) -> None:
+    """Each step reads the one before it twice, so a step that is not stored doubles the code."""
+    source = tmp_path_factory.mktemp("scan") / "scan.tile"
+    source.write_text(
+        f"@triton.jit\ndef k(p):\n    i = tl.arange(0, 1 << 20)\n    tl.store(p + i, tl.cumsum({tile}, 0))\n"
+    )
+    done = command(
+        source, "-n", "k", "-s", "*i32", "-g", "1", "-t", "vulkan:matrix16", "-t", "cpu:x86-64-v3", "-o", "k.tilebin"
+    )
+    assert done.returncode == 0, done.stderr
