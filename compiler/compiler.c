@@ -18,6 +18,7 @@ static EntryRequest aim(Context *context, const CompileOptions *options, EntryRe
                         const Destination *destination) {
     const TunedChoices tuned = winners_for(context, &options->winners, destination);
     request.target = destination->target;
+    request.checks_claims = destination->level == LEVEL_TILE;
     request.tuned = tuned.items;
     request.tuned_count = tuned.count;
     return request;

@@ -50,6 +50,7 @@ typedef struct {
 typedef struct {
     const char *name; /* of a launcher or a kernel */
     const Target *target;
+    bool checks_claims; /* whether a kernel's assertions and hints become `check` operations */
 
     /* With `by_example` the function is compiled for this call, and ends with a miss on calls that need other code.
      * Otherwise it serves every call that the launcher's annotations, or the kernel's signature, allow. */

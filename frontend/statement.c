@@ -217,12 +217,13 @@ static Object *assertion_message(Evaluator *evaluator, const Node *node) {
                               OBJECTS(object_string(evaluator, "failed: "), source_text(evaluator, node->where)));
 }
 
-/* A kernel's run-time assertions do nothing. */
 static void execute_assert(Evaluator *evaluator, const Node *node) {
     Object *condition = evaluate(evaluator, node->a);
     if (condition->kind == OBJECT_NUMBER && !evaluator->try_depth)
         host_require(evaluator, condition, assertion_message(evaluator, node));
-    else if (condition->kind != OBJECT_TENSOR && !operate_truth(evaluator, condition))
+    else if (condition->kind == OBJECT_TENSOR)
+        tensor_claim(evaluator, condition, assertion_message(evaluator, node));
+    else if (!operate_truth(evaluator, condition))
         evaluator_reject(evaluator, assertion_message(evaluator, node));
 }
 

@@ -292,3 +292,10 @@ void tensor_check_logical(Evaluator *evaluator, Object *tensor, const char *word
         evaluator_raise(evaluator, "TypeError", "'%s' needs int1, not %s; compare it with 0", word,
                         object_describe(evaluator, tensor));
 }
+
+void tensor_claim(Evaluator *evaluator, Object *tensor, Object *message) {
+    if (!evaluator->request->checks_claims || evaluator->combining)
+        return;
+    Value *holds = tensor_cast(evaluator, tensor, object_dtype(evaluator, ELEMENT_I1), false)->value;
+    ir_op(tensor_builder(evaluator), OP_CHECK, 1, &holds)->text = object_plain_text(evaluator, message);
+}

@@ -30,6 +30,9 @@ typedef enum {
 /* Makes both operands tensors of one type. Their shapes stay. */
 void tensor_promote(Evaluator *evaluator, Object **a, Object **b, Promotion promotion);
 
+/* Has the interpreter check that no element is zero. */
+void tensor_claim(Evaluator *evaluator, Object *tensor, Object *message);
+
 Object *tensor_operate(Evaluator *evaluator, Operator operation, Object *a, Object *b);
 Object *tensor_operate_unary(Evaluator *evaluator, int sign, Object *a);
 void tensor_check_logical(Evaluator *evaluator, Object *tensor, const char *word);

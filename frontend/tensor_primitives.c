@@ -113,33 +113,96 @@ static void drop_unused(Evaluator *evaluator, Region *region, uint32_t first_id)
     }
 }
 
-/* Runs the function in the region of a reduction or a scan. */
-static void fill_combiner(Evaluator *evaluator, Region *region, const Objects *tiles, Object *function) {
+/* Runs the function in the region, on a scalar of each tile, `sides` times over. Returns what the region yields. */
+static Objects run_on_scalars(Evaluator *evaluator, Region *region, const Objects *tiles, int sides, Object *function) {
     Builder *builder = tensor_builder(evaluator);
     ir_build_in(builder, region);
-    Object **sides = NEW_ARRAY(evaluator->context, Object *, 2 * tiles->count);
-    for (int i = 0; i < 2 * tiles->count; i++) {
+    Object **scalars = NEW_ARRAY(evaluator->context, Object *, sides * tiles->count);
+    for (int i = 0; i < sides * tiles->count; i++) {
         Object *dtype = tiles->items[i % tiles->count]->dtype;
-        sides[i] = object_tensor(
+        scalars[i] = object_tensor(
             evaluator, ir_add_parameter(evaluator->context, builder->function, region, type_scalar(dtype->element)),
             dtype);
     }
+    const bool was_combining = evaluator->combining;
     evaluator->combining = true;
-    Object *result = call_with(evaluator, function, 2 * tiles->count, sides);
-    evaluator->combining = false;
+    Object *result = call_with(evaluator, function, sides * tiles->count, scalars);
+    evaluator->combining = was_combining;
 
-    const Objects results = object_is_sequence(result) ? result->items : (Objects){&result, 1, 1};
+    Object *results = object_is_sequence(result) ? result : object_sequence(evaluator, OBJECT_TUPLE, 1, &result);
+    results = tensor_materialise(evaluator, results);
+    ir_yield(builder, results->items.count, values_of(evaluator, &results->items));
+    return results->items;
+}
+
+static void fill_combiner(Evaluator *evaluator, Region *region, const Objects *tiles, Object *function) {
+    const Objects results = run_on_scalars(evaluator, region, tiles, 2, function);
     if (results.count != tiles->count)
         evaluator_raise(evaluator, "TypeError", "the combining function must return %d values, not %d", tiles->count,
                         results.count);
-    Value **values = values_of(evaluator, &results);
     for (int i = 0; i < results.count; i++)
-        if (!type_equal(values[i]->type, sides[i]->value->type))
+        if (!type_equal(results.items[i]->value->type, region->parameters.items[i]->type))
             evaluator_raise(evaluator, "TypeError", "the combining function takes %s, so it cannot return %s",
-                            object_dtype_name(evaluator, sides[i]->dtype),
+                            object_dtype_name(evaluator, tiles->items[i]->dtype),
                             object_describe(evaluator, results.items[i]));
-    ir_yield(builder, results.count, values);
-    drop_unused(evaluator, region, sides[0]->value->id);
+    drop_unused(evaluator, region, region->parameters.items[0]->id);
+}
+
+/* The tile that stands for a scalar of the region, or for one from outside it. */
+static Value *lifted(Builder *builder, Value *const *tiles, const Region *region, Value *scalar, Type shape) {
+    if (scalar->region == region)
+        return tiles[scalar->id - region->parameters.items[0]->id];
+    return ir_splat(builder, scalar, type_with_element(shape, scalar->type.element));
+}
+
+/* map(tensors of one shape, function) -> tuple. The function runs on scalars, and its operations are then built again
+ * on tiles. */
+static Object *map(Evaluator *evaluator, Object **arguments) {
+    const Objects *inputs = &arguments[0]->items;
+    const Type shape = inputs->items[0]->value->type;
+    Builder *builder = tensor_builder(evaluator);
+    Op *holder = ir_op(builder, OP_REDUCE, 0, NULL);
+    Region *region = ir_add_region(evaluator->context, holder);
+    const Objects results = run_on_scalars(evaluator, region, inputs, 1, arguments[1]);
+    const uint32_t first = region->parameters.items[0]->id;
+    drop_unused(evaluator, region, first);
+    ir_build_after(builder, holder);
+
+    Value **tiles = NEW_ARRAY(evaluator->context, Value *, builder->function->value_count - first);
+    for (int i = 0; i < inputs->count; i++)
+        tiles[i] = inputs->items[i]->value;
+    for (const Op *op = region->first; op != region->last; op = op->next) {
+        Value *operands[3];
+        for (int i = 0; i < op->operand_count; i++)
+            operands[i] = lifted(builder, tiles, region, op->operands[i], shape);
+        const Type type = type_with_element(shape, op->results[0]->type.element);
+        Value **tile = &tiles[op->results[0]->id - first];
+        if (!op->operand_count)
+            *tile =
+                ir_splat(builder, ir_value(builder, op->opcode, op->results[0]->type, 0, NULL, op->attributes), type);
+        else if (ir_is_elementwise(op->opcode) && op->opcode != OP_ASSUME)
+            *tile = ir_value(builder, op->opcode, type, op->operand_count, operands, op->attributes);
+        else /* a view of a scalar is that scalar */
+            *tile = operands[0];
+    }
+    Object *mapped = object_new(evaluator, OBJECT_TUPLE);
+    for (int i = 0; i < results.count; i++)
+        object_append(evaluator, mapped,
+                      object_tensor(evaluator, lifted(builder, tiles, region, results.items[i]->value, shape),
+                                    results.items[i]->dtype));
+    ir_remove(holder);
+    return mapped;
+}
+
+static Object *checks_claims(Evaluator *evaluator, Object **arguments) {
+    (void)arguments;
+    return object_bool(evaluator, evaluator->request->checks_claims);
+}
+
+/* check(tensor, message) */
+static Object *check(Evaluator *evaluator, Object **arguments) {
+    tensor_claim(evaluator, arguments[0], arguments[1]);
+    return evaluator->none;
 }
 
 /* combine("reduce" or "scan", tensors of one shape, axis, reverse, function) -> tuple */
@@ -217,6 +280,9 @@ const Primitive tensor_primitives[] = {
     {"broadcast", "Kq", broadcast},
     {"build", "Ks.qqq", build},
     {"combine", "Ksqii.", combine},
+    {"map", "Kq.", map},
+    {"checks_claims", "", checks_claims},
+    {"check", "Ktm", check},
     {"dtype", "ii", dtype},
     {"pointer_to", "d", pointer_to},
     {"pointee", "d", pointee},

@@ -120,6 +120,7 @@ void interp_product(const Op *op, Scalar *a, Scalar *b, Scalar *c);
  * it, and whether that is in flight. */
 enum { TICKET_COPY, TICKET_SLOT, TICKET_REGISTERS, SLOT_IN_FLIGHT = TICKET_SLOT };
 
+StepFunction step_check;
 StepFunction step_broadcast, step_slice, step_gather, step_reduce, step_scan, step_dot, step_load, step_store;
 StepFunction step_atomic, step_ring, step_copy_async, step_await, step_still_in_slot;
 

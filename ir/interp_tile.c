@@ -235,6 +235,13 @@ const Step *step_atomic(Machine *machine, Scalar *registers, const Step *step) {
     return step + 1;
 }
 
+const Step *step_check(Machine *machine, Scalar *registers, const Step *step) {
+    for (int64_t i = 0; i < type_count(step->op->operands[0]->type); i++)
+        if (!registers[step->operands[0] + i])
+            interp_fail(machine, step, "%s", step->op->text);
+    return step + 1;
+}
+
 const Step *step_ring(Machine *machine, Scalar *registers, const Step *step) {
     (void)machine;
     memset(registers + step->result, 0, (size_t)step->op->attributes[0] * TICKET_REGISTERS * sizeof(Scalar));

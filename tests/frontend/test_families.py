@@ -1,0 +1,150 @@
+"""Scaled dots, mapped functions, libdevice's exact functions, and the claims that the interpreter checks."""
+
+import math
+from fractions import Fraction
+from typing import Any
+
+import numpy as np
+import pytest
+
+import tilec
+from tests.conftest import LoadSource
+from tests.frontend.test_kernel_language import check, run
+
+
+def on(load_source: LoadSource, device: str) -> LoadSource:
+    return lambda text: load_source(text, device)
+
+
+E2M1 = np.array([0, 0.5, 1, 1.5, 2, 3, 4, 6, -0.0, -0.5, -1, -1.5, -2, -3, -4, -6])
+
+
+@pytest.mark.parametrize("packs_k", [True, False])
+def test_scaled_dot(load_source: LoadSource, device: str, packs_k: bool) -> None:
+    random = np.random.default_rng(0)
+    codes = random.integers(0, 16, (4, 64), np.uint8)
+    a = codes[:, ::2] | codes[:, 1::2] << 4 if packs_k else codes[::2] | codes[1::2] << 4
+    b = random.integers(0x38, 0x44, (64, 8), np.uint8)  # e5m2 is the high byte of fp16
+    sa, sb = (random.integers(125, 130, (rows, 2), np.uint8) for rows in (4, 8))
+    left = E2M1[codes] * np.repeat(2.0 ** (sa - 127.0), 32, 1)
+    right = (b.astype(np.uint16) << 8).view(np.float16) * np.repeat(2.0 ** (sb - 127.0), 32, 1).T
+    call = f"tl.dot_scaled(a, sa, 'e2m1', b, sb, 'e5m2', tl.full((4, 8), 1, tl.float32), lhs_k_pack={packs_k})"
+    check(on(load_source, device), call, np.float32(left @ right + 1), a=a, b=b, sa=sa, sb=sb)
+
+
+def test_scaled_dot_of_wide_elements(load_source: LoadSource) -> None:
+    a, b = np.full((2, 32), 1 + 2**-10, np.float16), np.ones((32, 2), np.float16)
+    scale = np.array([[255], [128]], np.uint8)
+    expected = np.float32([[np.nan] * 2, [64 + 2**-4] * 2])
+    check(load_source, "tl.dot_scaled(a, scale, 'fp16', b, None, 'fp16')", expected, a=a, b=b, scale=scale)
+
+
+MAPPED = """
+    @triton.jit
+    def pick(x, limit):
+        if x < 0:
+            return 0.0, x.to(tl.int32)
+        elif x > limit:
+            x = limit
+        return x * 2, tl.program_id(0)
+
+    @triton.jit
+    def pairs(a0, a1, b0, b1):
+        return a0 - b0, a1 - b1
+"""
+
+
+def test_map_elementwise(load_source: LoadSource, device: str) -> None:
+    x, load = np.float32([-3, 0.5, 1, 7]), on(load_source, device)
+    check(load, "sum(tl.map_elementwise(pick, x, 2.0))", np.float32([-3, 1, 2, 4]), MAPPED, x=x)
+    check(load, "tl.map_elementwise(pairs, x[:, None], x, pack=2)", x[:, None] - x, MAPPED, x=x)
+
+
+INTEGERS = [0, 1, -1, 7, -(2**31), 2**31 - 1, 0x12345678, -16777217]
+
+
+@pytest.mark.parametrize(
+    ("name", "exact"),
+    [
+        ("mulhi(x, y)", lambda x, y: x * y >> 32),
+        ("hadd(x, y)", lambda x, y: (x + y) >> 1),
+        ("rhadd(x, y)", lambda x, y: (x + y + 1) >> 1),
+        ("sad(x, y, 3)", lambda x, y: abs(x - y) + 3),
+        ("mul24(x, y)", lambda x, y: ((x + 2**23) % 2**24 - 2**23) * ((y + 2**23) % 2**24 - 2**23)),
+        ("brev(x ^ y)", lambda x, y: int(f"{(x ^ y) % 2**32:032b}"[::-1], 2)),
+        ("byte_perm(x, y, 0x5410)", lambda x, y: x % 2**16 | y % 2**16 << 16),
+        ("double2hiint(libdevice.hiloint2double(x, y))", lambda x, y: x),
+        ("double2loint(libdevice.hiloint2double(x, y))", lambda x, y: y),
+    ],
+)
+def test_integer_functions(load_source: LoadSource, name: str, exact: Any) -> None:
+    expected = np.uint32([[exact(x, y) % 2**32 for y in INTEGERS] for x in INTEGERS]).view(np.int32)
+    check(load_source, f"libdevice.{name}", expected, x=np.int32(INTEGERS)[:, None], y=np.int32(INTEGERS))
+
+
+@pytest.mark.parametrize("rounding", ["rn", "rz", "rd", "ru"])
+def test_conversions(load_source: LoadSource, rounding: str) -> None:
+    whole: Any = {"rn": round, "rz": math.trunc, "rd": math.floor, "ru": math.ceil}[rounding]
+
+    def rounded(value: float) -> int:
+        unit = Fraction(2) ** (math.frexp(value)[1] - 24)
+        return int(np.float32(float(whole(Fraction(value) / unit) * unit)).view(np.int32))
+
+    x = np.float64([0.1, -0.1, 2.5, -3.5, 1, 1e9 + 0.7])
+    check(load_source, f"libdevice.double2ll_{rounding}(x)", np.int64([whole(one) for one in x]), x=x)
+    for source, values in (("double", x), ("int", np.int32(INTEGERS))):
+        call = f"libdevice.float_as_int(libdevice.{source}2float_{rounding}(x))"
+        check(load_source, call, np.int32([rounded(one) for one in values.tolist()]), x=values)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_remainders_are_exact(load_source: LoadSource, device: str, dtype: Any) -> None:
+    x = np.array([[5.5], [-7], [1e30], [0.1], [-0.0], [np.inf], [9], [3]], dtype)
+    y = np.array([2, -0.3, 1e-9, np.inf], dtype)
+    results = np.zeros((3, 8, 4), dtype)
+    body = """
+        a, b = tl.load(x + places((8, 1))), tl.load(y + places((4,)))
+        tl.store(results + places((8, 4)), libdevice.fmod(a, b))
+        tl.store(results + 32 + places((8, 4)), libdevice.remainder(a, b))
+        tl.store(results + 64 + places((8, 4)), libdevice.nextafter(a, b))
+    """
+    run(on(load_source, device), body, x=x, y=y, results=results)
+    nearest = [[math.remainder(a, b) if a < np.inf else np.nan for b in y] for a in x[:, 0]]
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(results, np.array([np.fmod(x, y), nearest, np.nextafter(x, y)], dtype))
+
+
+def test_composed_functions(load_source: LoadSource) -> None:
+    x = np.float32([0.5, 3, 1e30])
+    for call, expected in {
+        "norm3d(x, x, x)": x * 3**0.5,
+        "norm4d(x, x, x, x)": x * 2,
+        "rnorm3d(x, x, x)": 1 / (x * 3**0.5),
+        "rnorm4d(x, x, x, x)": 0.5 / x,
+        "rhypot(x, x)": 1 / (x * 2**0.5),
+        "rcbrt(x)": 1 / np.cbrt(x),
+        "fdim(x, 1.0)": np.maximum(x - 1, 0),
+        "ilogb(x)": np.int32([-1, 1, 99]),
+    }.items():
+        check(load_source, f"libdevice.{call}", expected, x=x)
+
+
+@pytest.mark.parametrize(
+    ("claim", "message"),
+    [
+        ("assert n == 8", "failed: assert n == 8"),
+        ("assert tl.arange(0, 8) < n, 'too few'", "too few"),
+        ("tl.device_assert(tl.arange(0, 16) < n, 'short', tl.arange(0, 16) < 8)", "assertion failed: short"),
+        ("tl.assume(n > 7)", "this is assumed to be true, and is not"),
+        ("tl.multiple_of(n + tl.arange(0, 8), 4)", "each run of these values is assumed to start at a multiple of 4"),
+        ("tl.max_contiguous(tl.arange(0, 16) % n, 4)", "each group of 4 of these values is assumed to be consecutive"),
+        ("tl.max_constancy(tl.arange(0, 16) // n, [4])", "each group of 4 of these values is assumed to be equal"),
+    ],
+)
+def test_only_the_interpreter_checks_claims(load_source: LoadSource, claim: str, message: str) -> None:
+    text, out = f"@triton.jit\ndef k(out, n):\n    {claim}\n    tl.store(out, n)", np.zeros(1, np.int32)
+    load_source(text).k[(1,)](out, 8)
+    with pytest.raises(tilec.Error, match=f"(?s)source.tile:3:5.*{message}"):
+        load_source(text).k[(1,)](out, 6)
+    load_source(text, "cpu").k[(1,)](out, 6)
+    assert out[0] == 6
