@@ -103,6 +103,9 @@ static Value *fold_integer_pair(Builder *builder, const Request *request) {
     Value *a = request->operands[0];
     Value *b = request->operands[1];
     const Element element = a->type.element;
+    /* Widening stops at a bitwise operation, even at one that changes nothing. */
+    if (may_wrap_later(builder, a->type) && (opcode == OP_AND || opcode == OP_OR || opcode == OP_XOR))
+        return NULL;
     if (a == b)
         return fold_same_operands(builder, request);
     if (commutes(opcode) && is_constant(a) && !is_constant(b))
@@ -151,11 +154,13 @@ static Value *fold_cast(Builder *builder, const Request *request) {
     if (!inner)
         return NULL;
     Value *source = inner->operands[0];
+    if (may_wrap_later(builder, request->type))
+        return NULL;
     if (request->opcode == OP_BITCAST)
         return ir_value(builder, OP_BITCAST, request->type, OPERANDS(source), NULL);
     /* A cast to f8 saturates an infinity, so a round trip through f32 changes one. */
     const bool saturates = element_is_float(request->type.element) && ir_elements[request->type.element].bits == 8;
-    if (holds_all_of(a->type.element, source->type.element) && !saturates && !may_wrap_later(builder, request->type) &&
+    if (holds_all_of(a->type.element, source->type.element) && !saturates &&
         element_is_float(request->type.element) == element_is_float(a->type.element))
         return ir_value(builder, OP_CAST, request->type, OPERANDS(source), request->attributes);
     return NULL;

@@ -46,17 +46,50 @@ static Value *divide_narrow(Builder *builder, Value *a, Value *b) {
     return ir_cast(builder, quotient, a->type.element);
 }
 
-static Value *divide_wide(Builder *builder, Value *a, Value *b) {
-    Value *all_bits = bits_of(builder, ir_binary(builder, OP_OR, a, b));
+/* Of u64. Each round takes a quotient from f32 that is just too small, which leaves under 2^-18 of the true one. */
+static Value *divide_by_estimates(Builder *builder, Value *a, Value *b) {
+    enum { ROUNDS = 4 };
+    Value *inverse =
+        ir_binary(builder, OP_DIV, ir_float(builder, ELEMENT_F32, 1 - 0x1p-19), ir_cast(builder, b, ELEMENT_F32));
+    Op *loop = ir_for(builder, ir_i32(builder, ROUNDS), OPERANDS(number_like(builder, a, 0), a));
+    loop->attributes[FOR_ROLLED] = true;
+    Value *const *carried = loop->regions[0]->parameters.items + 1;
+    Value *part =
+        ir_cast(builder, ir_binary(builder, OP_MUL, ir_cast(builder, carried[1], ELEMENT_F32), inverse), ELEMENT_U64);
+    Value *quotient = ir_binary(builder, OP_ADD, carried[0], part);
+    Value *rest = ir_binary(builder, OP_SUB, carried[1], ir_binary(builder, OP_MUL, part, b));
+    ir_end(builder, loop, OPERANDS(quotient, rest));
+    return choose(builder, ir_binary(builder, OP_LT, loop->results[1], b), loop->results[0],
+                  ir_binary_with(builder, OP_ADD, loop->results[0], 1));
+}
+
+/* A GPU's own 64-bit division is a slow subroutine, and NVIDIA's compiler (driver 580) can take the results of several
+ * calls of it for one value. */
+static Value *divide_wide_unsigned(Builder *builder, const Target *target, Value *a, Value *b) {
+    Scalar constant;
+    if (ir_constant_of(b, &constant) && (constant & (constant - 1)) == 0)
+        return ir_binary_with(builder, OP_SHR, a, __builtin_ctzll(constant));
+    Value *all_bits = ir_binary(builder, OP_OR, a, b);
     if (all_bits->type.rank)
         all_bits = ir_value(builder, OP_FOLD, type_scalar(ELEMENT_U64), OPERANDS(all_bits), ATTRIBUTES(OP_OR));
     /* The short division may be hoisted out of the branch, where the divisor's low half could be zero. */
     Value *low_divisor = ir_binary_with(builder, OP_MAX, ir_cast(builder, b, ELEMENT_U32), 1);
     Op *branch = ir_if(builder, ir_binary_with(builder, OP_LE, all_bits, UINT32_MAX));
     Value *quotient = divide_narrow(builder, ir_cast(builder, a, ELEMENT_U32), low_divisor);
-    ir_else(builder, branch, OPERANDS(ir_cast(builder, quotient, a->type.element)));
-    ir_end(builder, branch, OPERANDS(ir_binary(builder, OP_DIV, a, b)));
+    ir_else(builder, branch, OPERANDS(ir_cast(builder, quotient, ELEMENT_U64)));
+    quotient = target->quick_wide_division ? ir_binary(builder, OP_DIV, a, b) : divide_by_estimates(builder, a, b);
+    ir_end(builder, branch, 1, &quotient);
     return branch->results[0];
+}
+
+static Value *divide_wide(Builder *builder, const Target *target, Value *a, Value *b) {
+    if (!element_is_signed(a->type.element))
+        return divide_wide_unsigned(builder, target, a, b);
+    Value *magnitude = divide_wide_unsigned(builder, target, bits_of(builder, ir_unary(builder, OP_ABS, a)),
+                                            bits_of(builder, ir_unary(builder, OP_ABS, b)));
+    magnitude = ir_bitcast(builder, magnitude, a->type.element);
+    Value *negative = ir_binary_with(builder, OP_LT, ir_binary(builder, OP_XOR, a, b), 0);
+    return choose(builder, negative, ir_unary(builder, OP_NEG, magnitude), magnitude);
 }
 
 /* The guard looks at the divisor alone, so that it leaves a loop together with the divisor. */
@@ -69,10 +102,11 @@ static Value *divide(Builder *builder, const Target *target, Value *a, Value *b)
     const bool is_wide = ir_elements[b->type.element].bits == 64;
     Scalar constant;
     Value *quotient;
-    if (ir_constant_of(b, &constant) || (is_wide && !b->type.rank && target->quick_wide_division))
+    const bool is_constant = ir_constant_of(b, &constant);
+    if (is_wide ? target->quick_wide_division && (is_constant || !b->type.rank) : is_constant)
         quotient = ir_binary(builder, OP_DIV, a, divisor);
     else
-        quotient = is_wide ? divide_wide(builder, a, divisor) : divide_narrow(builder, a, divisor);
+        quotient = is_wide ? divide_wide(builder, target, a, divisor) : divide_narrow(builder, a, divisor);
     return is_signed ? choose(builder, is_unsafe, ir_unary(builder, OP_NEG, a), quotient) : quotient;
 }
 

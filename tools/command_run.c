@@ -167,6 +167,7 @@ void command_run(Context *context, CommandLine *line) {
     context_defer(context, call_release, call);
     launcher_prepare(context, launcher, values, call);
     call_allocate(context, call);
+    command_expect_kernels();
     call_run(context, call);
     scope_check(context, tile_synchronize(device->stream));
 

@@ -59,6 +59,7 @@ void command_tune(Context *context, CommandLine *line) {
                        .device = device_open(context, line->device),
                        .report = line->json ? NULL : print_candidate};
     launcher_set_example(context, &task.request, arguments_read(context, line, &(Words){0}));
+    command_expect_kernels();
     const Tuning tuning = tuner_run(context, &task);
     if (!tuning.winners.count)
         context_fail(context, NOWHERE,

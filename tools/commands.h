@@ -13,6 +13,8 @@ void command_devices(Context *context, CommandLine *line);
 
 /* Prints the value on a line of its own. */
 void command_print_json(Context *context, const json_t *json);
+/* From here on, a fault in memory ends the command with an error that blames a kernel. */
+void command_expect_kernels(void);
 /* As in "1.25 ms". */
 const char *command_format_seconds(Context *context, double seconds);
 

@@ -2,7 +2,9 @@
 #include "tools/commands.h"
 
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
+#include <unistd.h>
 
 enum { STATUS_FAULT = 1, STATUS_USAGE = 2 };
 
@@ -16,6 +18,23 @@ const char *command_format_seconds(Context *context, double seconds) {
     return seconds < 1 ? context_format(context, "%.2f ms", seconds * 1e3) : context_format(context, "%.2f s", seconds);
 }
 
+static void report_memory_fault(int signal_number) {
+    static const char message[] = "tilec: error: memory fault, most likely from a kernel that reaches outside its "
+                                  "arguments; `tilec run --device interp` shows where\n";
+    static atomic_flag reported = ATOMIC_FLAG_INIT;
+    (void)signal_number;
+    while (atomic_flag_test_and_set(&reported))
+        pause(); /* another thread has faulted too, and is ending the process */
+    (void)!write(STDERR_FILENO, message, sizeof message - 1);
+    _exit(STATUS_FAULT);
+}
+
+void command_expect_kernels(void) {
+
+    (void)signal(SIGSEGV, report_memory_fault);
+    (void)signal(SIGBUS, report_memory_fault);
+}
+
 typedef struct {
     int count;
     char **words;
@@ -24,11 +43,8 @@ typedef struct {
 
 static void carry_out(Context *context, void *data) {
     static void (*const commands[COMMAND_COUNT])(Context *, CommandLine *) = {
-        [COMMAND_COMPILE] = command_compile,
-        [COMMAND_RUN] = command_run,
-        [COMMAND_TUNE] = command_tune,
-        [COMMAND_CHECK] = command_check,
-        [COMMAND_DEVICES] = command_devices,
+        [COMMAND_COMPILE] = command_compile, [COMMAND_RUN] = command_run,         [COMMAND_TUNE] = command_tune,
+        [COMMAND_CHECK] = command_check,     [COMMAND_DEVICES] = command_devices,
     };
     Invocation *invocation = data;
     CommandLine *line = &invocation->line;

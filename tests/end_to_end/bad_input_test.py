@@ -222,3 +222,9 @@ def test_a_full_disk_leaves_no_part_of_a_file(command: Command, tmp_path: Path) 
 def test_names_that_clash_in_c(command: Command, tmp_path: Path) -> None:
     (tmp_path / "a.tile").write_text('def f(x: "fp32[n]"):\n    pass\ndef f_describe(x: "fp32[n]"):\n    pass\n')
     assert_refused(command, tmp_path, "a.tile -o a.o", "f and f_describe would both be named a_f_describe in C")
+
+
+def test_a_size_far_beyond_the_arrays(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "a.tile").write_text("@triton.jit\ndef k(p, n):\n    tl.store(p + n, 1)\n")
+    words = f"run a.tile k p=zeros:fp32:9 n={2**44} --grid 64 --device cpu --save out"
+    assert_refused(command, tmp_path, words, "a kernel that reaches outside its arguments")

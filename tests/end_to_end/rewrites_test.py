@@ -50,7 +50,7 @@ def test_a_loop_that_only_yields_an_outer_value(load_source: LoadSource, where: 
         assert set(x) == {min(n, 1)}
 
 
-def test_a_minimum_across_lanes_keeps_its_sign(load_source: LoadSource, where: str) -> None:
+def test_several_wide_divisions_in_a_loop_stay_apart(load_source: LoadSource, where: str) -> None:
     source = """
         @triton.jit
         def k(p, out, n):
@@ -129,6 +129,41 @@ def test_a_remainder_is_right_on_both_sides_of_its_guard(load_source: LoadSource
     x, out = np.arange(32, dtype=np.float32), np.zeros(2048, np.float32)
     load_source(source, where).k[(1,)](x, out, start, 16)
     np.testing.assert_array_equal(out, 16 + np.fmod(start + np.arange(2048, dtype=np.int64), 16))
+
+
+@pytest.mark.parametrize("dtype", [np.int64, np.uint64])
+def test_wide_division_is_exact(load_source: LoadSource, where: str, dtype: type[np.integer]) -> None:
+    source = """
+        @triton.jit
+        def k(a, b, out):
+            i = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+            tl.store(out + i, tl.load(a + i) // tl.load(b + i))
+    """
+    random = np.random.default_rng(0)
+    a, b = (
+        random.integers(0, 2**64, 4096, np.uint64).view(dtype) >> random.integers(0, 64, 4096).astype(dtype)
+        for _ in "ab"
+    )
+    b[b == 0] = 1
+    a[::3] = (a[::3] // b[::3]) * b[::3]  # on the edge between two quotients...
+    a[::6] -= (a[::6] > 0).astype(dtype)  # ...and just below it
+    out = np.zeros_like(a)
+    load_source(source, where).k[(4,)](a, b, out)
+    expected = [
+        abs(x) // abs(y) * (-1 if (x < 0) != (y < 0) else 1) for x, y in zip(a.tolist(), b.tolist(), strict=True)
+    ]
+    assert out.tolist() == expected
+
+
+def test_a_bitwise_operation_that_changes_nothing_still_stops_widening(load_source: LoadSource, where: str) -> None:
+    source = """
+        @triton.jit
+        def k(p, n, SEED: tl.constexpr):
+            tl.store(p + ((n * n) ^ SEED) + 1, 7)
+    """
+    x = np.zeros(2, np.int32)
+    load_source(source, where).k[(1,)](x, 65536, 0)
+    assert x.tolist() == [0, 7]
 
 
 @pytest.mark.parametrize("tile", ["tl.load(p + i)", "i % 3"])
