@@ -9,7 +9,7 @@ from typing import Any
 from . import _native
 from ._handover import Launcher, Program, dict_of, is_dtype, tuple_of
 from ._kernels import HINTS, Heuristics, KernelInterface, Tuned, grid_sizes, kernel_beneath, settings
-from ._native import Error
+from ._native import Array, Error
 from ._values import dtype
 
 _NO_ARGUMENTS = ("grid", "warmup")
@@ -91,6 +91,7 @@ class Autotuner(KernelInterface[Any]):
         key = (
             *[named[name] for name in self.keys if name in named],
             *[str(value.dtype) for value in named.values() if hasattr(value, "dtype")],
+            *[value.device for value in named.values() if type(value) is Array],
         )
         config = self.cache.get(key)
         if config is None:

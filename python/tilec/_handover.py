@@ -5,7 +5,6 @@ present values, then its own text. Beside them is a launcher of a few lines. Not
 places in errors are mapped back to the user's files.
 """
 
-import builtins
 import enum
 import functools
 import json
@@ -69,13 +68,14 @@ def _remove(folder: Path, process: int) -> None:
 
 
 class Program:
-    """Gathers functions and run-time arguments as values are turned into text. `load` then writes it all."""
+    """Gathers functions and run-time arguments as values are turned into text. A Launcher then writes it all."""
 
     def __init__(self) -> None:
         self.functions: list[tuple[Source, bool]] = []  # with whether it is a jit function
         self.passed: list[object] = []
         self._watched: list[tuple[Callable[[], object], object]] = []
         self._unusable: dict[str, str] = {}
+        self._has_failed = False
 
     def function(self, source: Source, is_jit: bool) -> str:
         known = [(other.function, other_is_jit) for other, other_is_jit in self.functions]
@@ -115,7 +115,8 @@ class Program:
         if value is math or getattr(value, "__self__", None) is math:
             return "_math" if value is math else f"_math.{value.__name__}"
         if isinstance(value, type) and hasattr(value, "_fields"):
-            return f"_collections.namedtuple({value.__name__!r}, {value._fields!r})"
+            defaults = tuple(getattr(value, "_field_defaults", {}).values())
+            return f"_collections.namedtuple{self.constant((value.__name__, value._fields, defaults))}"
         if isinstance(value, FunctionType):
             return self.function(Source(value), False)
         if is_builtin(value):
@@ -134,13 +135,16 @@ class Program:
     def _read(self, name: str, reader: Callable[[], object], uses: Uses) -> str | None:
         """A name that cannot be handed over is left undefined, which is an error only if the kernel reaches it."""
         value = reader()
-        if not isinstance(value, ModuleType) and not (value is MISSING and hasattr(builtins, name)):
-            self._watched.append((reader, value))
+        if value is MISSING:
+            return None
         try:
-            return None if value is MISSING else self.constant(value, uses)
+            text = self.constant(value, uses)
         except (Unusable, Error) as error:
             self._unusable[name] = str(error)
             return None
+        if not isinstance(value, ModuleType):
+            self._watched.append((reader, value))
+        return text
 
     def argument(self, value: Any) -> str:
         """An expression for an argument that is no constexpr. Its numbers and tensors are added to `passed`."""
@@ -162,11 +166,12 @@ class Program:
         return f"argument_{len(self.passed) - 1}"
 
     def is_stale(self) -> bool:
-        """Whether a global that was handed over has been bound to something else since."""
-        for reader, value in self._watched:  # noqa: SIM110 (a generator takes twice as long)
-            if reader() is not value:
+        """Whether a global that was handed over has another value by now, or one that was missed may have come."""
+        for reader, value in self._watched:
+            present = reader()
+            if present is not value and not (type(value) in (int, float, str) and repr(present) == repr(value)):
                 return True
-        return False
+        return self._has_failed
 
     def _imports(self) -> str:
         functions = "".join(f", _function_{index}" for index in range(len(self.functions)))
@@ -197,6 +202,7 @@ class Program:
 
     def locate(self, error: Error) -> Error:
         """The error with the user's places for the folder's. One in the launcher is put at the first function."""
+        self._has_failed = True
         folder = re.escape(str(self._folder))
 
         def place(match: re.Match[str]) -> str:

@@ -103,6 +103,10 @@ class JITFunction[T](KernelInterface[T]):
     def __repr__(self) -> str:
         return f"<tilec.JITFunction {self.__module__}.{self.__qualname__}>"
 
+    def __deepcopy__(self, memo: object) -> "JITFunction[T]":
+        """As a function is, it is shared by the copies of a model."""
+        return self
+
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise Error(f"{self.__name__} is a kernel; launch it with {self.__name__}[grid](...), or call it from another")
 
@@ -148,12 +152,11 @@ class JITFunction[T](KernelInterface[T]):
         if warmup:
             return
         sizes = grid_sizes(grid, self.bind(args, kwargs) if callable(grid) else kwargs)
-        constants = form.constants(values)
-        launcher = form.launchers.get(constants)
+        launcher = form.launchers.get(form.constants(values))
         passed: Sequence[object] = (*sizes, *form.passed(values))
         if launcher is None or launcher.program.is_stale():
             launcher, passed = self._prepare(sizes, dict(zip(form.names, values, strict=True)))
-            form.keep(constants, launcher, len(passed) - len(sizes) == len(form.passed(values)))
+            form.keep(launcher, values, passed[len(sizes) :])
         try:
             try:
                 launcher(*passed)
@@ -188,7 +191,10 @@ class _Form:
         )
         self.passed, self.constants = _picker(passed), _picker(others if self.is_plain else [])
 
-    def keep(self, constants: tuple[Any, ...], launcher: Launcher, passes_all: bool) -> None:
+    def keep(self, launcher: Launcher, values: tuple[Any, ...], passed: Sequence[object]) -> None:
+        """Unless the quick way would pass it other arguments than the slow one has, or mistake a constant."""
+        constants = self.constants(values)
+        passes_all = list(map(id, passed)) == list(map(id, self.passed(values)))
         has_odd_float = any(isinstance(value, float) and not abs(value) > 0 for value in constants)
         if self.is_plain and passes_all and not has_odd_float:
             self.launchers[constants] = launcher

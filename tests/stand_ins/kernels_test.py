@@ -1,6 +1,7 @@
 """tilec.jit, heuristics and autotune, on numpy's arrays."""
 
 import collections
+import copy
 import gc
 import json
 import tempfile
@@ -136,6 +137,17 @@ def test_structured_arguments(define: Define) -> None:
     assert written(user.kernel, pair(x, (0, 4)), np.int64(5), 2**63, "", np.dtype("int32")) == [4, 5, 8, 300]
 
 
+def test_a_copied_kernel_makes_a_named_tuple(define: Define) -> None:
+    user = define("""
+        import collections
+        Pair = collections.namedtuple("Pair", "first second", defaults=[5])
+        @tilec.jit
+        def kernel(y):
+            tl.store(y, Pair(1).first + Pair(2).second)
+    """)
+    assert written(user.kernel)[0] == written(copy.deepcopy(user.kernel))[0] == 6
+
+
 def test_errors_are_at_the_users_lines(define: Define, tmp_path: Path) -> None:
     user = define("""
         TABLE = object()
@@ -157,6 +169,8 @@ def test_errors_are_at_the_users_lines(define: Define, tmp_path: Path) -> None:
     assert "\n        return x + TABLE\n                   ^" in message
     assert "note: 'TABLE' was left out: kernels have no constants of type object" in message
     assert "launch.py" not in message
+    user.TABLE = 4
+    assert written(user.kernel, True)[0] == 5
     with pytest.raises(tilec.Error, match=rf"^{path}:11:\d+: error: .*nothing"):
         written(user.kernel, False)
     with pytest.raises(tilec.Error, match=rf"^{path}:10: error: kernel has no parameter 'BLOCK'$"):

@@ -80,6 +80,19 @@ def causal_convolution(x: Any, weight: Any, bias: Any) -> Any:
     return functional.silu(functional.conv1d(functional.pad(x.mT, (3, 0)), weight[:, None], bias, groups=40)).mT
 
 
+def squared_attention(q: Any, k: Any, v: Any) -> Any:
+    scores = torch.einsum("bshd,bthd->bhst", q, k).square().tril()
+    return torch.einsum("bhst,bthd->bshd", scores / (scores.sum(-1, keepdim=True) + EPS), v)
+
+
+def wall_attention(q: Any, k: Any, v: Any, g: Any) -> Any:
+    """The package's naive one launches a kernel."""
+    decayed = (q * g.cumsum(1).exp(), k / g.cumsum(1).exp(), v)
+    return functional.scaled_dot_product_attention(*(x.transpose(1, 2) for x in decayed), is_causal=True).transpose(
+        1, 2
+    )
+
+
 # fmt: off
 CASES: dict[str, Callable[[], Case]] = {
     "sigmoid": lambda: activation("SigmoidFunction", torch.sigmoid, rows()),
@@ -176,6 +189,108 @@ CASES: dict[str, Callable[[], Case]] = {
         *qkv(), tokens(), decay(WIDTH)),
     "chunk_gsa": lambda: sequence(
         "ChunkGSAFunction", "gsa.chunk_gsa", "gsa.naive.naive_recurrent_gsa", *qkv(), tokens(), decay(WIDTH)),
+    "sigmoid_glu_linear": lambda: activation(
+        "SigmoidGLULinearFunction", lambda x, y, w, b: functional.linear(x.sigmoid() * y, w, b),
+        rows(), rows(), randn(8, 40), randn(8)),
+    "gated_rms_norm": lambda: Case(
+        "LayerNormFn", find("modules.norm.layernorm_gated.rmsnorm_fn"),
+        find("modules.norm.layernorm_gated.rms_norm_ref"), [rows(), randn(40), randn(40), rows()]),
+    "kl_divergence": lambda: Case(
+        "FusedKLDivLossFunction", find("modules.fused_kl_div.ops.fused_kl_div_loss"),
+        lambda x, y, w, v: functional.kl_div((x @ w.T).log_softmax(-1), (y @ v.T).softmax(-1), reduction="batchmean"),
+        [randn(6, 40), torch.randn(6, 40), randn(WORDS, 40), torch.randn(WORDS, 40)]),
+    "policy_loss": lambda: Case(
+        "GrpoLoss", find("modules.grpo.ops.fused_grpo_loss"), find("modules.grpo.ops.grpo_loss_torch"),
+        [randn(2, 6, WORDS), torch.randn(2, 5) - 4, torch.randint(WORDS, (2, 5)), torch.randn(2)]),
+    "kda_gate": lambda: sequence(
+        "KDAGateFunction", "kda.gate.fused_kda_gate", "kda.gate.naive_kda_gate",
+        tokens(), randn(HEADS), randn(HEADS * WIDTH)),
+    "gdn_gate": lambda: sequence(
+        "GDNGateFunction", "gated_delta_rule.gate.fused_gdn_gate", "gated_delta_rule.gate.naive_gdn_gate",
+        share(), randn(HEADS), randn(HEADS)),
+    "beta_sigmoid": lambda: sequence("BetaSigmoidFunction", "common.gate.fused_beta_sigmoid", torch.sigmoid, rows()),
+    "rwkv7_key_update": lambda: sequence(
+        "KUpdateFunction", "rwkv7.fused_k_update.fused_k_rwkv7", "rwkv7.fused_k_update.k_update_ref",
+        rows(), rows(), randn(40)),
+    "rwkv7_correction": lambda: sequence(
+        "GateOutputCorrectionFunction", "rwkv7.gate_output_correction.gate_output_correction",
+        "rwkv7.naive.naive_gate_output_correction",
+        randn(1, LENGTH, 32), tokens(), tokens(), randn(HEADS, WIDTH), tokens(), randn(1, LENGTH, 32)),
+    "hyper_connection_in": lambda: sequence(
+        "FusedHCPreFunction", "hc.fused.fused_hc_pre", "hc.naive.naive_hc_pre", randn(2, 3, 4, 40), randn(2, 3, 4)),
+    "hyper_connection_out": lambda: sequence(
+        "FusedHCPostFunction", "hc.fused.fused_hc_post", "hc.naive.naive_hc_post",
+        randn(2, 3, 4, 40), randn(2, 3, 40), randn(2, 3, 4), randn(2, 3, 4, 4)),
+    "chunk_abc": lambda: sequence(
+        "ChunkABCFunction", "abc.chunk_abc", heads_first("abc.naive.naive_recurrent_abc"), *qkv(), tokens()),
+    "chunk_gdn2": lambda: sequence(
+        "ChunkGDN2Function", "gdn2.chunk_gdn2", "gdn2.naive.naive_recurrent_gdn2",
+        *qkv(), decay(WIDTH), share(WIDTH), share(WIDTH)),
+    "chunk_oja2": lambda: sequence(
+        "ChunkOja2Function", "gated_oja_rule2.chunk_gated_oja_rule2",
+        "gated_oja_rule2.naive.naive_recurrent_gated_oja_rule2",
+        tokens(), tokens(), qkv()[1], decay(WIDTH), share(WIDTH), share(WIDTH)),
+    "chunk_dplr": lambda: sequence(
+        "ChunkDPLRDeltaRuleFunction", "generalized_delta_rule.dplr.chunk_dplr_delta_rule",
+        heads_first("generalized_delta_rule.dplr.naive.dplr_recurrence"), *qkv(), qkv()[1], qkv()[1], decay(WIDTH)),
+    "chunk_preconditioned_gdn": lambda: sequence(
+        "ChunkPrecondGatedDeltaRuleFunction", "precond_gated_delta_rule.chunk_precond_gated_delta_rule",
+        "precond_gated_delta_rule.naive.naive_recurrent_precond_gated_delta_rule",
+        *qkv(), decay(), decay(), share(), share()),
+    "chunk_ttt": lambda: sequence(
+        "ChunkTTTLinearFunction", "ttt.chunk_ttt_linear", "ttt.naive.chunk_ttt_linear_ref",
+        *qkv(), randn(HEADS, WIDTH), randn(HEADS, WIDTH), leaf(share(1) / 200)),
+    "parallax": lambda: sequence(
+        "ParallaxFunction", "parallax.parallel_parallax", "parallax.naive.naive_parallax",
+        *(leaf(one.half()) for one in (tokens(), *qkv())), tolerance=5e-3),
+    "mesa_net": lambda: sequence(
+        "ChunkMesaNetFunction", "mesa_net.chunk_mesa_net", swapped("mesa_net.naive.naive_mesa_net_exact"),
+        *qkv(), decay(), share(), leaf(torch.rand(HEADS, WIDTH) + 0.5), tolerance=5e-3),  # its kernels use fp16
+    "rebased": lambda: sequence(
+        "ParallelBasedFunction", "rebased.parallel_rebased", lambda q, k, v: squared_attention(q / 4, k, v), *qkv()),
+    "slstm": lambda: sequence(
+        "FusedRecurrentSLSTMFunction", "slstm.fused_recurrent_slstm", "slstm.naive.naive_recurrent_slstm",
+        randn(1, 20, 4, HEADS, WIDTH), leaf(randn(HEADS, 4, WIDTH, WIDTH) / 8)),
+    "rwkv7_mixing": lambda: Case(
+        "FusedAddcmulRWKV7Function", find("ops.rwkv7.fused_addcmul.fused_addcmul_rwkv7"),
+        find("ops.rwkv7.fused_addcmul.naive_addcmul_rwkv7"), [rows(), rows(), *(randn(1, 1, 40) for _ in range(6))]),
+    "recurrent_iplr": lambda: sequence(
+        "FusedRecurrentIPLRDeltaRuleFunction", "generalized_delta_rule.iplr.fused_recurrent_iplr_delta_rule",
+        heads_first("generalized_delta_rule.iplr.naive.iplr_recurrence"),
+        *qkv(), leaf(qkv()[1] / 4), qkv()[1]),
+    "fused_chunk_ttt": lambda: sequence(
+        "FusedChunkTTTLinearFunction", "ttt.fused_chunk_ttt_linear", "ttt.naive.chunk_ttt_linear_ref",
+        *qkv(), randn(HEADS, WIDTH), randn(HEADS, WIDTH), leaf(share(1) / 200)),
+    "chunk_preconditioned_kda": lambda: sequence(
+        "ChunkPrecondKDAFunction", "precond_kda.chunk_precond_kda",
+        lambda q, k, *more: find("ops.precond_kda.naive.naive_recurrent_precond_kda")(
+            functional.normalize(q, dim=-1), functional.normalize(k, dim=-1), *more),
+        *qkv(), decay(WIDTH), decay(), share(), share()),
+    "chunk_triadic_gdn": lambda: sequence(
+        "ChunkTriadicGDNFunction", "triadic_gdn.chunk_triadic_gdn", "triadic_gdn.naive.naive_recurrent_triadic_gdn",
+        *qkv(), leaf(share(4) / 2), share(4), decay(4), share()),
+    "chunk_delta_product": lambda: Case(
+        "ChunkGatedDeltaProductFunction", find("ops.gated_delta_product.chunk_gated_delta_product", num_householder=1),
+        lambda *inputs: find("ops.gated_delta_rule.naive.naive_recurrent_gated_delta_rule")(
+            *inputs[:3], inputs[4], inputs[3]),
+        [leaf(one.half()) for one in (*qkv(), decay(), share())], 5e-3),
+    "wall_attention": lambda: sequence(
+        "WallParallelAttentionFunction", "wall_attn.parallel_wall_attn", wall_attention,
+        *qkv(), leaf(decay(WIDTH) / 10)),
+    "path_attention": lambda: sequence(
+        "ParallelPATHAttentionFunction", "path_attn.parallel_path_attn",
+        find("ops.path_attn.naive.naive_path_attn", scale=0.25),
+        *(leaf(one.half()) for one in qkv()), qkv()[1], share(), decay(), tolerance=5e-3),
+    "log_linear_attention": lambda: sequence(
+        "ChunkLogLinearAttentionFunction", "log_linear_attn.chunk_log_linear_attn",
+        "log_linear_attn.naive.naive_log_linear_attn",
+        randn(1, LENGTH, 1, 64), randn(1, LENGTH, 1, 64), tokens(), decay(), share(15)),
+    "chunk_gla_of_packed_sequences": lambda: Case(
+        "ChunkGLAFunction", find("ops.gla.chunk_gla", cu_seqlens=torch.tensor([0, 7, LENGTH])),
+        lambda *inputs: torch.cat([
+            find("ops.gla.naive.naive_recurrent_gla")(*(one[:, part] for one in inputs))[0]
+            for part in (slice(7), slice(7, LENGTH))], 1),
+        [*qkv(), decay(WIDTH)]),
 }
 # fmt: on
 

@@ -91,6 +91,15 @@ def policy_loss(logits: Any, old: Any, base: Any, tokens: Any, advantages: Any) 
     return (0.04 * divergence - torch.minimum(ratio * gain, ratio.clamp(0.8, 1.2) * gain)).mean()
 
 
+def hyper_connection_weights(x: Any, projection: Any, bias: Any, *scales: Any) -> Any:
+    parts = zip((rms(x.flatten(-2)) @ projection).split([4, 4, 16], -1), scales, bias.split([4, 4, 16]), strict=True)
+    before, after, mixing = (part * scale + shift for part, scale, shift in parts)
+    mixing = mixing.unflatten(-1, (4, 4)).exp()
+    for _ in range(20):
+        mixing = functional.normalize(functional.normalize(mixing, 1, -1), 1, -2)
+    return before.sigmoid(), 2 * after.sigmoid(), mixing
+
+
 def first_output(case: Case) -> Case:
     return Case(case.function, lambda *inputs: case.actual(*inputs)[0], case.reference, case.inputs)
 
@@ -180,6 +189,12 @@ CASES: dict[str, Callable[[], Case]] = {
     "experts": lambda: liger(
         "fused_moe.LigerFusedMoEFunction", (), experts,
         randn(10, 32), randn(4, 64, 32), randn(4, 32, 32), torch.rand(10, 4).topk(2).indices.int(), randn(10, 2)),
+    "hyper_connection_weights": lambda: liger(
+        "mhc.LigerMHCCoeffsFunction", (True, 20, EPS, 0.0, 0.0, 2.0), hyper_connection_weights,
+        randn(2, 3, 4, 16), leaf(randn(64, 24) / 8), randn(24), randn(), randn(), randn()),
+    "parallel_cross_entropy": lambda: liger(
+        "vocab_parallel_cross_entropy.LigerVocabParallelCEFunction", (None, -100, 0.0, "pytorch", "global"),
+        lambda x, y: functional.cross_entropy(x.mT, y, reduction="none"), randn(2, 3, WORDS), labels().view(2, 3)),
 }
 # fmt: on
 
