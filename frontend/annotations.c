@@ -58,7 +58,7 @@ static bool launches(const Node *node) {
 }
 
 bool annotation_marks_launcher(const Node *statement) {
-    if (statement->kind != NODE_FUNCTION || *statement->name == '_' || syntax_is_decorated(statement, "jit"))
+    if (statement->kind != NODE_FUNCTION || *statement->name == '_' || syntax_decorator(statement, "jit"))
         return false;
     bool all_scalar = statement->items.count > 0;
     for (int i = 0; i < statement->items.count; i++) {

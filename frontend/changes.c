@@ -217,7 +217,7 @@ static void note(Unit *unit, const Node *node, const Node *parent, bool is_calle
             VEC_PUSH(context, &unit->parameters, item->name);
         note(unit, item, node, is_called);
     }
-    const bool runs = !is_function || (is_called && !syntax_is_decorated(node, "jit"));
+    const bool runs = !is_function || (is_called && !syntax_decorator(node, "jit"));
     if (is_function && runs)
         syntax_bound_names(context, node->a, &unit->locals);
     note(unit, runs ? node->a : NULL, node, is_called);

@@ -7,8 +7,8 @@
 #include <string.h>
 
 typedef struct {
-    Names called, subscripted, wrapped;
-    Nodes functions;
+    Names called, subscripted;
+    Nodes functions, wrappings; /* the latter as in `jit(f)` */
 } Survey;
 
 static void survey(Context *context, const Node *node, bool in_function, Survey *found) {
@@ -21,7 +21,7 @@ static void survey(Context *context, const Node *node, bool in_function, Survey 
     if (node->kind == NODE_CALL && node->a->kind == NODE_NAME)
         VEC_PUSH(context, &found->called, node->a->name);
     if (node->kind == NODE_CALL && node->items.count && !strcmp(syntax_last_name(node->a), "jit"))
-        VEC_PUSH(context, &found->wrapped, syntax_last_name(node->items.items[0]));
+        VEC_PUSH(context, &found->wrappings, node);
     in_function |= node->kind == NODE_FUNCTION || node->kind == NODE_CLASS;
     for (int i = 0; i < node->items.count; i++)
         survey(context, node->items.items[i], in_function, found);
@@ -39,14 +39,37 @@ static bool returns_value(const Node *node) {
     return node->kind != NODE_LAMBDA && (returns_value(node->a) || returns_value(node->b) || returns_value(node->c));
 }
 
-Nodes check_find_kernels(Context *context, const Node *module) {
+/* Other languages have a `jit` too, and it comes from a module that is not built in. */
+static bool is_foreign(Evaluator *evaluator, Module *module, const Node *decorator) {
+    while (decorator->kind == NODE_CALL || decorator->kind == NODE_ATTRIBUTE)
+        decorator = decorator->a;
+    if (decorator->kind != NODE_NAME || !strcmp(decorator->name, "triton"))
+        return false;
+    const Nodes binders = module_binders(evaluator, module, decorator->name);
+    for (int i = 0; i < binders.count; i++) {
+        const Node *import = binders.items[i];
+        if (import->kind == NODE_IMPORT || (import->kind == NODE_IMPORT_FROM && import->a)) {
+            const char *member;
+            const Module *origin = module_import_origin(evaluator, module, import, &member);
+            return !origin || (!module_in_library(origin) && import->kind == NODE_IMPORT);
+        }
+    }
+    return false;
+}
+
+Nodes check_find_kernels(Evaluator *evaluator, Module *module) {
+    Context *context = evaluator->context;
     Survey found = {0};
-    survey(context, module, false, &found);
+    survey(context, module_syntax(module), false, &found);
     Nodes kernels = {0};
     for (int i = 0; i < found.functions.count; i++) {
         const Node *function = found.functions.items[i];
         const char *name = function->name;
-        const bool is_jit = syntax_is_decorated(function, "jit") || syntax_names_hold(&found.wrapped, name);
+        const Node *jit = syntax_decorator(function, "jit");
+        for (int j = 0; !jit && j < found.wrappings.count; j++)
+            if (syntax_last_name(found.wrappings.items[j]->items.items[0]) == name)
+                jit = found.wrappings.items[j];
+        const bool is_jit = jit && !is_foreign(evaluator, module, jit);
         const bool is_helper = returns_value(function->a) || syntax_names_hold(&found.called, name);
         if (is_jit && (!is_helper || syntax_names_hold(&found.subscripted, name)))
             VEC_PUSH(context, &kernels, function);

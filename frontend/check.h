@@ -5,7 +5,7 @@
 #include "frontend/evaluator.h"
 
 /* The module's jit functions that can be launched: they return nothing, and are not only called by others. */
-Nodes check_find_kernels(Context *context, const Node *module);
+Nodes check_find_kernels(Evaluator *evaluator, Module *module);
 
 /* Raises at the first name, call or construct that no types could make compile, in the function or in those it calls.
  */

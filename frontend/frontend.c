@@ -209,14 +209,15 @@ static void explain(const Evaluator *evaluator, KernelCheck *check) {
 
 const KernelCheck *frontend_check(Frontend *frontend, const Target *target, int *count) {
     Evaluator *evaluator = &frontend->evaluator;
-    const Nodes kernels = check_find_kernels(evaluator->context, module_syntax(modules_main(evaluator)));
+    Entry entry;
+    const EntryRequest request = {.name = "", .target = target};
+    begin(evaluator, &request, &entry);
+    const Nodes kernels = check_find_kernels(evaluator, modules_main(evaluator));
     KernelCheck *checks = NEW_ARRAY(evaluator->context, KernelCheck, kernels.count);
     *count = 0;
     for (int i = 0; i < kernels.count; i++) {
         KernelCheck *check = &checks[*count];
         *check = (KernelCheck){kernels.items[i]->name, .line = (int)kernels.items[i]->where.line};
-        const EntryRequest request = {.name = check->name, .target = target};
-        Entry entry;
         begin(evaluator, &request, &entry);
         if (!context_protect(evaluator->context, check_kernel, &(Checking){evaluator, kernels.items[i], check}))
             explain(evaluator, check);

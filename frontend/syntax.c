@@ -168,11 +168,11 @@ bool syntax_defines(const Node *node, const char *name) {
     return syntax_defines(node->a, name) || syntax_defines(node->b, name) || syntax_defines(node->c, name);
 }
 
-bool syntax_is_decorated(const Node *definition, const char *name) {
+const Node *syntax_decorator(const Node *definition, const char *name) {
     for (int i = 0; definition->b && i < definition->b->items.count; i++) {
         const Node *decorator = definition->b->items.items[i];
         if (!strcmp(syntax_last_name(decorator->kind == NODE_CALL ? decorator->a : decorator), name))
-            return true;
+            return decorator;
     }
-    return false;
+    return NULL;
 }

@@ -175,8 +175,8 @@ void syntax_bound_names(Context *context, const Node *statement, Names *names);
 bool syntax_contains(const Node *statement, NodeKind kind);
 /* Whether a function of this name is defined anywhere in the tree. */
 bool syntax_defines(const Node *node, const char *name);
-/* Whether one of the definition's decorators, called or not, has this last name. */
-bool syntax_is_decorated(const Node *definition, const char *name);
+/* The definition's decorator, called or not, that has this last name; or NULL. */
+const Node *syntax_decorator(const Node *definition, const char *name);
 /* Of a name or an attribute, the last name; of a string, what follows its last dot; otherwise "". */
 const char *syntax_last_name(const Node *node);
 

@@ -129,6 +129,8 @@ static Objects run_on_scalars(Evaluator *evaluator, Region *region, const Object
     Object *result = call_with(evaluator, function, sides * tiles->count, scalars);
     evaluator->combining = was_combining;
 
+    if (result->kind == OBJECT_POISON)
+        evaluator_refuse(evaluator, "the result of this call cannot be used: %s", result->text);
     Object *results = object_is_sequence(result) ? result : object_sequence(evaluator, OBJECT_TUPLE, 1, &result);
     results = tensor_materialise(evaluator, results);
     ir_yield(builder, results->items.count, values_of(evaluator, &results->items));
@@ -172,7 +174,7 @@ static Object *map(Evaluator *evaluator, Object **arguments) {
     for (int i = 0; i < inputs->count; i++)
         tiles[i] = inputs->items[i]->value;
     for (const Op *op = region->first; op != region->last; op = op->next) {
-        Value *operands[3];
+        Value *operands[3] = {0};
         for (int i = 0; i < op->operand_count; i++)
             operands[i] = lifted(builder, tiles, region, op->operands[i], shape);
         const Type type = type_with_element(shape, op->results[0]->type.element);

@@ -43,6 +43,16 @@ def tuned(p, B: tl.constexpr = 2):
 
 def launch():
     tuned[(1,)](torch.empty(8))
+
+import another_language
+
+@another_language.jit
+def foreign(p): pass
+
+@triton.jit
+def shadowed(p): pass
+
+def shadowed(): pass
 """
 
 
@@ -58,10 +68,12 @@ def test_verdicts_for_each_target(command: Command, tmp_path: Path) -> None:
         ("misspelt", "cpu", "needs_change"),
         ("native", "cpu", "accepted"),
         ("tuned", "cpu", "accepted"),
+        ("shadowed", "cpu", "accepted"),
         ("good", "level-zero", "accepted"),
         ("misspelt", "level-zero", "needs_change"),
         ("native", "level-zero", "cannot"),
         ("tuned", "level-zero", "accepted"),
+        ("shadowed", "level-zero", "accepted"),
     ]
     misspelt = found["kernels"][1]
     assert (misspelt["file"], misspelt["ok"], misspelt["where"]) == ("mixed.py", False, "mixed.py:19:16")
@@ -75,7 +87,7 @@ def test_a_folder_as_text(command: Command, tmp_path: Path) -> None:
     done = command("check", "a")
     assert done.returncode == 1
     assert "a/b/two.tile:17: misspelt: needs a change for cpu\n    a/b/two.tile:19:16: the name 'q'" in done.stdout
-    assert "cpu: 6 accepted, 2 need a change, 0 cannot compile\n     2  the name 'q' is not defined\n" in done.stdout
+    assert "cpu: 8 accepted, 2 need a change, 0 cannot compile\n     2  the name 'q' is not defined\n" in done.stdout
     assert "Checked only names, calls and constructs on every branch; no types" in done.stdout
     assert command("check", "a", "-D", "q=0").returncode == 0
 

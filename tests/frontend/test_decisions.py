@@ -8,11 +8,11 @@ import pytest
 
 import tilec
 from tests.conftest import Command, LoadSource
-from tests.frontend.test_families import on
+from tests.frontend.test_families import f16, f32, f64, i32, on
 from tests.frontend.test_kernel_language import check, run
 
 NAN, INF = np.nan, np.inf
-STRAY = np.float32([1, NAN, INF, -2])
+STRAY = f32([1, NAN, INF, -2])
 
 # Each is an expression, its value, and the tiles that it reads.
 EXPRESSIONS: dict[str, tuple[str, Any, dict[str, Any]]] = {
@@ -28,34 +28,34 @@ EXPRESSIONS: dict[str, tuple[str, Any, dict[str, Any]]] = {
     ),
     "padding never shows": (
         "tl.max(x) + tl.cumsum(x)[4] + tl.sort(x)[0]",
-        np.int32(-21),
-        {"x": -np.int32([1, 2, 3, 4, 5])},
+        i32(-21),
+        {"x": -i32([1, 2, 3, 4, 5])},
     ),
     "softmax follows dim": (
         "tl.softmax(x, 1)",
-        np.float32([[0.5, 0.5], [1, 0]]),
-        {"x": np.float32([[3, 3], [0, -INF]])},
+        f32([[0.5, 0.5], [1, 0]]),
+        {"x": f32([[3, 3], [0, -INF]])},
     ),
-    "argmax skips NaN": ("tl.argmax(x, 0) * 10 + tl.argmin(x, 0)", np.int32(23), {"x": STRAY}),
-    "argmax of only NaN": ("tl.argmax(x, 0)", np.int32(0), {"x": np.float32([NAN] * 4)}),
-    "NaN sorts last": ("tl.sort(x)", np.float32([-2, 1, INF, NAN]), {"x": STRAY}),
-    "NaN is the top": ("tl.topk(x, 2)", np.float32([NAN, INF]), {"x": STRAY}),
-    "stray values miss the bins": ("tl.histogram(x, 4)", np.int32([1, 0, 0, 1]), {"x": np.int32([0, 4, -1, 3])}),
+    "argmax skips NaN": ("tl.argmax(x, 0) * 10 + tl.argmin(x, 0)", i32(23), {"x": STRAY}),
+    "argmax of only NaN": ("tl.argmax(x, 0)", i32(0), {"x": f32([NAN] * 4)}),
+    "NaN sorts last": ("tl.sort(x)", f32([-2, 1, INF, NAN]), {"x": STRAY}),
+    "NaN is the top": ("tl.topk(x, 2)", f32([NAN, INF]), {"x": STRAY}),
+    "stray values miss the bins": ("tl.histogram(x, 4)", i32([1, 0, 0, 1]), {"x": i32([0, 4, -1, 3])}),
     "division spares other lanes": (
         "tl.where(y > 0, x // y + x % y, 0)",
-        np.int32([0, 0, 4, 1]),
-        {"x": np.int32([1, -(2**31), 7, 1]), "y": np.int32([0, -1, 2, 1])},
+        i32([0, 0, 4, 1]),
+        {"x": i32([1, -(2**31), 7, 1]), "y": i32([0, -1, 2, 1])},
     ),
     "oversized shifts": (
         "(x << n) + (x >> n)",
-        np.int32([0, -1]),
-        {"x": np.int32([5, -5]), "n": np.int32([32, 100])},
+        i32([0, -1]),
+        {"x": i32([5, -5]), "n": i32([32, 100])},
     ),
-    "casts saturate": ("x.to(tl.int32)", np.int32([1, 0, 2**31 - 1, -2]), {"x": STRAY}),
-    "zero keeps its sign": ("(-x).to(tl.int32, bitcast=True)", np.int32([-(2**31)]), {"x": np.float32([0])}),
-    "constants keep their digits": ("(x == 0.1).to(tl.int32)", np.int32([1]), {"x": np.float64([0.1])}),
-    "sums round once": ("tl.sum(x)", np.float16(2062), {"x": np.float16([2048, *[1] * 14])}),
-    "scans round once": ("tl.cumsum(x)[14]", np.float16(2062), {"x": np.float16([2048, *[1] * 14])}),
+    "casts saturate": ("x.to(tl.int32)", i32([1, 0, 2**31 - 1, -2]), {"x": STRAY}),
+    "zero keeps its sign": ("(-x).to(tl.int32, bitcast=True)", i32([-(2**31)]), {"x": f32([0])}),
+    "constants keep their digits": ("(x == 0.1).to(tl.int32)", i32([1]), {"x": f64([0.1])}),
+    "sums round once": ("tl.sum(x)", f16(2062), {"x": f16([2048, *[1] * 14])}),
+    "scans round once": ("tl.cumsum(x)[14]", f16(2062), {"x": f16([2048, *[1] * 14])}),
 }
 
 
@@ -71,7 +71,8 @@ BODIES = {
         """
         i = tl.arange(0, 4)
         block = tl.make_block_ptr(p, (n,), (1,), (0,), (4,), (0,))
-        tl.store(p + 4 + i, tl.load(p + i, i < n) + tl.load(block, boundary_check=(0,)) + tl.atomic_add(p + i, 0, i < n))
+        loaded = tl.load(p + i, i < n) + tl.load(block, boundary_check=(0,))
+        tl.store(p + 4 + i, loaded + tl.atomic_add(p + i, 0, i < n))
         """,
         2,
         [1, 2, 3, 4, 3, 6, 0, 0],

@@ -167,6 +167,26 @@ KERNEL = "@triton.jit\ndef k(p, n, B: tl.constexpr):\n"
     ("§x[n]", "a tensor's axis of 2 does not hold 1 from 3 on"),
     ("§x[::-1]", "a tensor's slice needs a positive step, not -1"),
     ("§x[x]", "a launcher can index a tensor with integers and slices, not with a Tensor"),
+    ("§len(x, x)", "length() takes 1 arguments, by position"),
+    ("§issubclass(int, 1)", "a class or a tuple of them is needed here, not the int 1"),
+    ("§zip([1], [], strict=True)", "the arguments of zip() differ in length"),
+    ("§next(iter(()))", "there is no next item"),
+    ("§min([])", "min() and max() need at least one value"),
+    ("§dict.values(1)", "a collection is needed here, not the int 1"),
+    ("§'a'.split('')", "a separator cannot be empty"),
+    ("import math\n§math.sqrt(-n)", "math.sqrt cannot take -3"),
+    ("import math\n§math.log(0)", "math.log cannot take 0"),
+    ("import collections\n§collections.namedtuple('P', 'a')(1, 2)", "the fields of namedtuple are a, each given once"),
+    ("class A:\n    def m(self): §super().m()\nA().m()", "no base class has the attribute 'm'"),
+    ("@triton.jit\ndef j(a: tl.int32): pass\n§j[(1,)](0.5)", "'a' is annotated as int32, but is given the float 0.5"),
+    (
+        "§k[(1,)](triton.tools.tensor_descriptor.TensorDescriptor(x, [2], [4, 1], [2]), n, 1)",
+        "a descriptor's shape, strides and block_shape need one length",
+    ),
+    (
+        "kept = []\ndef keep(v): kept.append(v)\n@triton.jit\ndef j(a): keep(a)\nj[(1,)](n)\n§-kept[0]",
+        "a kernel's tensor cannot be used outside it",
+    ),
 )
 def test_launchers(load_source: LoadSource, text: str, message: str) -> None:
     check(load_source, f"def f(x, n):\n{indented(text)}\n{KERNEL}    pass", message)
@@ -297,6 +317,22 @@ BLOCK = "tl.make_block_ptr(p, (4,), (1,), (0,), (4,), (0,))"
     ("§while True: pass", "this loop never ends"),
     ("§while a := n: pass", "a kernel's 'while' cannot have ':=' in its condition"),
     ("sometimes(n)\na = §sometimes(n)", "the result of this call cannot be used: it is a run-time int32 on one"),
+    ("§torch.empty(4)", "this belongs in a launcher, a plain function that launches kernels"),
+    ("§yield", "'yield' belongs in a plain function"),
+    ("§while True: pass", "this loop never ends: its condition is always true, and it has no 'break'"),
+    ("§tl.tensor(v, v.type)", "a tensor cannot be made from a handle; use tl.full or .to()"),
+    ("§tl.philox(0, n.to(tl.int64), 0, 0, 0)", "tl.philox needs 32-bit counters, not int64"),
+    ("§tl.core.get_int_dtype(7, True)", "there is no integer of 7 bits"),
+    ("§tl.dtype('fp7')", "there is no dtype 'fp7'"),
+    ("§tl.map_elementwise(sometimes)", "tl.map_elementwise needs a function, one tensor or more"),
+    ("§tl.map_elementwise(sometimes, v)", "the result of this call cannot be used"),
+    ("§tl.dot_scaled(v, None, 'e9', v, None, 'e9')", "a format is 'e2m1', 'e4m3', 'e5m2', 'bf16' or 'fp16', not 'e9'"),
+    ("§tl.dot_scaled(v, None, 'e4m3', v, None, 'e4m3')", "e4m3 is held in fp8e4nv or in integers as wide, not in fp32"),
+    (
+        "w = v.to(tl.uint8)\n§tl.dot_scaled(w, w, 'e4m3', w, w, 'e4m3')",
+        "a run-time uint8[4] is not one scale for each 32 along K of [4]",
+    ),
+    ("§tl.dot_scaled(v, v, '', v, v, '', out_dtype=tl.float16)", "tl.dot_scaled's out_dtype is fp32, not fp16"),
 )
 def test_kernels(load_source: LoadSource, text: str, message: str) -> None:
     others = "@triton.jit\ndef sometimes(n):\n    if n: return n\ndef f(x, n): k[(1,)](x, n, 4)"
@@ -346,4 +382,18 @@ def test_bare_kernels(command: Command, tmp_path: Path, words: list[str], messag
     (tmp_path / "source.tile").write_text(f"{KERNEL}    pass")
     grid = [] if "--grid" in words else ["--grid", "1"]
     done = command("source.tile", "--target", "interp", "--kernel-name", "k", *grid, *words)
+    assert (done.returncode, message in done.stderr) == (1, True), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["source.tile", "-n", "k"], "source.tile:2:5: error: k is a kernel, so compiling it needs a --signature"),
+        (["run", "source.tile", "k", "p=0", "n=0", "B=1"], "source.tile:2:5: error: k is a kernel, so it needs a grid"),
+        (["run", "source.tile", "f", "--grid", "1"], "source.tile:4:5: error: f is a launcher, so it takes no --grid"),
+    ],
+)
+def test_a_kernel_is_no_launcher(command: Command, tmp_path: Path, words: list[str], message: str) -> None:
+    (tmp_path / "source.tile").write_text(f"{KERNEL}    pass\ndef f(): pass")
+    done = command(*words)
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr

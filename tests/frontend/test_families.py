@@ -1,6 +1,7 @@
 """Scaled dots, mapped functions, libdevice's exact functions, and the claims that the interpreter checks."""
 
 import math
+from collections.abc import Callable
 from fractions import Fraction
 from typing import Any
 
@@ -9,7 +10,14 @@ import pytest
 
 import tilec
 from tests.conftest import LoadSource
-from tests.frontend.test_kernel_language import check, run
+from tests.frontend.test_kernel_language import Array, check, run
+
+
+def arrays_of(dtype: str) -> Callable[[Any], Array]:
+    return lambda values: np.array(values, dtype)
+
+
+f16, f32, f64, i32, i64, u32 = map(arrays_of, ["f2", "f4", "f8", "i4", "i8", "u4"])
 
 
 def on(load_source: LoadSource, device: str) -> LoadSource:
@@ -29,13 +37,13 @@ def test_scaled_dot(load_source: LoadSource, device: str, packs_k: bool) -> None
     left = E2M1[codes] * np.repeat(2.0 ** (sa - 127.0), 32, 1)
     right = (b.astype(np.uint16) << 8).view(np.float16) * np.repeat(2.0 ** (sb - 127.0), 32, 1).T
     call = f"tl.dot_scaled(a, sa, 'e2m1', b, sb, 'e5m2', tl.full((4, 8), 1, tl.float32), lhs_k_pack={packs_k})"
-    check(on(load_source, device), call, np.float32(left @ right + 1), a=a, b=b, sa=sa, sb=sb)
+    check(on(load_source, device), call, f32(left @ right + 1), a=a, b=b, sa=sa, sb=sb)
 
 
 def test_scaled_dot_of_wide_elements(load_source: LoadSource) -> None:
     a, b = np.full((2, 32), 1 + 2**-10, np.float16), np.ones((32, 2), np.float16)
     scale = np.array([[255], [128]], np.uint8)
-    expected = np.float32([[np.nan] * 2, [64 + 2**-4] * 2])
+    expected = f32([[np.nan] * 2, [64 + 2**-4] * 2])
     check(load_source, "tl.dot_scaled(a, scale, 'fp16', b, None, 'fp16')", expected, a=a, b=b, scale=scale)
 
 
@@ -55,8 +63,8 @@ MAPPED = """
 
 
 def test_map_elementwise(load_source: LoadSource, device: str) -> None:
-    x, load = np.float32([-3, 0.5, 1, 7]), on(load_source, device)
-    check(load, "sum(tl.map_elementwise(pick, x, 2.0))", np.float32([-3, 1, 2, 4]), MAPPED, x=x)
+    x, load = f32([-3, 0.5, 1, 7]), on(load_source, device)
+    check(load, "sum(tl.map_elementwise(pick, x, 2.0))", f32([-3, 1, 2, 4]), MAPPED, x=x)
     check(load, "tl.map_elementwise(pairs, x[:, None], x, pack=2)", x[:, None] - x, MAPPED, x=x)
 
 
@@ -78,8 +86,8 @@ INTEGERS = [0, 1, -1, 7, -(2**31), 2**31 - 1, 0x12345678, -16777217]
     ],
 )
 def test_integer_functions(load_source: LoadSource, name: str, exact: Any) -> None:
-    expected = np.uint32([[exact(x, y) % 2**32 for y in INTEGERS] for x in INTEGERS]).view(np.int32)
-    check(load_source, f"libdevice.{name}", expected, x=np.int32(INTEGERS)[:, None], y=np.int32(INTEGERS))
+    expected = u32([[exact(x, y) % 2**32 for y in INTEGERS] for x in INTEGERS]).view(np.int32)
+    check(load_source, f"libdevice.{name}", expected, x=i32(INTEGERS)[:, None], y=i32(INTEGERS))
 
 
 @pytest.mark.parametrize("rounding", ["rn", "rz", "rd", "ru"])
@@ -88,13 +96,13 @@ def test_conversions(load_source: LoadSource, rounding: str) -> None:
 
     def rounded(value: float) -> int:
         unit = Fraction(2) ** (math.frexp(value)[1] - 24)
-        return int(np.float32(float(whole(Fraction(value) / unit) * unit)).view(np.int32))
+        return int(f32(float(whole(Fraction(value) / unit) * unit)).view(np.int32))
 
-    x = np.float64([0.1, -0.1, 2.5, -3.5, 1, 1e9 + 0.7])
-    check(load_source, f"libdevice.double2ll_{rounding}(x)", np.int64([whole(one) for one in x]), x=x)
-    for source, values in (("double", x), ("int", np.int32(INTEGERS))):
+    x = f64([0.1, -0.1, 2.5, -3.5, 1, 1e9 + 0.7])
+    check(load_source, f"libdevice.double2ll_{rounding}(x)", i64([whole(one) for one in x]), x=x)
+    for source, values in (("double", x), ("int", i32(INTEGERS))):
         call = f"libdevice.float_as_int(libdevice.{source}2float_{rounding}(x))"
-        check(load_source, call, np.int32([rounded(one) for one in values.tolist()]), x=values)
+        check(load_source, call, i32([rounded(one) for one in values.tolist()]), x=values)
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
@@ -115,7 +123,7 @@ def test_remainders_are_exact(load_source: LoadSource, device: str, dtype: Any) 
 
 
 def test_composed_functions(load_source: LoadSource) -> None:
-    x = np.float32([0.5, 3, 1e30])
+    x = f32([0.5, 3, 1e30])
     for call, expected in {
         "norm3d(x, x, x)": x * 3**0.5,
         "norm4d(x, x, x, x)": x * 2,
@@ -124,7 +132,7 @@ def test_composed_functions(load_source: LoadSource) -> None:
         "rhypot(x, x)": 1 / (x * 2**0.5),
         "rcbrt(x)": 1 / np.cbrt(x),
         "fdim(x, 1.0)": np.maximum(x - 1, 0),
-        "ilogb(x)": np.int32([-1, 1, 99]),
+        "ilogb(x)": i32([-1, 1, 99]),
     }.items():
         check(load_source, f"libdevice.{call}", expected, x=x)
 

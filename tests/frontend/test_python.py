@@ -66,7 +66,7 @@ PROGRAMS = [
     "N, ALL = 1, []\ndef grow(n):\n    global N, NEW\n    N *= n\n    NEW = N\n    ALL.append(n)\n"
     "A = N\ngrow(2)\nB = N\ngrow(3)\nanswer = NEW, N, B, A, ALL",
     "T = {}\ndef put(t, k): t[k] = 1\ndef fill(t):\n    u = t\n    put(u, 'a')\nfill(T)\nanswer = T",
-    "T = []\ndef note(f):\n    T.append(f.__name__)\n    return f\n@note\ndef a(): pass\n@note\ndef b(): pass\nanswer = T",
+    "T = []\ndef note(f): T.append(f.__name__)\n@note\ndef a(): pass\n@note\ndef b(): pass\nanswer = T",
     "T = {}\ndef named(n):\n    def note(f): T[n] = f()\n    return note\n@named('k')\ndef a(): return 1\nanswer = T",
     "T = [{}, {}]\nU = T\nU.append({})\nfor row in T:\n    row['k'] = 1\nanswer = T",
     "T = []\nclass R:\n    def __init__(self, t): self.t = t\n    def put(self, v): self.t += [v]\n"
