@@ -321,7 +321,7 @@ BLOCK = "tl.make_block_ptr(p, (4,), (1,), (0,), (4,), (0,))"
     ("§yield", "'yield' belongs in a plain function"),
     ("§while True: pass", "this loop never ends: its condition is always true, and it has no 'break'"),
     ("§tl.tensor(v, v.type)", "a tensor cannot be made from a handle; use tl.full or .to()"),
-    ("§tl.philox(0, n.to(tl.int64), 0, 0, 0)", "tl.philox needs 32-bit counters, not int64"),
+    ("§tl.philox(0, n.to(tl.int8), 0, 0, 0)", "tl.philox needs 32-bit or 64-bit counters, not int8"),
     ("§tl.core.get_int_dtype(7, True)", "there is no integer of 7 bits"),
     ("§tl.dtype('fp7')", "there is no dtype 'fp7'"),
     ("§tl.map_elementwise(sometimes)", "tl.map_elementwise needs a function, one tensor or more"),

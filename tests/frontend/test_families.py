@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from fractions import Fraction
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -122,6 +123,13 @@ def test_remainders_are_exact(load_source: LoadSource, device: str, dtype: Any) 
         np.testing.assert_array_equal(results, np.array([np.fmod(x, y), nearest, np.nextafter(x, y)], dtype))
 
 
+def test_wide_philox(load_source: LoadSource, device: str) -> None:
+    out = np.zeros(4, np.uint64)
+    body = "for i, word in enumerate(tl.philox(7, tl.cast(5, tl.uint64), 0, 0, 0)): tl.store(out + i, word)"
+    run(on(load_source, device), body, out=out)
+    assert out.tolist() == np.random.Philox(key=7, counter=4).random_raw(4).tolist()  # it counts up first
+
+
 def test_composed_functions(load_source: LoadSource) -> None:
     x = f32([0.5, 3, 1e30])
     for call, expected in {
@@ -135,6 +143,28 @@ def test_composed_functions(load_source: LoadSource) -> None:
         "ilogb(x)": i32([-1, 1, 99]),
     }.items():
         check(load_source, f"libdevice.{call}", expected, x=x)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", ["tgamma", "lgamma", "normcdfinv"])
+def test_gamma_and_quantiles(load_source: LoadSource, name: str, dtype: Any) -> None:
+    """The bounds are those of docs/math.md."""
+    random, limits = np.random.default_rng(0), np.finfo(dtype)
+    exact: Any = {"tgamma": math.gamma, "lgamma": math.lgamma, "normcdfinv": NormalDist().inv_cdf}[name]
+    small = np.geomspace(limits.tiny * 4, 0.4, 1000)
+    if name == "normcdfinv":
+        values, edges = [small, random.random(3000)], {0: -np.inf, 1: np.inf, 0.5: 0, -1e-30: np.nan, 2: np.nan}
+    else:
+        values = [small, random.uniform(-4, 4, 1000), random.uniform(-1, 1, 2000) * (34 if limits.bits == 32 else 170)]
+        edges = {0: np.inf, np.inf: np.inf, np.nan: np.nan, -3: np.nan if name == "tgamma" else np.inf}
+    x = np.concatenate([*values, [*edges]]).astype(dtype)
+    y = np.zeros_like(x)
+    body = f"i = tl.arange(0, {len(x)})\ntl.store(y + i, libdevice.{name}(tl.load(x + i)))"
+    run(on(load_source, "cpu"), body, x=x, y=y)
+    np.testing.assert_array_equal(y[4000:], [*edges.values()])
+    expected = f64([exact(one) for one in x[:4000].tolist()])
+    error = np.max(abs(y[:4000] - expected) / np.maximum(abs(expected), name == "lgamma")) / limits.eps
+    assert error < (8 if name == "normcdfinv" else 32)
 
 
 @pytest.mark.parametrize(
