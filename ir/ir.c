@@ -93,6 +93,16 @@ void ir_substitute(Region *region, Value *const *replacements, uint32_t count) {
     }
 }
 
+void ir_replace_uses(Region *region, const Value *old, Value *replacement) {
+    IR_EACH_OP (op, region) {
+        for (int i = 0; i < op->operand_count; i++)
+            if (op->operands[i] == old)
+                op->operands[i] = replacement;
+        for (int i = 0; i < op->region_count; i++)
+            ir_replace_uses(op->regions[i], old, replacement);
+    }
+}
+
 static void count_operands(Op *op, void *uses) {
     for (int i = 0; i < op->operand_count; i++)
         ((int *)uses)[op->operands[i]->id]++;

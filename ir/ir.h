@@ -187,6 +187,7 @@ void ir_remove(Op *op);
 void ir_walk(Region *region, void (*visit)(Op *, void *), void *data);
 /* Replaces each operand that has an entry in `replacements`, an array of `count` indexed by id. */
 void ir_substitute(Region *region, Value *const *replacements, uint32_t count);
+void ir_replace_uses(Region *region, const Value *old, Value *replacement);
 /* How often each value is an operand, by id. */
 int *ir_count_uses(Context *context, Function *function);
 

@@ -1,7 +1,8 @@
-/* Rewrites two operations with others.
+/* Rewrites a few things with others.
  *
  * A scan becomes log2(n) steps, each of which combines every element with the one a power of two before it. A scalar
- * atomic becomes one on a tile of one element, whose result then reaches all threads as any tile's would. */
+ * atomic becomes one on a tile of one element, whose result then reaches all threads as any tile's would. And loops
+ * carry truth values as integers: NVIDIA's compiler (driver 580) crashes on some that carry them as they are. */
 #include "ir/rewrite.h"
 #include "passes/combine.h"
 #include "passes/pass.h"
@@ -41,6 +42,33 @@ static void expand_scalar_atomic(Rewriter *rewriter, const Op *atomic) {
     rewrite_set(rewriter, atomic->results[0], ir_reshape(builder, old, scalar));
 }
 
+/* Turns a truth value that a loop delivers into an integer, and has its users test that. */
+static void receive_integer(Builder *builder, Value *value, Op *before) {
+    value->type.element = ELEMENT_I32;
+    ir_build_before(builder, before);
+    Value *truth = ir_cast(builder, value, ELEMENT_I1);
+    ir_replace_uses(value->region, value, truth);
+    truth->op->operands[0] = value;
+}
+
+static void carry_integers(Op *loop, void *data) {
+    Builder *builder = data;
+    const int first = loop->opcode == OP_FOR;
+    builder->location = loop->location;
+    for (int i = 0; (loop->opcode == OP_FOR || loop->opcode == OP_WHILE) && i < loop->result_count; i++) {
+        if (loop->results[i]->type.element != ELEMENT_I1)
+            continue;
+        for (int r = 0; r < loop->region_count; r++)
+            receive_integer(builder, loop->regions[r]->parameters.items[first + i], loop->regions[r]->first);
+        receive_integer(builder, loop->results[i], loop->next);
+        Op *yield = loop->regions[loop->region_count - 1]->last;
+        ir_build_before(builder, loop);
+        loop->operands[first + i] = ir_cast(builder, loop->operands[first + i], ELEMENT_I32);
+        ir_build_before(builder, yield);
+        yield->operands[i] = ir_cast(builder, yield->operands[i], ELEMENT_I32);
+    }
+}
+
 static bool expand_op(Rewriter *rewriter, Op *op) {
     if (op->opcode == OP_SCAN)
         expand_scan(rewriter, op);
@@ -54,5 +82,8 @@ static bool expand_op(Rewriter *rewriter, Op *op) {
 Function *expand(const Job *job, Function *function) {
     Rewriter rewriter = rewrite_function(job->context, function, true);
     rewriter.hook = expand_op;
-    return rewrite_finish(&rewriter, function);
+    function = rewrite_finish(&rewriter, function);
+    Builder builder = ir_builder(job->context, function);
+    ir_walk(function->body, carry_integers, &builder);
+    return function;
 }

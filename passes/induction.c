@@ -66,13 +66,6 @@ static Value *advanced(Builder *builder, const Advance *advance, Value *initial,
     return ir_binary(builder, OP_ADD, initial, distance);
 }
 
-static void replace_uses(Op *op, void *data) {
-    Value **pair = (Value **)data;
-    for (int i = 0; i < op->operand_count; i++)
-        if (op->operands[i] == pair[0])
-            op->operands[i] = pair[1];
-}
-
 static void close_one(Builder *builder, Op *loop, int carried, const Advance *advance) {
     Region *body = loop->regions[0];
     Value *initial = loop->operands[carried + 1];
@@ -96,11 +89,9 @@ static void close_one(Builder *builder, Op *loop, int carried, const Advance *ad
         ir_add_operand(builder->context, body->last, next);
         ir_build_before(builder, first);
     }
-    ir_walk(body, replace_uses,
-            (void *)(Value *[]){body->parameters.items[carried + 1], advanced(builder, advance, initial, so_far)});
+    ir_replace_uses(body, body->parameters.items[carried + 1], advanced(builder, advance, initial, so_far));
     ir_build_after(builder, loop);
-    ir_walk(loop->parent, replace_uses,
-            (void *)(Value *[]){loop->results[carried], advanced(builder, advance, initial, in_all)});
+    ir_replace_uses(loop->parent, loop->results[carried], advanced(builder, advance, initial, in_all));
 }
 
 /* Inner loops first, so that what they leave can be closed in the outer ones. */

@@ -33,7 +33,7 @@ Function *widen(const Job *job, Function *function);
 Function *close_inductions(const Job *job, Function *function);
 /* Tile level. Reorders the elements of misaligned rows so that most of their runs are aligned. */
 Function *rotate(const Job *job, Function *function);
-/* Tile level. Writes scans and scalar atomics with the operations that the later passes know. */
+/* Tile level. Writes scans, scalar atomics and carried truth values in forms that the later passes take. */
 Function *expand(const Job *job, Function *function);
 /* Tile level. Finds each load's and store's runs of consecutive elements. */
 Function *raise_accesses(const Job *job, Function *function);

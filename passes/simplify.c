@@ -36,27 +36,10 @@ static bool inline_short_loop(Rewriter *rewriter, const Op *loop) {
     return true;
 }
 
-/* If a loop yields a value from outside itself, its result needs no loop. NVIDIA's compiler (driver 580) crashes on a
- * loop that does nothing else. */
-static void copy_loop(Rewriter *rewriter, Op *loop) {
-    Builder *builder = &rewriter->builder;
-    rewrite_copy(rewriter, loop);
-    const Op *copy = builder->region->last;
-    for (int i = 0; i < loop->result_count; i++) {
-        Value *next = copy->regions[0]->last->operands[i];
-        if (next->region == copy->regions[0] || next->type.matrix)
-            continue;
-        Value *never = ir_binary_with(builder, OP_LE, copy->operands[0], 0);
-        rewrite_set(rewriter, loop->results[i], ir_ternary(builder, OP_SELECT, never, copy->operands[i + 1], next));
-    }
-}
-
 static bool simplify_op(Rewriter *rewriter, Op *op) {
     if (op->opcode == OP_ADD)
         return accumulate_in_dot(rewriter, op);
-    if (op->opcode == OP_FOR && !inline_short_loop(rewriter, op))
-        copy_loop(rewriter, op);
-    return op->opcode == OP_FOR;
+    return op->opcode == OP_FOR && inline_short_loop(rewriter, op);
 }
 
 /* Notes the stand-in for each value that a loop carries unchanged, or that both arms of an `if` yield. */

@@ -34,20 +34,23 @@ def test_an_inner_loop_starts_from_the_outer_tile(load_source: LoadSource, where
     np.testing.assert_array_equal(x, expected)
 
 
-def test_a_loop_that_only_yields_an_outer_value(load_source: LoadSource, where: str) -> None:
-    source = """
+@pytest.mark.parametrize("loop", ["for _ in range(n)", "while i < n"])
+def test_a_loop_carries_a_truth_value_from_outside(load_source: LoadSource, where: str, loop: str) -> None:
+    source = f"""
         @triton.jit
         def k(p, n):
-            flag = tl.program_id(0) > 7
-            for _ in range(n):
-                flag = tl.program_id(0) == 0
-            tl.store(p + tl.arange(0, 2048), 1, mask=flag)
+            flag, i = (tl.program_id(0) % 5).to(tl.int1), 0
+            {loop}:
+                tl.store(p + i, 2, mask=flag)
+                flag = ((tl.program_id(0) + 1) % 5).to(tl.int1)
+                i += 1
+            tl.store(p + 4 + tl.arange(0, 2048), 1, mask=flag)
     """
     kernel = load_source(source, where).k
-    for n in (0, 3):
-        x = np.zeros(2048, np.int32)
+    for n, expected in ((0, [0, 0, 0, 0, 0]), (3, [0, 2, 2, 0, 1])):
+        x = np.zeros(2052, np.int32)
         kernel[(1,)](x, n)
-        assert set(x) == {min(n, 1)}
+        assert x[:5].tolist() == expected
 
 
 def test_several_wide_divisions_in_a_loop_stay_apart(load_source: LoadSource, where: str) -> None:
