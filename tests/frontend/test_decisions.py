@@ -103,7 +103,11 @@ BODIES = {
         3,
         [0, 2, 0, 4, 5, 6, 7, 8],
     ),
-    "a negative step counts down": ("for i in range(5, 0, n): tl.store(p + i, 0)", -2, [1, 0, 3, 0, 5, 0, 7, 8]),
+    "a negative step counts down": (
+        "for i in range(5, tl.core.CONSTEXPR_0, n, num_stages=2): tl.store(p + i, 0)",
+        -2,
+        [1, 0, 3, 0, 5, 0, 7, 8],
+    ),
     "a zero step runs nothing": ("for i in range(0, 5, n): tl.store(p + i, 0)", 0, [1, 2, 3, 4, 5, 6, 7, 8]),
     "pointers move backward": ("tl.store(p + 4 - n.to(tl.uint32), 0)", 3, [1, 0, 3, 4, 5, 6, 7, 8]),
     "int1 stores test for zero": ("tl.store((p + 7).to(tl.pointer_type(tl.int1)), n)", 256, [1, 2, 3, 4, 5, 6, 7, 1]),
