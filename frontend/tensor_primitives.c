@@ -179,7 +179,7 @@ static Object *map(Evaluator *evaluator, Object **arguments) {
             operands[i] = lifted(builder, tiles, region, op->operands[i], shape);
         const Type type = type_with_element(shape, op->results[0]->type.element);
         Value **tile = &tiles[op->results[0]->id - first];
-        if (!op->operand_count)
+        if (op->operand_count < 1)
             *tile =
                 ir_splat(builder, ir_value(builder, op->opcode, op->results[0]->type, 0, NULL, op->attributes), type);
         else if (ir_is_elementwise(op->opcode) && op->opcode != OP_ASSUME)

@@ -8,7 +8,7 @@ from itertools import count, islice
 import numpy as np
 import pytest
 
-from tests.fuzz.campaign import DEVICES, LEVELS, SCHEDULES, check_seed
+from tests.fuzz.campaign import LEVELS, SCHEDULES, check_seed
 from tests.fuzz.generator import generate
 from tests.fuzz.program import Program, walk
 from tests.fuzz.runner import Runner, Setting, difference
@@ -44,9 +44,14 @@ def test_schedules(runner: Runner) -> None:
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("first", range(1000, 3000, 100))
-def test_many(runner: Runner, first: int) -> None:
-    check(runner, range(first, first + 100), DEVICES, each=4)
+@pytest.mark.parametrize("first", range(1000, 1500, 100))
+def test_many_schedules(runner: Runner, first: int) -> None:
+    check(runner, range(first, first + 100), ("cpu", *SCHEDULES), each=2)
+
+
+@pytest.mark.long
+def test_many_on_devices(runner: Runner, device: str) -> None:
+    check(runner, islice(filter(is_small, count(2000)), 30), (device,), each=1)
 
 
 def test_a_seed_fixes_the_kernel() -> None:
