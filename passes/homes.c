@@ -18,8 +18,8 @@ enum { SLOW_OPERATION = 8, WORTH_STORING = 8, LONGEST_CHAIN = 128 };
 /* How a tile is read, if it is left computed. */
 typedef struct {
     const Op *reader; /* an operation that stands in its own place and reads it */
+    bool several;     /* and there are others */
     int uses;
-    bool several;   /* and there are others */
     bool repeated;  /* a reader needs each element many times: it stretches the tile, or is in a deeper loop */
     bool scattered; /* a reader takes it in another order */
     bool displaced; /* a reader takes it at coordinates that it works out */

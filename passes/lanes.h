@@ -17,10 +17,9 @@ typedef struct {
     const Fact *facts;
     Rewriter scalars; /* its builder is the cursor */
     Builder *builder;
-    Value **storage; /* by id: a stored tile's array, or a pointer to a shared tile's first element */
-    Map elements;    /* what the operation in hand has computed so far */
-    Map late;        /* the late constants, by what they stand for */
-
+    Value **storage;    /* by id: a stored tile's array, or a pointer to a shared tile's first element */
+    Map elements;       /* what the operation in hand has computed so far */
+    Map late;           /* the late constants, by what they stand for */
     bool shares_code;   /* sizes may be late constants */
     bool orders_memory; /* threads may see each other's writes to device memory */
 } Lanes;

@@ -1,8 +1,8 @@
 /* Loads, stores, atomics and asynchronous copies of device memory.
  *
  * A chunk is cut into the runs that raising found. A run that is whole and unmasked is one vector access. One that is
- * not whole, or partly masked, goes element by element: in a real loop, to keep the code small, unless every row has
- * such runs. */
+ * not whole, or partly masked, is one masked access if the target has those. Otherwise it goes element by element: in
+ * a real loop, to keep the code small, unless every row has such runs. */
 #include "passes/lanes.h"
 #include "passes/layouts.h"
 #include "passes/runs.h"
@@ -50,8 +50,8 @@ static Run examine(Lanes *lanes, const Op *access, const At *at) {
 
 /* `for (Loop each = each_element(...); loop_next(&each);)` with at_part(at, each.index, 1). */
 static Loop each_element(Lanes *lanes, const At *at, bool rare, Value **carried) {
-    return (Loop){lanes,           at_width(at), rare || lanes->job->target->vector_arithmetic,
-                  carried != NULL, carried,      .rare = rare};
+    const bool rolled = rare || lanes->job->target->vector_arithmetic;
+    return (Loop){lanes, at_width(at), rolled, carried != NULL, carried, .rare = rare};
 }
 
 static Value *insert(Lanes *lanes, Value *vector, Value *index, Value *element) {

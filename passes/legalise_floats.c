@@ -25,7 +25,7 @@ Value *legalise_remainder(Builder *builder, const Target *target, const Op *op, 
 /* Correct rounding from a loose instruction. Its estimate of the significand is a few units off, so the residual fits
  * 32 bits and wrapping integers give it exactly. This needs neither f64, a fused multiply-add nor subnormal floats. */
 
-/* More than the error of a loose 25-bit significand: Vulkan and OpenCL allow about 3 ULP, of two units each. */
+/* More than the error of a loose 25-bit significand: GPU APIs allow about 3 ULP, of two units each. */
 enum { ESTIMATE_MARGIN = 16 };
 
 typedef struct {

@@ -183,7 +183,7 @@ Value *legalise_integer(Builder *builder, const Target *target, const Op *op, Va
         return one_bit(builder, op, x);
     switch (op->opcode) {
     case OP_DIV: return divide(builder, target, x[0], x[1]);
-    /* Vulkan leaves OpSRem undefined for a negative operand, and a quotient is usually wanted as well. */
+    /* A shader's remainder is undefined for a negative operand, and a quotient is usually wanted as well. */
     case OP_REM:
         return ir_binary(builder, OP_SUB, x[0], ir_binary(builder, OP_MUL, divide(builder, target, x[0], x[1]), x[1]));
     case OP_SHL:

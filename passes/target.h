@@ -11,7 +11,7 @@ typedef struct {
 } MatrixShape;
 
 typedef struct {
-    const char *name; /* the driver that runs it: "cpu", "vulkan", "level-zero" or "interp" */
+    const char *name; /* of the driver that runs it */
     const char *chip;
     const char *device_type; /* what a launcher sees as `device.type` */
 
