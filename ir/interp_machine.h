@@ -116,8 +116,8 @@ StepFunction *interp_elementwise(const Op *op);
 void interp_product(const Op *op, Scalar *a, Scalar *b, Scalar *c);
 
 /* interp_tile.c. A token or an awaited tile is followed by a ticket: the number of its copy, counting from 1, and the
- * register where its slot's record starts. A ring has such a record for each slot: the number of the latest copy to
- * it, and whether that is in flight. */
+ * register where its slot's record starts. A ring has such a record for each slot: the number of the copy that last
+ * wrote to it, and that of the copy in flight to it, or 0. */
 enum { TICKET_COPY, TICKET_SLOT, TICKET_REGISTERS, SLOT_IN_FLIGHT = TICKET_SLOT };
 
 StepFunction step_check;

@@ -263,9 +263,10 @@ const Step *step_copy_async(Machine *machine, Scalar *registers, const Step *ste
         interp_fail(machine, step, "slot %" PRIu64 " is filled while a copy to it is in flight",
                     registers[step->operands[2]]);
     Scalar *ticket = registers + step->result + step->count;
-    ticket[TICKET_COPY] = registers[slot + TICKET_COPY] = ++machine->copies_started;
+    ticket[TICKET_COPY] = registers[slot + SLOT_IN_FLIGHT] = ++machine->copies_started;
     ticket[TICKET_SLOT] = slot;
-    registers[slot + SLOT_IN_FLIGHT] = true;
+    if (!step->op->attributes[COPY_HELD])
+        registers[slot + TICKET_COPY] = ticket[TICKET_COPY];
     return step_copy(machine, registers, step);
 }
 
@@ -276,13 +277,14 @@ const Step *step_await(Machine *machine, Scalar *registers, const Step *step) {
     if (ticket[TICKET_SLOT] != slot)
         interp_fail(machine, step, "a token is awaited in slot %" PRIu64 ", and its copy went to another",
                     registers[step->operands[2]]);
-    if (ticket[TICKET_COPY] != registers[slot + TICKET_COPY] || !registers[slot + SLOT_IN_FLIGHT])
+    if (ticket[TICKET_COPY] != registers[slot + SLOT_IN_FLIGHT])
         interp_fail(machine, step, "a token is awaited twice");
     if (later < (Scalar)step->op->attributes[0])
         interp_fail(machine, step,
                     "this `await` leaves %" PRId64 " copies pending, and only %" PRIu64 " started after its own",
                     step->op->attributes[0], later);
-    registers[slot + SLOT_IN_FLIGHT] = false;
+    registers[slot + SLOT_IN_FLIGHT] = 0;
+    registers[slot + TICKET_COPY] = ticket[TICKET_COPY];
     memcpy(registers + step->result, registers + step->operands[0], (step->count + TICKET_REGISTERS) * sizeof(Scalar));
     return step + 1;
 }

@@ -251,7 +251,7 @@ static void copy_chunk(Lanes *lanes, const Op *copy, const At *at) {
 void lower_copy(Lanes *lanes, const Op *copy) {
     const Value *token = copy->results[0];
     lanes_reserve(lanes, token);
-    if (!lanes->job->target->async_copies) {
+    if (copy->attributes[COPY_HELD]) {
         lanes_fill(lanes, token, copy->operands[0]);
         return;
     }

@@ -182,7 +182,9 @@ static Value *start_copy(Pipelining *pipelining, const Pipeline *pipeline, const
     }
     Value *tile = rewrite_get(&rewriter, stream->move->operands[0]);
     Value *slot = slot_of(builder, pipeline, later);
-    return in_flight(ir_value(builder, OP_COPY_ASYNC, tile->type, OPERANDS(tile, stream->ring, slot), NULL), stream);
+    const bool held = !pipelining->job->target->async_copies;
+    return in_flight(ir_value(builder, OP_COPY_ASYNC, tile->type, OPERANDS(tile, stream->ring, slot), ATTRIBUTES(held)),
+                     stream);
 }
 
 static Value *await(Builder *builder, const Stream *stream, Value *token, Value *slot, int pending) {

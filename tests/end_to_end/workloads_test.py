@@ -66,7 +66,7 @@ def test_levels(row: Row, dtype: str, level: int, device: str) -> None:
 SCHEDULES = {
     "interp:vulkan:matrix16": WIDE,
     "interp:async": WIDE,
-    "interp:vulkan:matrix16:mapped": LONG,
+    "interp:vulkan:matrix16:mapped": WIDE,
     "interp:async:mapped": LONG,
     "interp:level-zero:generic": LONG,
     "interp:cpu:x86-64-v4": LONG,
