@@ -181,24 +181,15 @@ static void decide(Homes *homes, const Region *region) {
     }
 }
 
-/* After an atomic or a barrier, what other programs have written may be visible too. */
-static bool may_change(const Homes *homes, const Fact *facts, const Op *op, const Op *load) {
-    if (op->opcode == OP_STORE)
-        return may_alias(homes->function, facts[op->operands[0]->id].base, facts[load->operands[0]->id].base);
-    return op->opcode == OP_ATOMIC || op->opcode == OP_BARRIER;
-}
-
 static void recall_unsafe_loads(Homes *homes) {
     Context *context = homes->job->context;
     const Fact *facts = find_facts(context, homes->function);
     const Liveness liveness = find_liveness(context, homes->function);
     for (int at = 0; at < liveness.positions.count; at++) {
         const Op *load = liveness.positions.items[at].op;
-        if (load->opcode != OP_LOAD || !is_deferred(load))
-            continue;
-        for (int later = at; later <= liveness.spans[load->results[0]->id].last; later++)
-            if (may_change(homes, facts, liveness.positions.items[later].op, load))
-                load->results[0]->home = plain_home(homes->job->target);
+        if (load->opcode == OP_LOAD && is_deferred(load) &&
+            load_may_change(homes->function, facts, &liveness, load, liveness.spans[load->results[0]->id]))
+            load->results[0]->home = plain_home(homes->job->target);
     }
 }
 

@@ -40,3 +40,16 @@ Liveness find_liveness(Context *context, Function *function) {
     }
     return liveness;
 }
+
+bool load_may_change(const Function *function, const Fact *facts, const Liveness *liveness, const Op *load, Span span) {
+    for (int at = span.first; at <= span.last; at++) {
+        const Op *op = liveness->positions.items[at].op;
+        /* After an atomic or a barrier, what other programs have written may be visible too. */
+        if (op->opcode == OP_ATOMIC || op->opcode == OP_BARRIER)
+            return true;
+        if (op->opcode == OP_STORE &&
+            may_alias(function, facts[op->operands[0]->id].base, facts[load->operands[0]->id].base))
+            return true;
+    }
+    return false;
+}

@@ -3,7 +3,7 @@
 #ifndef TILEC_PASSES_LIVENESS_H
 #define TILEC_PASSES_LIVENESS_H
 
-#include "ir/ir.h"
+#include "passes/facts.h"
 
 /* Positions number the operations in the order of ir_walk. Both ends are included. */
 typedef struct {
@@ -22,6 +22,9 @@ typedef struct {
 } Liveness;
 
 Liveness find_liveness(Context *context, Function *function);
+
+/* Whether the load might read something else at one end of the span than at the other. */
+bool load_may_change(const Function *function, const Fact *facts, const Liveness *liveness, const Op *load, Span span);
 
 /* Whether the operation does nothing where it stands, since its result is a computed tile. */
 bool is_deferred(const Op *op);

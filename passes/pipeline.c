@@ -68,25 +68,18 @@ static Op *load_behind(const Op *move) {
     return ir_made_by(tile, OP_LOAD) && is_deferred(tile->op) ? tile->op : NULL;
 }
 
-static bool may_be_written(const Pipelining *pipelining, const Position *loop, const Op *load) {
-    const Fact *facts = pipelining->facts;
-    for (const Position *at = loop; at <= &pipelining->liveness.positions.items[loop->end]; at++)
-        if (at->op->opcode == OP_ATOMIC || at->op->opcode == OP_BARRIER ||
-            (at->op->opcode == OP_STORE &&
-             may_alias(pipelining->function, facts[at->op->operands[0]->id].base, facts[load->operands[0]->id].base)))
-            return true;
-    return false;
-}
-
 static void find_streams(const Pipelining *pipelining, const Position *loop, Pipeline *pipeline) {
     const Region *body = loop->op->regions[0];
+    const Span whole_loop = {(int)(loop - pipelining->liveness.positions.items), loop->end};
     IR_EACH_OP (dot, body) {
         for (int i = DOT_A; dot->opcode == OP_DOT && i <= DOT_B; i++) {
             Stream stream = {.move = ir_made_by(dot->operands[i], OP_MOVE), .dot = dot};
             if (!stream.move || stream.move->parent != body)
                 continue;
             stream.load = load_behind(stream.move);
-            if (stream.load && stream.load->parent == body && !may_be_written(pipelining, loop, stream.load) &&
+            if (stream.load && stream.load->parent == body &&
+                !load_may_change(pipelining->function, pipelining->facts, &pipelining->liveness, stream.load,
+                                 whole_loop) &&
                 trace(pipelining, body, &stream))
                 VEC_PUSH(pipelining->job->context, &pipeline->streams, stream);
         }
