@@ -74,7 +74,13 @@ enum { MEMORY_ALIGN, MEMORY_COHERENT, MEMORY_VOLATILE };
 enum { DIVISION_EXACT, DIVISION_SMALL };
 enum { COPY_HELD };
 enum { FOR_UNROLL, FOR_ROLLED };
-enum { BARRIER_GLOBAL, BARRIER_SUBGROUP };
+enum { BARRIER_GLOBAL, BARRIER_SUBGROUP, BARRIER_CLUSTER, BARRIER_NAME, BARRIER_THREADS, BARRIER_ARRIVE };
+enum { OPERAND_ELEMENT, OPERAND_SWIZZLE, OPERAND_TRANSPOSED, OPERAND_SLAB, OPERAND_OFFSET };
+enum { PRODUCT_C, PRODUCT_A, PRODUCT_B, PRODUCT_ACCUMULATE };
+enum { PRODUCT_N, PRODUCT_FIRST, PRODUCT_PITCH, PRODUCT_A_FIRST, PRODUCT_A_PITCH };
+enum { BOX_SHARED, BOX_POINTER, BOX_PITCH, BOX_WIDTH, BOX_COLUMN, BOX_HEIGHT, BOX_SIGNAL };
+enum { BOX_ROWS, BOX_SWIZZLE, BOX_SIZE, BOX_MULTICAST };
+enum { CREW_SUBGROUPS = 4 };
 enum { REDUCE_AXIS, REDUCE_PARTIAL };
 enum { LAUNCH_WARPS, LAUNCH_STAGES };
 enum { GRID_AXES = 3 };
@@ -162,6 +168,14 @@ struct Function {
     /* Mapped and lane levels: the block that runs one program. The subgroup size divides the threads. */
     int threads, subgroup_size;
     int64_t shared_bytes, scratch_bytes;
+    /* The device starts only as many blocks as it runs at once, and no more than there are programs (rounded up to
+     * whole clusters). They share out the programs themselves. */
+    bool persistent;
+    /* Above 1, that many consecutive blocks run at once and reach each other's shared memory. No block may end while
+     * another can still reach it. Unless they are persistent, they all run one program. */
+    int cluster;
+    /* Lane level: above zero, the blocks that are meant to fit on one core, which limits each thread's registers. */
+    int resident_blocks;
 
     /* Lane level: the values of the last parameters, all i32. They are sizes that every dispatch passes alike, kept
      * out of the code so that kernels that differ in nothing else share it. */

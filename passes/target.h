@@ -22,12 +22,17 @@ typedef struct {
     int thread_registers; /* 32-bit registers that one thread can use... */
     int block_registers;  /* ...and that a block's threads can use together */
     int64_t shared_bytes;
+    int shared_alignment;   /* of its start, where that is more than 64 */
     int vector_bytes;       /* the widest access of one thread */
     bool aligned_vectors;   /* whether such an access must be aligned to its size */
     int masked_bytes;       /* the narrowest element of which a vector access can skip some; 0 for none */
     bool vector_arithmetic; /* whether a thread computes on vectors, or only moves them */
     bool unrolls_loops;     /* whether its own compiler unrolls a loop when asked, and keeps the arrays in registers */
     bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */
+    bool box_copies;        /* whether it has boxes and signals (ir/ops.def) */
+    bool fragments;         /* whether it has fragment_read and fragment_multiply */
+    bool crews;             /* whether it has crews, and fragment_write */
+    int max_cluster;        /* blocks; 0 if it has no clusters */
 
     bool native_exp2, native_fma;
     bool native_half;         /* f16 arithmetic */
