@@ -3,13 +3,8 @@
 #define TILEC_PASSES_PASSES_H
 
 #include "ir/ir.h"
+#include "passes/knobs.h"
 #include "passes/target.h"
-
-/* Choices that the cost model makes where they are zero. Results depend on them only through rounding order. */
-typedef struct {
-    int warps;  /* subgroups in a block */
-    int stages; /* places in the ring of a pipelined loop's operand */
-} Knobs;
 
 /* A stored winner: for the kernel with this name and these tuning keys, the region of its choice with this label. */
 typedef struct {
@@ -17,6 +12,7 @@ typedef struct {
     const int64_t *keys; /* with no keys it holds for every call */
     int key_count;
     const char *label;
+    Knobs knobs; /* they outrank the config's hints */
 } TunedChoice;
 
 typedef struct {
@@ -31,6 +27,7 @@ typedef struct {
     /* A tuned config's hints become knobs; an untuned one's are left to the cost model. */
     const TunedChoice *tuned;
     int tuned_count;
+    Knobs knobs; /* for every launch; they outrank a winner's */
 } PassOptions;
 
 /* A tile-level kernel that is specialised to what its guards have checked. */

@@ -9,8 +9,8 @@ typedef struct {
     Job job;
     Rewriter rewriter;
     Variants *variants;
-    bool by_example; /* the plan is for calls like one that is at hand */
-    bool tuned;      /* the launch in hand is a stored winner's */
+    bool by_example;           /* the plan is for calls like one that is at hand */
+    const TunedChoice *winner; /* if the launch in hand is a stored winner's */
 
     const Region *fallback; /* another config, which may take the rare calls of the launch in hand */
     Map prepared, known_variants;

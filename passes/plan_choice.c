@@ -55,12 +55,6 @@ static void plan_config(Planner *planner, const void *region) {
     rewrite_inline(&planner->rewriter, region, NULL);
 }
 
-static void plan_winner(Planner *planner, const void *region) {
-    planner->tuned = true;
-    plan_config(planner, region);
-    planner->tuned = false;
-}
-
 /* Whether a config does nothing but compute, check and launch once. */
 static bool only_launches(const Region *region) {
     int launches = 0;
@@ -161,18 +155,36 @@ static void plan_untuned(Planner *planner, const Op *choice) {
     plan_quickest(planner, &(Rivals){rivals, count});
 }
 
-/* Whether the call has keys for which this config is the stored winner. */
-static Value *has_won(Planner *planner, const Op *choice, const Region *region) {
+static bool is_winner_for(const TunedChoice *winner, const Op *choice, const Region *region) {
+    return !strcmp(winner->kernel, choice->text) && !strcmp(winner->label, region->label) &&
+           (!winner->key_count || winner->key_count == choice->operand_count);
+}
+
+static bool same_knobs(const TunedChoice *a, const TunedChoice *b) {
+    return !memcmp(&a->knobs, &b->knobs, sizeof a->knobs);
+}
+
+/* A config and a stored winner to try it with. */
+typedef struct {
+    const Op *choice;
+    int region, winner;
+} Remaining;
+
+/* Whether the call has keys for which this config has won with this winner's knobs. Of several such winners, the first
+ * answers for all. */
+static Value *has_won(Planner *planner, const Remaining *at) {
     Builder *builder = &planner->rewriter.builder;
     const PassOptions *options = planner->job.options;
+    const Op *choice = at->choice;
     Value *any = ir_bool(builder, false);
     for (int t = 0; t < options->tuned_count; t++) {
         const TunedChoice *tuned = &options->tuned[t];
-        if (strcmp(tuned->kernel, choice->text) != 0 || strcmp(tuned->label, region->label) != 0 ||
-            (tuned->key_count && tuned->key_count != choice->operand_count))
-            continue;
-        Value *all = ir_bool(builder, true);
-        for (int k = 0; k < tuned->key_count; k++)
+        const bool alike =
+            is_winner_for(tuned, choice, choice->regions[at->region]) && same_knobs(tuned, &options->tuned[at->winner]);
+        if (alike ? t < at->winner : t == at->winner)
+            break;
+        Value *all = ir_bool(builder, alike);
+        for (int k = 0; alike && k < tuned->key_count; k++)
             all = ir_binary(
                 builder, OP_AND, all,
                 ir_binary_with(builder, OP_EQ, rewrite_get(&planner->rewriter, choice->operands[k]), tuned->keys[k]));
@@ -181,24 +193,28 @@ static Value *has_won(Planner *planner, const Op *choice, const Region *region) 
     return any;
 }
 
-typedef struct {
-    const Op *choice;
-    int first;
-} Remaining;
+static void plan_winner(Planner *planner, const void *data) {
+    const Remaining *at = data;
+    planner->winner = &planner->job.options->tuned[at->winner];
+    plan_config(planner, at->choice->regions[at->region]);
+    planner->winner = NULL;
+}
 
 static void plan_remaining(Planner *planner, const void *data) {
-    const Remaining *remaining = data;
-    const Op *choice = remaining->choice;
-    for (int r = remaining->first; r < choice->region_count; r++) {
-        Value *won = has_won(planner, choice, choice->regions[r]);
-        if (!ir_is_integer(won, 0)) {
-            plan_branch(planner, won, plan_winner, choice->regions[r], plan_remaining, &(Remaining){choice, r + 1});
-            return;
+    Remaining at = *(const Remaining *)data;
+    for (; at.region < at.choice->region_count; at.region++, at.winner = 0) {
+        for (; at.winner < planner->job.options->tuned_count; at.winner++) {
+            Value *won = has_won(planner, &at);
+            if (!ir_is_integer(won, 0)) {
+                plan_branch(planner, won, plan_winner, &at, plan_remaining,
+                            &(Remaining){at.choice, at.region, at.winner + 1});
+                return;
+            }
         }
     }
-    plan_untuned(planner, choice);
+    plan_untuned(planner, at.choice);
 }
 
 void plan_choice(Planner *planner, const Op *choice) {
-    plan_remaining(planner, &(Remaining){choice, 0});
+    plan_remaining(planner, &(Remaining){.choice = choice});
 }

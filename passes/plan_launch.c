@@ -155,11 +155,11 @@ static void dispatch_variant(Planner *planner, const void *data) {
     const Case *chosen = data;
     const Launch *launch = chosen->launch;
     Context *context = planner->job.context;
-    const intptr_t identity[] = {(intptr_t)launch->prepared, chosen->disjoint,    chosen->small, chosen->merged,
-                                 launch->knobs.warps,        launch->knobs.stages};
+    const intptr_t identity[] = {(intptr_t)launch->prepared, chosen->disjoint, chosen->small, chosen->merged};
     const int factor = launch->prepared->merging.factor;
     Text key = {0};
     text_append(context, &key, identity, sizeof identity);
+    text_append(context, &key, &launch->knobs, sizeof launch->knobs);
     text_append(context, &key, chosen->guards, (size_t)launch->count * sizeof(Guard));
     void **slot = map_slot(context, &planner->known_variants, key.bytes, key.length);
     if (!*slot) {
@@ -302,8 +302,10 @@ void plan_launch(Planner *planner, const Op *op) {
     launch.prepared = prepare(planner, op->kernel, launch.arguments);
     for (const Region *region = op->parent; region->owner && !launch.config; region = region->owner->parent)
         launch.config = region->label;
-    if (planner->tuned)
-        launch.knobs = (Knobs){(int)op->attributes[LAUNCH_WARPS], (int)op->attributes[LAUNCH_STAGES]};
+    if (planner->winner)
+        launch.knobs = knobs_over(planner->winner->knobs, (Knobs){.warps = (int)op->attributes[LAUNCH_WARPS],
+                                                                  .stages = (int)op->attributes[LAUNCH_STAGES]});
+    launch.knobs = knobs_over(job->options->knobs, launch.knobs);
     if (job->options->level < LEVEL_VECTORS || job->options->last_level == LEVEL_TILE) {
         dispatch(planner, &(Case){&launch, .guards = no_guards(planner, launch.count)});
         return;

@@ -42,6 +42,7 @@ enum {
     X(TIME, 0, "time", NULL, RUN, "report the median time of a call")                                                  \
     X(SEED, 0, "seed", "N", CALLS, "seed the random arrays (default: 0)")                                              \
     X(PRINT_AFTER, 0, "print-after", "PASS", SOURCES, "print the IR on standard error after this pass, or `all`")      \
+    X(KNOB, 0, "knob", "NAME=N", SOURCES, "overrule the cost model; may repeat")                                       \
     X(VERIFY_IR, 0, "verify-ir", NULL, SOURCES, "check the IR after each pass")                                        \
     X(JOBS, 'j', "jobs", "N", SOURCES, "compile on this many threads")                                                 \
     X(JSON, 0, "json", NULL, EVERY, "report in JSON")                                                                  \
@@ -181,6 +182,13 @@ static Sweep read_sweep(const Reader *reader, const char *text) {
     return (Sweep){context_copy(reader->context, setting.name, (size_t)(dot - setting.name)), dot + 1, setting.value};
 }
 
+static void read_knob(const Reader *reader, const char *text) {
+    const Setting setting = read_setting(reader, OPTION_KNOB, text);
+    reader->line->is_wrong = true;
+    knobs_set(reader->context, &reader->line->options.passes.knobs, setting.name, setting.value);
+    reader->line->is_wrong = false;
+}
+
 static void read_targets(const Reader *reader, const char *text) {
     const Words names = command_line_split(reader->context, text, ',');
     for (int i = 0; i < names.count; i++)
@@ -232,6 +240,7 @@ static void read_option(Reader *reader, OptionName name, const char *value) {
     case OPTION_TIME: line->time = true; break;
     case OPTION_SEED: line->seed = read_number(reader, name, value, 0, INT_MAX); break;
     case OPTION_PRINT_AFTER: read_print_after(reader, value); break;
+    case OPTION_KNOB: read_knob(reader, value); break;
     case OPTION_VERIFY_IR: line->options.passes.verify = true; break;
     case OPTION_JOBS: line->options.emit.threads = read_number(reader, name, value, 1, 256); break;
     case OPTION_JSON: line->json = true; break;

@@ -13,7 +13,7 @@ typedef struct {
 
 typedef struct {
     Binding *binding;
-    StringList folders, defines, environment, tuned;
+    StringList folders, defines, environment, tuned, knobs;
 } Opening;
 
 static const char *keep(Context *context, const char *text) {
@@ -52,6 +52,10 @@ static void open_binding(Context *context, void *data) {
     frontend->folders = unpack(context, opening->folders, &frontend->folder_count);
     frontend->defines = unpack_settings(context, opening->defines, &frontend->define_count);
     frontend->environment = unpack_settings(context, opening->environment, &frontend->environment_count);
+    int knob_count;
+    const Setting *knobs = unpack_settings(context, opening->knobs, &knob_count);
+    for (int i = 0; i < knob_count; i++)
+        knobs_set(context, &options->passes.knobs, knobs[i].name, knobs[i].value);
     int tuned_count;
     const char **tuned = unpack(context, opening->tuned, &tuned_count);
     binding->winners_path = tuned_count ? tuned[tuned_count - 1] : winners_default_path(context, options->path);
@@ -76,18 +80,19 @@ static void destroy_capsule(PyObject *capsule) {
 }
 
 PyObject *native_bind(PyObject *module, PyObject *arguments, PyObject *keywords) {
-    char *names[] = {"device", "path",  "name",    "grid",    "warps", "stages", "level",
-                     "verify", "cache", "include", "defines", "env",   "tuned",  NULL};
+    char *names[] = {"device", "path",    "name",    "grid", "warps", "stages", "level", "verify",
+                     "cache",  "include", "defines", "env",  "tuned", "knobs",  NULL};
     Binding given = {0};
     Opening opening;
     int verify;
     Py_ssize_t cache_length;
-    if (!PyArg_ParseTupleAndKeywords(
-            arguments, keywords, "O&ysziiipz#y#y#y#y#", names, native_as_device, &given.device, &given.options.path,
-            &given.request.name, &given.request.grid, &given.request.warps, &given.request.stages,
-            &given.options.passes.level, &verify, &given.options.emit.cache_folder, &cache_length,
-            &opening.folders.bytes, &opening.folders.length, &opening.defines.bytes, &opening.defines.length,
-            &opening.environment.bytes, &opening.environment.length, &opening.tuned.bytes, &opening.tuned.length))
+    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&ysziiipz#y#y#y#y#y#", names, native_as_device,
+                                     &given.device, &given.options.path, &given.request.name, &given.request.grid,
+                                     &given.request.warps, &given.request.stages, &given.options.passes.level, &verify,
+                                     &given.options.emit.cache_folder, &cache_length, &opening.folders.bytes,
+                                     &opening.folders.length, &opening.defines.bytes, &opening.defines.length,
+                                     &opening.environment.bytes, &opening.environment.length, &opening.tuned.bytes,
+                                     &opening.tuned.length, &opening.knobs.bytes, &opening.knobs.length))
         return NULL;
     given.options.passes.verify = verify;
 

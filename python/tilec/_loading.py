@@ -138,12 +138,13 @@ def load(
     defines: Mapping[str, object] | None = None,
     env: Mapping[str, str] | None = None,
     tuned: AnyPath | Iterable[AnyPath] = (),
+    knobs: Mapping[str, int] | None = None,
     verify_ir: bool = False,
 ) -> Module:
     """Loads a source or a .tilebin. From a source, each call compiles what it needs, with a cache on disk.
 
     With `tune`, a call first tunes its kernels that have no stored winner, and stores the winners. Without `device`,
-    the tensors choose it. The other options are the command's -O, -I, -D, --env, --tuned and --verify-ir.
+    the tensors choose it. The other options are the command's -O, -I, -D, --env, --tuned, --knob and --verify-ir.
     """
     path = Path(path).absolute()
     if not path.is_file():
@@ -159,5 +160,6 @@ def load(
         "defines": _pack_settings(defines),
         "env": _pack_settings(env),
         "tuned": _pack_paths(tuned),
+        "knobs": _pack_settings(knobs),
     }
     return Module(_Function(options, None if device is None else _values.device(device), tune))

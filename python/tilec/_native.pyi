@@ -70,4 +70,5 @@ def bind(
     defines: bytes,
     env: bytes,
     tuned: bytes,
+    knobs: bytes,
 ) -> object: ...

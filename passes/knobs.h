@@ -1,0 +1,50 @@
+/* The choices that a cost model makes unless it is told. Results depend on them only through the order of rounding. */
+#ifndef TILEC_PASSES_KNOBS_H
+#define TILEC_PASSES_KNOBS_H
+
+#include "base/context.h"
+
+/* X(name, greatest value, meaning). Zero leaves a knob to the cost model. For a rewrite, 1 rules it out, and more
+ * forces it wherever it is legal. */
+#define KNOBS(X)                                                                                                       \
+    X(warps, 64, "subgroups in a block")                                                                               \
+    X(stages, 64, "places in the ring of a pipelined loop's operand")                                                  \
+    X(merge, 256, "narrow programs in one block")                                                                      \
+    X(split, 256, "blocks that share a reduction loop")                                                                \
+    X(grow, 4, "2 doubles the rows of a dot's tile, 3 its columns, and 4 both")                                        \
+    X(narrow, 2, "2 cuts tiles down to what their masks leave")                                                        \
+    X(repack, 2, "2 copies a dot's operands to the workspace")                                                         \
+    X(pack, 2, "2 packs several iterations' K into one product")                                                       \
+    X(chunk, 2, "2 walks a wide row in chunks")
+
+enum { KNOB_OFF = 1 };
+
+typedef struct {
+#define X(name, ...) int name;
+    KNOBS(X)
+#undef X
+} Knobs;
+
+typedef struct {
+    const char *name, *meaning;
+    int greatest;
+    size_t offset; /* in Knobs */
+} KnobInfo;
+
+/* Ends with one that has no name. */
+extern const KnobInfo knobs_table[];
+
+static inline int *knobs_value(Knobs *knobs, const KnobInfo *knob) {
+    return (int *)((char *)knobs + knob->offset);
+}
+
+/* The knob of that name, or NULL. */
+const KnobInfo *knobs_find(const char *name);
+
+/* Sets a knob from a user's text. Fails if there is no such knob or value. */
+void knobs_set(Context *context, Knobs *knobs, const char *name, const char *value);
+
+/* `knobs`, with those that are zero taken from `defaults`. */
+Knobs knobs_over(Knobs knobs, Knobs defaults);
+
+#endif
