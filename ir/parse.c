@@ -442,6 +442,12 @@ static bool parse_optional_property(Parser *parser, Function *function) {
         function->shared_bytes = parse_integer(parser);
     } else if (accept_property(parser, "scratch_bytes")) {
         function->scratch_bytes = parse_integer(parser);
+    } else if (accept_property(parser, "persistent")) {
+        function->persistent = parse_bounded(parser, 0, 1);
+    } else if (accept_property(parser, "cluster")) {
+        function->cluster = parse_i32(parser);
+    } else if (accept_property(parser, "resident_blocks")) {
+        function->resident_blocks = parse_i32(parser);
     } else if (accept_property(parser, "late")) {
         expect(parser, '[');
         do

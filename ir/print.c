@@ -59,7 +59,11 @@ const char *ir_attribute_word(Opcode opcode, int index, int64_t value) {
     static const char *const atomics[] = {[ATOMIC_ADD] = "add",           [ATOMIC_MIN] = "min", [ATOMIC_MAX] = "max",
                                           [ATOMIC_AND] = "and",           [ATOMIC_OR] = "or",   [ATOMIC_XOR] = "xor",
                                           [ATOMIC_EXCHANGE] = "exchange", [ATOMIC_CAS] = "cas"};
-    if (index != 0 || value < 0)
+    if (value < 0)
+        return NULL;
+    if (opcode == OP_FRAGMENT_MULTIPLY || (opcode == OP_CREW_OPERAND && index == OPERAND_ELEMENT))
+        return value < ELEMENT_COUNT ? ir_elements[value].name : NULL;
+    if (index != 0)
         return NULL;
     if (opcode == OP_ATOMIC || opcode == OP_UPDATE)
         return value < COUNT_OF(atomics) ? atomics[value] : NULL;
@@ -316,6 +320,9 @@ static void put_function(Printer *printer, const Function *function) {
     put_property(printer, "subgroup_size", function->subgroup_size);
     put_property(printer, "shared_bytes", function->shared_bytes);
     put_property(printer, "scratch_bytes", function->scratch_bytes);
+    put_property(printer, "persistent", function->persistent);
+    put_property(printer, "cluster", function->cluster);
+    put_property(printer, "resident_blocks", function->resident_blocks);
     for (int i = 0; i < function->late_constants.count; i++)
         PUT(printer, "%s%d%s", i ? "," : " late=[",
             printer->flags & PRINT_WITHOUT_LATE_VALUES ? 0 : function->late_constants.items[i],

@@ -4,7 +4,7 @@
 #include "ir/print.h"
 #include "ir/verify_internal.h"
 
-enum { MAX_THREADS = 1 << 16 };
+enum { MAX_THREADS = 1 << 16, MAX_CLUSTER = 16 };
 
 void verify_fail(const Verifier *verifier, const char *format, ...) {
     Context *context = verifier->context;
@@ -124,6 +124,15 @@ static void set_scope(Verifier *verifier, int count, Value *const *values, bool 
         verifier->in_scope[values[i]->id] = in_scope;
 }
 
+static bool takes_array(Opcode opcode, int index) {
+    switch (opcode) {
+    case OP_GET:
+    case OP_SET: return index == 0;
+    case OP_CREW_MULTIPLY: return index == PRODUCT_C || index == PRODUCT_A;
+    default: return opcode == OP_CREW_FENCE || opcode == OP_CREW_WAIT;
+    }
+}
+
 static void verify_operand(const Verifier *verifier, const Op *op, int index) {
     const Value *value = op->operands[index];
     REQUIRE(value, "operand %d is missing", index);
@@ -131,7 +140,7 @@ static void verify_operand(const Verifier *verifier, const Op *op, int index) {
                 verifier->in_scope[value->id],
             "operand %d is not in scope", index);
     if (value->type.items)
-        REQUIRE((op->opcode == OP_GET || op->opcode == OP_SET) && index == 0, "only `get` and `set` use an array");
+        REQUIRE(takes_array(op->opcode, index), "only `get`, `set` and the crew operations use an array");
     if (ir_made_by(value, OP_RING))
         REQUIRE((op->opcode == OP_COPY_ASYNC || op->opcode == OP_AWAIT) && index == 1,
                 "only `copy_async` and `await` use a ring");
@@ -206,6 +215,8 @@ static void verify_properties(const Verifier *verifier) {
                     function->threads % function->subgroup_size == 0,
                 "the subgroup size must be a power of two that divides the threads");
     REQUIRE(function->shared_bytes >= 0 && function->scratch_bytes >= 0, "a memory's size is negative");
+    REQUIRE(function->cluster >= 0 && function->cluster <= MAX_CLUSTER, "a cluster has at most %d blocks", MAX_CLUSTER);
+    REQUIRE(function->resident_blocks >= 0, "the count of resident blocks is negative");
     const int first_late = parameters->count - function->late_constants.count;
     REQUIRE(first_late >= 0, "there are more late constants than parameters");
     for (int i = 0; i < parameters->count; i++) {

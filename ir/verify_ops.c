@@ -4,14 +4,6 @@
 #include "ir/verify_internal.h"
 #include "runtime/plan_fields.h"
 
-static Type operand(const Op *op, int index) {
-    return op->operands[index]->type;
-}
-
-static Type result(const Op *op) {
-    return op->results[0]->type;
-}
-
 static bool is_pointer(Element element) {
     return ir_elements[element].class == CLASS_POINTER;
 }
@@ -21,20 +13,20 @@ static void expect_type(const Verifier *verifier, const char *what, int index, T
             ir_print_type(verifier->context, type), ir_print_type(verifier->context, wanted));
 }
 
-static void expect_operand(const Verifier *verifier, const Op *op, int index, Type wanted) {
+void expect_operand(const Verifier *verifier, const Op *op, int index, Type wanted) {
     REQUIRE(index < op->operand_count, "it has too few operands");
     expect_type(verifier, "operand", index, operand(op, index), wanted);
 }
 
-static void expect_scalar(const Verifier *verifier, const Op *op, int index, Element element) {
+void expect_scalar(const Verifier *verifier, const Op *op, int index, Element element) {
     expect_operand(verifier, op, index, type_scalar(element));
 }
 
-static void expect_result(const Verifier *verifier, const Op *op, Type wanted) {
+void expect_result(const Verifier *verifier, const Op *op, Type wanted) {
     expect_type(verifier, "result", 0, result(op), wanted);
 }
 
-static void expect_operand_count(const Verifier *verifier, const Op *op, int fewest, int most) {
+void expect_operand_count(const Verifier *verifier, const Op *op, int fewest, int most) {
     REQUIRE(op->operand_count >= fewest, "it has too few operands");
     REQUIRE(op->operand_count <= most, "it has too many operands");
 }
@@ -366,7 +358,15 @@ void verify_rule(const Verifier *verifier, const Op *op) {
     case OP_IOTA: REQUIRE(result(op).rank == 1 && result(op).element == ELEMENT_I32, "it makes i32 of rank 1"); break;
     case OP_PROGRAM_ID:
     case OP_PROGRAM_COUNT:
+        REQUIRE(op->opcode == OP_PROGRAM_COUNT || !verifier->function->persistent,
+                "a persistent function has no `program_id`");
         expect_axis(verifier, op->attributes[0], GRID_AXES);
+        expect_result(verifier, op, type_scalar(ELEMENT_I32));
+        break;
+    case OP_BLOCK_ID:
+    case OP_BLOCK_COUNT:
+    case OP_BLOCK_RANK:
+        REQUIRE(op->opcode == OP_BLOCK_RANK || verifier->function->persistent, "it needs a persistent function");
         expect_result(verifier, op, type_scalar(ELEMENT_I32));
         break;
     case OP_BROADCAST: verify_broadcast(verifier, op); break;
@@ -392,6 +392,8 @@ void verify_rule(const Verifier *verifier, const Op *op) {
     case OP_RING: REQUIRE(op->attributes[0] > 0 && op->attributes[0] <= INT16_MAX, "a ring has slots"); break;
     case OP_COPY_ASYNC:
     case OP_AWAIT: verify_ring_use(verifier, op); break;
+    case OP_ELECT: expect_result(verifier, op, type_scalar(ELEMENT_I1)); break;
+    case OP_SUBGROUP:
     case OP_THREAD: expect_result(verifier, op, type_scalar(ELEMENT_I32)); break;
     case OP_SHARED: expect_result(verifier, op, type_scalar(ELEMENT_SPTR)); break;
     case OP_SCRATCH: expect_result(verifier, op, type_scalar(ELEMENT_PTR)); break;
@@ -422,6 +424,7 @@ void verify_rule(const Verifier *verifier, const Op *op) {
         expect_scalar(verifier, op, 2, ELEMENT_I1);
         REQUIRE(is_power_of_two(op->attributes[0]), "its size is a power of two");
         break;
+    case OP_BOX_WAIT:
     case OP_COPY_WAIT: REQUIRE(op->attributes[0] >= 0, "`pending` is negative"); break;
     case OP_ARGUMENT: verify_argument(verifier, op); break;
     case OP_CORES: expect_result(verifier, op, type_scalar(ELEMENT_I64)); break;
@@ -438,6 +441,6 @@ void verify_rule(const Verifier *verifier, const Op *op) {
     case OP_REQUIRE: expect_scalar(verifier, op, 0, ELEMENT_I1); break;
     case OP_LAUNCH:
     case OP_DISPATCH: verify_launch(verifier, op); break;
-    default: break;
+    default: verify_engine_rule(verifier, op); break;
     }
 }
