@@ -79,10 +79,11 @@ static Prepared *prepare(Planner *planner, Function *source, Value *const *argum
                     key[i][0] < 0 ? ir_constant(&rewriter.builder, parameters[i]->type.element, (Scalar)key[i][1])
                                   : parameters[key[i][0]]);
     Prepared *prepared = *slot = NEW(context, Prepared);
-    prepared->kernel = prepare_kernel(&planner->job, rewrite_finish(&rewriter, source));
+    prepared->kernel = unwrap(&planner->job, prepare_kernel(&planner->job, rewrite_finish(&rewriter, source)));
     rewriter = rewrite_function(context, prepared->kernel, false);
     prepared->with_small_divisions = rewrite_finish(&rewriter, prepared->kernel);
     mark_small_divisions(context, prepared->with_small_divisions);
+    prepared->with_small_divisions = unwrap(&planner->job, prepared->with_small_divisions);
     prepared->merging = consider_merging(&planner->job, prepared->kernel);
     prepared->accessed = NEW_ARRAY(context, bool, count);
     prepared->written = NEW_ARRAY(context, bool, count);
