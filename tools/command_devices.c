@@ -1,4 +1,5 @@
 /* tilec devices */
+#include "codegen/targets.h"
 #include "compiler/device.h"
 #include "tools/commands.h"
 
@@ -31,5 +32,8 @@ void command_devices(Context *context, CommandLine *line) {
     }
     json_t *list = scope_json(context, json_array());
     device_list(context, list_device, list);
-    command_print_json(context, scope_json(context, json_pack("{s:O}", "devices", list)));
+    json_t *chips = scope_json(context, json_array());
+    for (int i = 0; i < target_count; i++)
+        json_array_append_new(chips, json_sprintf("%s:%s", targets[i].name, targets[i].chip));
+    command_print_json(context, scope_json(context, json_pack("{s:O, s:O}", "devices", list, "targets", chips)));
 }

@@ -1,16 +1,22 @@
 """Compares devices and -O levels with the tile-level interpreter on random kernels, and shrinks those that differ.
 
-./dev exec python -m tests.fuzz --seeds 0:1000 --save failures
-./dev exec python -m tests.fuzz --replay failures/12.tile --device vulkan --level 3
+Each kernel runs on cpu at -O3 and on one other device and level, or with --device on one of those that are named.
+
+./dev random --seeds 0:1000 --save failures
+./dev random --replay failures/12.tile --device vulkan --level 3
 """
 
 import argparse
 import sys
+from collections import Counter
+from collections.abc import Sequence
 from contextlib import closing, suppress
 from pathlib import Path
 
-from tests.fuzz.campaign import DEVICES, LEVELS, check_seed
+from tests.fuzz.campaign import LEVELS, check_seed, settings_for
 from tests.fuzz.runner import REFERENCE, Runner, Setting, difference, kind_of, run_here
+
+PROGRESS_EVERY = 500
 
 
 def replay(path: Path, settings: list[Setting]) -> bool:
@@ -22,12 +28,17 @@ def replay(path: Path, settings: list[Setting]) -> bool:
     return not any(failure for _, failure in failures)
 
 
-def search(seeds: range, settings: list[Setting], each: int, folder: Path | None) -> bool:
+def search(seeds: range, devices: Sequence[str], levels: Sequence[int], folder: Path | None) -> bool:
     kinds: set[str] = set()
+    used: Counter[str] = Counter()
     tried = failed = 0
     with closing(Runner()) as runner, suppress(KeyboardInterrupt):
         for seed in seeds:
-            failure = check_seed(runner, seed, settings, each, known=kinds)
+            if tried and tried % PROGRESS_EVERY == 0:
+                print(f"{failed} of {tried} so far", flush=True)
+            settings = settings_for(seed, devices, levels)
+            failure = check_seed(runner, seed, settings, known=kinds)
+            used.update(setting.device for setting in settings)
             tried += 1
             if failure is None:
                 continue
@@ -38,24 +49,25 @@ def search(seeds: range, settings: list[Setting], each: int, folder: Path | None
                 (folder / f"{seed}.tile").write_text(failure.source)
             if not failure.message.startswith("wrong result"):
                 kinds.add(kind_of(failure.message))
+    print(*(f"{count:6} on {device}" for device, count in sorted(used.items())), sep="\n")
     print(f"{failed} of {tried} kernels failed")
     return not failed
 
 
 def main() -> bool:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--seeds", default="0:100", metavar="FIRST:END")
-    parser.add_argument("--device", action="append", help="may be repeated; all by default")
+    parser.add_argument("--seeds", default="0:20000", metavar="FIRST:END")
+    parser.add_argument("--device", action="append", default=[], help="may be repeated")
     parser.add_argument("--level", action="append", type=int, choices=LEVELS, help="may be repeated; all by default")
-    parser.add_argument("--each", type=int, default=3, help="how many devices and levels to try each kernel on")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="where failing kernels are written")
     parser.add_argument("--replay", type=Path, metavar="FILE", help="a kernel that was saved")
     options = parser.parse_args()
-    settings = [Setting(device, level) for device in options.device or DEVICES for level in options.level or LEVELS]
+    levels = options.level or LEVELS
     if options.replay:
+        settings = [Setting(device, level) for device in options.device or ["cpu"] for level in levels]
         return replay(options.replay, settings)
     first, _, end = options.seeds.partition(":")
-    return search(range(int(first), int(end or int(first) + 1)), settings, options.each, options.save)
+    return search(range(int(first), int(end or int(first) + 1)), options.device, levels, options.save)
 
 
 if __name__ == "__main__":

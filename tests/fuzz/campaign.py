@@ -1,27 +1,53 @@
 """Checks one seed's kernel against the tile-level interpreter."""
 
+import functools
+import json
 import random
-from collections.abc import Collection
+import subprocess
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from typing import Any
 
+from tests.conftest import native_environment
 from tests.fuzz.generator import generate
 from tests.fuzz.program import Program
 from tests.fuzz.runner import REFERENCE, Runner, Setting, difference, kind_of
 from tests.fuzz.shrink import shrink
 
-CHIPS = (
-    "async",
-    "vulkan:matrix16",
-    "vulkan:matrix8",
-    "vulkan:generic",
-    "level-zero:generic",
-    "cpu:x86-64-v4",
-    "cpu:x86-64-v3",
-    "cpu:x86-64-v2",
-)
-SCHEDULES = tuple(f"interp:{chip}{level}" for chip in CHIPS for level in ("", ":mapped"))
-DEVICES = ("cpu", "vulkan", "level-zero", "interp", *SCHEDULES)
 LEVELS = range(4)
+SLOW_SHARE = 0.02  # of kernels that go to a device whose own compiler takes a second for each
+
+
+@functools.cache
+def listing() -> dict[str, Any]:
+    listed = subprocess.run(["tilec", "devices", "--json"], capture_output=True, check=True, env=native_environment())
+    return json.loads(listed.stdout)
+
+
+def schedules() -> list[str]:
+    """The interpreter on each chip that tilec has, thread by thread and at the mapped level."""
+    chips = [target.removeprefix("interp:") for target in listing()["targets"]]
+    return [f"interp:{chip}{level}" for chip in chips for level in ("", ":mapped")]
+
+
+def native_devices(is_cpu: bool) -> list[str]:
+    """Each of the machine's devices, on each chip whose code it runs."""
+    devices = [each for each in listing()["devices"] if each["target"] != "interp"]
+    return [f"{d['device']}:{chip}" for d in devices if (d["target"] == "cpu") == is_cpu for chip in d["chips"]]
+
+
+def settings_for(seed: int, devices: Sequence[str] = (), levels: Sequence[int] = LEVELS) -> list[Setting]:
+    """One of the devices at one of the levels. Without devices it is cpu at -O3, and then any other."""
+    chance = random.Random(seed)
+    if devices:
+        return [Setting(chance.choice(devices), chance.choice(levels))]
+    slow = native_devices(is_cpu=False) if chance.random() < SLOW_SHARE else []
+    others = slow or ["interp", *native_devices(is_cpu=True)[1:], *schedules()]
+    # Half at the highest level, which has the most to get wrong.
+    return [
+        Setting("cpu", 3),
+        Setting(chance.choice(others), max(levels) if chance.random() < 1 / 3 else chance.choice(levels)),
+    ]
 
 
 @dataclass(frozen=True)
@@ -44,14 +70,12 @@ def shrunk(runner: Runner, program: Program, setting: Setting, message: str) -> 
     return Failure(setting, compare(runner, source, setting) or message, source)
 
 
-def check_seed(
-    runner: Runner, seed: int, settings: list[Setting], each: int, known: Collection[str] = ()
-) -> Failure | None:
-    """Tries `each` of the settings. A failure is shrunk unless its kind is known."""
+def check_seed(runner: Runner, seed: int, settings: list[Setting], known: Collection[str] = ()) -> Failure | None:
+    """A failure is shrunk unless its kind is known."""
     program = generate(seed)
     source = program.source()
     expected = runner.run(source, REFERENCE)
-    for setting in random.Random(seed).sample(settings, min(each, len(settings))):
+    for setting in settings:
         message = difference(expected, expected if isinstance(expected, str) else runner.run(source, setting))
         if message and kind_of(message) in known:
             return Failure(setting, message, source)

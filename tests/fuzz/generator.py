@@ -1,15 +1,16 @@
 """Makes a random valid kernel from a seed.
 
 It works backwards from the stores: asked for a value of some type and shape, it reuses one or picks an operation that
-gives one, and asks for that operation's operands. Everything is defined, in bounds and free of races."""
+gives one, and asks for that operation's operands. Everything is defined, in bounds and free of races.
+
+A portable kernel keeps to what Triton's interpreter can run, and to where tilec means the same as Triton."""
 
 import math
 from collections.abc import Callable
 
-from tests.fuzz.program import EXACT, INPUT_BOUND, INTEGERS, Line, Program, Shape, Variable, along, pattern
+from tests.fuzz.program import EXACT, FP8, INPUT_BOUND, INTEGERS, ROUGH, Line, Program, Shape, Variable, along, pattern
 from tests.fuzz.scope import Loop, Scope
 
-STORED_BOUND = 100  # of floats that may be loaded again
 CARRIED_BOUND = 7
 SMALL = (1, 2, 3, 4, 5, 7, 8, 8, 12, 16, 16, 17, 24, 32, 32, 33, 48, 64, 64, 100, 128)
 ROUND = (16, 16, 32, 32, 48, 64, 64, 128)
@@ -18,15 +19,24 @@ COMMON = ("float32", "float32", "float16", "int32")
 MAX_PRODUCT_TERMS = 1 << 21
 
 
+def stored_bound(dtype: str) -> int:
+    """Of floats that may be loaded again."""
+    return min(EXACT.get(dtype, 0), 100)
+
+
 class Generator(Scope):
-    def __init__(self, seed: int) -> None:
-        super().__init__(seed)
-        large = self.chance(0.15)
+    def __init__(self, seed: int, portable: bool) -> None:
+        super().__init__(seed, portable)
+        large = self.chance(0.15) and not portable
         self.max_elements = 1 << 17 if large else 1 << 13
         self.extents = [self.pick(ROUND if self.tidy else SMALL) for _ in range(3)] + [self.pick(LARGE)] * (
             2 if large else 0
         )
-        self.dtypes = [self.pick(COMMON), self.pick(COMMON), self.pick([*EXACT, *INTEGERS, "int1"])]
+        self.floats = ["float16", "float32", "float64"] if portable else list(EXACT)
+        self.dtypes = [self.pick(COMMON), self.pick(COMMON), self.pick([*self.floats, *INTEGERS, "int1"])]
+        if portable:
+            self.extents = [1 << (n.bit_length() - 1) for n in self.extents]
+        self.rounds = self.chance(0.4) and not portable
         self.budget = self.pick([3, 6, 12, 20])  # of operations with operands
 
     def shape(self) -> Shape:
@@ -44,7 +54,8 @@ class Generator(Scope):
         while result is None:
             table = OPERATIONS if self.budget > 0 and self.chance(0.8) else SOURCES
             self.budget -= table is OPERATIONS
-            result = self.random.choices(list(table), list(table.values()))[0](self, dtype, shape)
+            production = self.random.choices(list(table), list(table.values()))[0]
+            result = None if dtype in FP8 and production in WIDE_ONLY else production(self, dtype, shape)
             self.budget += table is OPERATIONS and result is None
         return result if bound is None else self.limited(result, bound)
 
@@ -69,10 +80,11 @@ class Generator(Scope):
         return " & ".join(term for term in terms if term) or None
 
     def load(self, dtype: str, shape: Shape) -> Variable:
-        address = self.address(dtype, shape, stores=False)
+        rough = self.rounds and dtype in EXACT and self.chance(0.5)
+        address = self.address(dtype, shape, stores=False, rough=rough)
         mask = self.mask(address.mask, shape)
         options = f", mask={mask}{self.pick(['', ', other=0', ', other=1'])}" if mask else ""
-        bound = STORED_BOUND if address.written else INPUT_BOUND
+        bound = ROUGH if rough else stored_bound(dtype) if address.written else INPUT_BOUND
         return self.define(f"tl.load({address.pointers}{options})", dtype, shape, bound)
 
     def coordinates(self, dtype: str, shape: Shape) -> Variable:
@@ -81,7 +93,7 @@ class Generator(Scope):
     def uniform(self, dtype: str, shape: Shape) -> Variable:
         scalar = self.pick([self.argument(self.random.randint(0, 4)), self.program_number()])
         scalar = f"({self.loops[-1].index} % 5)" if self.loops and self.chance(0.5) else scalar
-        text = self.pick([f"{scalar}.to(tl.{dtype})", "1", "0"])
+        text = self.pick([f"tl.cast({scalar}, tl.{dtype})", "1", "0"])
         return self.define(f"tl.full({shape}, {text}, tl.{dtype})", dtype, shape, 4)
 
     def indirect_load(self, dtype: str, shape: Shape) -> Variable:
@@ -110,10 +122,25 @@ class Generator(Scope):
         names = (a.name, b.name) if self.chance(0.5) else (b.name, a.name)
         return self.typed(form.format(*names), dtype, shape, a.bound * b.bound if multiplies else a.bound + b.bound)
 
+    def rounding(self, dtype: str, shape: Shape) -> Variable | None:
+        """What IEEE 754 rounds correctly. `abs` keeps a sum from fusing with a product, and hides a zero's sign."""
+        if not self.rounds or dtype not in EXACT:
+            return None
+        forms = ["tl.abs({}) + tl.abs({})", "tl.abs({}) - tl.abs({})", "tl.abs({} * {})", "tl.maximum({}, -{})"]
+        if dtype in ("float32", "float64"):
+            forms += ["tl.div_rn({}, tl.abs({}) + 1)", "tl.sqrt_rn({}) - tl.floor({})", "tl.minimum(tl.ceil({}), {})"]
+        if dtype not in FP8 and self.chance(0.6):
+            a, b = self.value(dtype, shape), self.operand(dtype, shape)
+            return self.typed(self.pick(forms).format(a.name, b.name), dtype, shape, ROUGH)
+        x = self.value(self.pick([*self.dtypes, "float32", "float64"]), shape)
+        narrows = x.dtype in ("float32", "float64") and dtype not in (x.dtype, "float64")
+        mode = ", 'rtz'" if narrows and self.chance(0.2) else ""
+        return self.define(f"{x.name}.to(tl.{dtype}{mode})", dtype, shape, ROUGH)
+
     def compare(self, dtype: str, shape: Shape) -> Variable | None:
         if dtype != "int1":
             return None
-        source = self.pick(self.dtypes)
+        source = self.pick([t for t in self.dtypes if t not in FP8])
         a, b = self.value(source, shape), self.operand(source, shape)
         return self.define(f"{a.name} {self.pick(['<', '<=', '>', '>=', '==', '!='])} {b.name}", dtype, shape, 0)
 
@@ -123,6 +150,8 @@ class Generator(Scope):
 
     def cast(self, dtype: str, shape: Shape) -> Variable:
         x = self.value(self.pick(self.dtypes), shape, EXACT.get(dtype))
+        if self.portable and x.dtype in EXACT and dtype in INTEGERS:  # tilec saturates
+            return self.typed(f"tl.abs({self.limited(x, CARRIED_BOUND).name})", dtype, shape, 0)
         if dtype in EXACT and x.dtype in INTEGERS:
             return self.typed(f"{x.name} % 7", dtype, shape, 6)
         return self.define(f"{x.name}.to(tl.{dtype})", dtype, shape, max(x.bound, 1))
@@ -161,7 +190,7 @@ class Generator(Scope):
         elif kind == "split" and 2 * math.prod(shape) <= self.max_elements:
             x = self.value(dtype, (*shape, 2))
             text = f"tl.split({x.name})[{self.pick([0, 1])}]"
-        elif kind == "sort" and shape[-1] <= 16 and dtype != "int1":
+        elif kind == "sort" and shape[-1] <= 16 and dtype not in ("int1", *FP8):
             x = self.value(dtype, shape)
             text = f"tl.sort({x.name}, descending={self.chance(0.5)})"
         else:
@@ -177,7 +206,7 @@ class Generator(Scope):
         kinds = ["max", "min"] + ["sum"] * 3 * (dtype != "int1" and length <= EXACT.get(dtype, length))
         kind = self.pick(kinds + ["xor_sum", "either"] * (dtype in INTEGERS) + ["argmax", "pair"] * (dtype == "int32"))
         if kind == "argmax":
-            x = self.value(self.pick([t for t in self.dtypes if t != "int1"]), source)
+            x = self.value(self.pick([t for t in self.dtypes if t not in ("int1", *FP8)]), source)
             return self.define(f"tl.{self.pick(['argmax', 'argmin'])}({x.name}, {axis})", dtype, shape, 0)
         x = self.value(dtype, source, EXACT.get(dtype, 0) // length if kind == "sum" else None)
         if kind == "pair":
@@ -206,7 +235,8 @@ class Generator(Scope):
 
     def product(self, dtype: str, shape: Shape, room: int) -> tuple[str, int] | None:
         """The operands of a dot whose result is at most `room`, and the result's bound."""
-        sources = {"float32": ["float16"] * 3 + ["bfloat16", "float32"], "int32": ["int8"], "float64": ["float64"]}
+        narrow = [t for t in self.floats if t != "float64"]
+        sources = {"float32": ["float16"] * 3 + narrow, "int32": ["int8"], "float64": ["float64"]}
         if len(shape) not in (2, 3) or dtype not in sources:
             return None
         depth = min(self.extent((*shape[:-2], max(shape[-2:]))), max(MAX_PRODUCT_TERMS // math.prod(shape), 1))
@@ -258,7 +288,7 @@ class Generator(Scope):
             return None
         carried = [self.carry(dtype, shape)]
         loop = Loop(self.name("i"), self.pick([0, 1, 2, 3, 3, 5, 7] if self.max_elements < 1 << 14 else [1, 2, 3]))
-        accumulates = dtype != "int1" and self.chance(0.6)
+        accumulates = dtype not in ("int1", *FP8) and self.chance(0.6)
         if not accumulates and self.chance(0.5):
             carried.append(self.carry(dtype, shape) if self.chance(0.5) else self.carry(self.dtypes[0], self.shape()))
         bound = CARRIED_BOUND
@@ -301,13 +331,14 @@ class Generator(Scope):
         """Left to chance, loops over dots are too rare for all that the passes do to them."""
         rows = self.extent(())
         shape = (rows, self.extent((rows,)))
-        self.loop("float32", shape)
+        dtype = self.pick(["float32"] * 5 + ["int32"])
+        self.loop(dtype, shape)
         self.variables += self.variables[-1:] * 3
-        self.store("float32", shape, self.pick([self.variables[-1], None]))
+        self.store(dtype, shape, self.pick([self.variables[-1], None]))
 
     def store(self, dtype: str, shape: Shape, x: Variable | None = None) -> None:
         x, address = x or self.value(dtype, shape), self.address(dtype, shape, stores=True)
-        x = self.limited(x, STORED_BOUND) if address.written else x
+        x = self.limited(x, stored_bound(dtype)) if address.written else x
         self.lines.append(Line(f"tl.store({address.pointers}, {x.name}, mask={self.mask(address.mask, shape)})"))
 
     def effect(self) -> None:
@@ -327,6 +358,7 @@ Production = Callable[[Generator, str, Shape], Variable | None]
 SOURCES: dict[Production, float] = {Generator.load: 8, Generator.coordinates: 1, Generator.uniform: 1}
 OPERATIONS: dict[Production, float] = {
     Generator.arithmetic: 8,
+    Generator.rounding: 10,
     Generator.compare: 12,
     Generator.where: 2,
     Generator.cast: 3,
@@ -343,10 +375,11 @@ OPERATIONS: dict[Production, float] = {
     Generator.branch: 1.5,
     Generator.exchange: 1,
 }
+WIDE_ONLY = (Generator.arithmetic, Generator.reduce, Generator.normalise, Generator.scan)  # not for fp8
 
 
-def generate(seed: int) -> Program:
-    generator = Generator(seed)
+def generate(seed: int, portable: bool = False) -> Program:
+    generator = Generator(seed, portable)
     budget = generator.budget
     if generator.chance(0.3):
         generator.matrix_loop()

@@ -12,9 +12,13 @@ from numpy.typing import NDArray
 
 Shape = tuple[int, ...]
 
-# The magnitude up to which each float type holds every integer. Floats only ever hold such integers, so no order of
-# evaluation changes a result, and devices must agree exactly.
-EXACT = {"float16": 2**11, "bfloat16": 2**8, "float32": 2**24, "float64": 2**30}
+# The magnitude up to which each float type holds every integer. Where a device may choose the order of
+# evaluation, floats hold only such integers, so devices must agree exactly.
+EXACT = {"float8e5": 2**3, "float8e4nv": 2**4, "bfloat16": 2**8, "float16": 2**11, "float32": 2**24, "float64": 2**30}
+# The bound of a float that may be a fraction, an infinity or a NaN. It meets only what has one right answer.
+ROUGH = 2**64
+FP8 = ("float8e5", "float8e4nv")
+HELD_AS = {"float8e5": "uint8", "float8e4nv": "uint8", "bfloat16": "uint16", "int1": "bool"}  # in numpy
 INTEGERS = ("int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64")
 INPUT_BOUND = 3
 
@@ -47,6 +51,7 @@ class Buffer:
     dtype: str
     size: int
     misalignment: int  # in elements
+    rough: bool = False
 
 
 def walk(lines: list[Line]) -> Iterator[tuple[list[Line], Line]]:
@@ -101,19 +106,45 @@ class Program:
         )
 
 
+def fp8_values(dtype: str) -> NDArray[np.float32]:
+    """By their bits. Both formats lie within float16's bits, if E4M3's exponent is given another bias."""
+    codes = np.arange(256, dtype=np.uint16)
+    if dtype == "float8e5":
+        return (codes << 8).view(np.float16).astype(np.float32)
+    values = ((codes & 128) << 8 | (codes & 127) << 7).view(np.float16).astype(np.float32) * 256
+    return np.where(codes & 127 == 127, np.float32("nan"), values)
+
+
+def rough_values(random: np.random.Generator, size: int) -> NDArray[np.float64]:
+    """Many have few digits, and so lie halfway between two values of a narrower type. None is near float32's
+    subnormals, which Vulkan may flush."""
+    grain = 2.0 ** random.choice([3, 4, 8, 11, 24, 52], size)
+    values = np.round(random.normal(size=size) * grain) / grain * 2.0 ** random.integers(-10, 19, size)
+    special = random.choice([np.nan, np.inf, -np.inf, 0.0, -0.0, 65520.0, 464.0, 2.0**31, -(2.0**63)], size)
+    return np.where(random.random(size) < 0.1, special, values)
+
+
 def fill(buffer: Buffer) -> NDArray[Any]:
-    """numpy has no bfloat16, so that is passed as int16."""
     random = np.random.default_rng(zlib.crc32(buffer.storage.encode()))
     size = buffer.size + buffer.misalignment
     if buffer.dtype in INTEGERS:
         values = random.integers(-(2**63), 2**63, size) >> random.choice([0, 40, 58, 61], size)
+    elif buffer.rough:
+        values = random.integers(0, 256, size) if buffer.dtype in FP8 else rough_values(random, size)
     else:
         values = random.integers(-INPUT_BOUND, INPUT_BOUND + 1, size)
+    if buffer.dtype in FP8 and not buffer.rough:
+        values = np.searchsorted(fp8_values(buffer.dtype)[:100], abs(values)) + 128 * (values < 0)
     if buffer.dtype == "bfloat16":
-        values = (values.astype(np.float32).view(np.int32) >> 16).astype(np.int16)
-    else:
-        values = values.astype(bool if buffer.dtype == "int1" else buffer.dtype)
-    return values[buffer.misalignment :]
+        values = values.astype(np.float32).view(np.uint32) >> 16
+    with np.errstate(over="ignore"):
+        return values.astype(HELD_AS.get(buffer.dtype, buffer.dtype))[buffer.misalignment :]
+
+
+def numbers(array: NDArray[Any], dtype: str) -> NDArray[Any]:
+    if dtype == "bfloat16":
+        return (array.astype(np.uint32) << 16).view(np.float32)
+    return fp8_values(dtype)[array] if dtype in FP8 else array
 
 
 def run(kernel: Any, source: str) -> dict[str, NDArray[Any]]:
@@ -122,8 +153,4 @@ def run(kernel: Any, source: str) -> dict[str, NDArray[Any]]:
     buffers = [Buffer(**fields) for fields in call["buffers"].values()]
     arrays = {buffer.storage: fill(buffer) for buffer in buffers}
     kernel[tuple(call["grid"])](*(arrays[buffer.storage] for buffer in buffers), *call["scalars"].values())
-    widened = {buffer.storage for buffer in buffers if buffer.dtype == "bfloat16"}
-    return {
-        name: (array.astype(np.int32) << 16).view(np.float32) if name in widened else array
-        for name, array in arrays.items()
-    }
+    return {buffer.storage: numbers(arrays[buffer.storage], buffer.dtype) for buffer in buffers}

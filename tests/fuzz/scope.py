@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
-from tests.fuzz.program import EXACT, Buffer, Line, Program, Shape, Variable, along
+from tests.fuzz.program import EXACT, HELD_AS, ROUGH, Buffer, Line, Program, Shape, Variable, along
 
 MAX_BUFFER_ELEMENTS = 1 << 20
 
@@ -43,7 +43,8 @@ class Address:
 
 
 class Scope:
-    def __init__(self, seed: int) -> None:
+    def __init__(self, seed: int, portable: bool) -> None:
+        self.portable = portable
         self.random = random.Random(seed)
         self.program = Program(grid=self.pick([(1,), (2,), (3,), (2, 2)]))
         self.lines = self.program.lines
@@ -68,7 +69,7 @@ class Scope:
 
     def define(self, text: str, dtype: str, shape: Shape, bound: int) -> Variable:
         variable = Variable(self.name("v"), dtype, shape, bound if dtype in EXACT else 0)
-        assert variable.bound <= EXACT.get(dtype, 0)
+        assert variable.bound <= EXACT.get(dtype, 0) or variable.bound == ROUGH
         self.lines.append(Line(text, variable))
         self.variables.append(variable)
         return variable
@@ -92,14 +93,14 @@ class Scope:
     def program_number(self) -> str:
         return "tl.program_id(0)" if len(self.program.grid) == 1 else "(tl.program_id(0) + 2 * tl.program_id(1))"
 
-    def buffer(self, dtype: str, size: int) -> str:
+    def buffer(self, dtype: str, size: int, rough: bool = False) -> str:
         name = self.name("b")
-        self.program.buffers[name] = Buffer(name, dtype, max(size, 1), self.oddity(0, 1, 2, 8))
+        self.program.buffers[name] = Buffer(name, dtype, max(size, 1), self.oddity(0, 1, 2, 8), rough)
         return name
 
     def base(self, buffer: str) -> str:
-        is_bfloat = self.program.buffers[buffer].dtype == "bfloat16"
-        return f"{buffer}.to(tl.pointer_type(tl.bfloat16))" if is_bfloat else buffer
+        dtype = self.program.buffers[buffer].dtype
+        return f"{buffer}.to(tl.pointer_type(tl.{dtype}))" if dtype in HELD_AS and dtype in EXACT else buffer
 
     def axis(self, length: int, position: int, rank: int, steps: tuple[str, int] | None, distinct: bool) -> Axis:
         """With `steps`, the tile is one of several along the axis: its number, and how many there are."""
@@ -152,10 +153,10 @@ class Scope:
             return replace(region, buffer=alias)
         return region
 
-    def address(self, dtype: str, shape: Shape, stores: bool) -> Address:
+    def address(self, dtype: str, shape: Shape, stores: bool, rough: bool = False) -> Address:
         """No two elements of a store share an address, and no program touches what another one writes."""
         programs = math.prod(self.program.grid)
-        in_region = self.chance(0.4 if stores else 0.2)
+        in_region = not rough and self.chance(0.4 if stores else 0.2)
         steps: dict[int, tuple[str, int]] = {}
         if shape and self.loops and math.prod(shape) * self.loops[-1].trips * programs < MAX_BUFFER_ELEMENTS:
             steps[self.random.randrange(len(shape))] = (self.loops[-1].index, self.loops[-1].trips)
@@ -172,9 +173,10 @@ class Scope:
             terms = [self.base(region.buffer), f"{self.program_number()} * {self.number(region.size)}"]
         elif not tiled and (stores or self.chance(0.5)):
             size += self.oddity(-size % 16, 0)
-            terms = [self.base(self.buffer(dtype, size * programs)), f"{self.program_number()} * {self.number(size)}"]
+            buffer = self.buffer(dtype, size * programs, rough)
+            terms = [self.base(buffer), f"{self.program_number()} * {self.number(size)}"]
         else:
-            terms = [self.base(self.buffer(dtype, size))]
+            terms = [self.base(self.buffer(dtype, size, rough))]
         if start:
             terms.append(self.number(start))
         stride_texts = [self.number(stride) for stride in strides]

@@ -8,10 +8,10 @@ from itertools import count, islice
 import numpy as np
 import pytest
 
-from tests.fuzz.campaign import LEVELS, SCHEDULES, check_seed
+from tests.fuzz.campaign import check_seed, schedules, settings_for
 from tests.fuzz.generator import generate
 from tests.fuzz.program import Program, walk
-from tests.fuzz.runner import Runner, Setting, difference
+from tests.fuzz.runner import Runner, difference
 from tests.fuzz.shrink import shrink
 
 
@@ -21,10 +21,9 @@ def runner() -> Iterator[Runner]:
         yield opened
 
 
-def check(runner: Runner, seeds: Iterable[int], devices: tuple[str, ...], each: int) -> None:
-    settings = [Setting(device, level) for device in devices for level in LEVELS]
+def check(runner: Runner, seeds: Iterable[int], devices: list[str]) -> None:
     for seed in seeds:
-        if failure := check_seed(runner, seed, settings, each):
+        if failure := check_seed(runner, seed, settings_for(seed, devices)):
             pytest.fail(f"seed {seed} {failure.setting}: {failure.message}\n{failure.source}", pytrace=False)
 
 
@@ -36,22 +35,22 @@ def is_small(seed: int) -> bool:
 @pytest.mark.wide
 def test_devices(runner: Runner, device: str) -> None:
     """Small kernels only, since the software GPUs take seconds to compile a large one."""
-    check(runner, islice(filter(is_small, count()), 8), (device,), each=1)
+    check(runner, islice(filter(is_small, count()), 8), [device])
 
 
 def test_schedules(runner: Runner) -> None:
-    check(runner, range(100, 140), SCHEDULES, each=2)
+    check(runner, range(100, 160), schedules())
 
 
 @pytest.mark.long
 @pytest.mark.parametrize("first", range(1000, 1500, 100))
 def test_many_schedules(runner: Runner, first: int) -> None:
-    check(runner, range(first, first + 100), ("cpu", *SCHEDULES), each=2)
+    check(runner, range(first, first + 100), [])
 
 
 @pytest.mark.long
 def test_many_on_devices(runner: Runner, device: str) -> None:
-    check(runner, islice(filter(is_small, count(2000)), 30), (device,), each=1)
+    check(runner, islice(filter(is_small, count(2000)), 30), [device])
 
 
 def test_a_seed_fixes_the_kernel() -> None:
@@ -59,7 +58,7 @@ def test_a_seed_fixes_the_kernel() -> None:
 
 
 def test_a_difference_is_seen() -> None:
-    assert difference({"b": np.array([0.0, 1.0])}, {"b": np.array([-0.0, 1.0])}) is None
+    assert difference({"b": np.array([0.0, np.nan])}, {"b": np.array([-0.0, -np.nan])}) is None
     message = difference({"b": np.array([0.0, 1.0])}, {"b": np.array([0.0, np.nan])})
     assert message == "wrong result\n1 of 2 elements differ: b[1] is nan, not 1.0"
 
