@@ -190,6 +190,49 @@ static void put_section(Writer *writer, Text *text, const BundleSection *section
     put_text(writer->context, text, plans);
 }
 
+static void put_chunk(Context *context, Text *text, ChunkTag tag, Text chunk) {
+    put_number(context, text, tag);
+    put_number(context, text, chunk.length);
+    put_text(context, text, chunk);
+}
+
+static void put_dispatch_table(Context *context, Text *text, const DispatchTable *table) {
+    text_append(context, text, table->note, strlen(table->note) + 1);
+    put_number(context, text, table->row_count);
+    for (uint32_t r = 0; r < table->row_count; r++) {
+        const TableRow *row = &table->rows[r];
+        put_number(context, text, row->choice);
+        put_number(context, text, row->reach);
+        put_number(context, text, row->count);
+        for (uint32_t i = 0; i < row->count; i++)
+            put_number(context, text, (uint64_t)row->sizes[i]);
+    }
+}
+
+/* Appends the last chunk, and fills in the header. */
+static Text seal(Context *context, Text bytes, const DispatchTable *tables, int count) {
+    Text chunk = {0};
+    put_number(context, &chunk, (uint64_t)count);
+    for (int i = 0; i < count; i++)
+        put_dispatch_table(context, &chunk, &tables[i]);
+    if (count)
+        put_chunk(context, &bytes, CHUNK_TABLES, chunk);
+    if (bytes.length > BUNDLE_MAX_BYTES)
+        context_fail(context, NOWHERE, "the bundle would be larger than %d MiB", BUNDLE_MAX_BYTES >> 20);
+    BundleHeader header = {.version = BUNDLE_VERSION,
+                           .length = (uint32_t)bytes.length,
+                           .checksum = bundle_checksum(bytes.bytes, bytes.length)};
+    memcpy(header.magic, BUNDLE_MAGIC, sizeof header.magic);
+    memcpy(bytes.bytes, &header, sizeof header);
+    return bytes;
+}
+
+Text bundle_replace_tables(Context *context, const void *bytes, size_t length, const DispatchTable *tables, int count) {
+    Text copy = {0};
+    text_append(context, &copy, bytes, length);
+    return seal(context, copy, tables, count);
+}
+
 Text bundle_write(Context *context, const Bundle *bundle) {
     Writer writer = {.context = context};
     Text chunks[CHUNK_SECTIONS + 1] = {0};
@@ -202,19 +245,9 @@ Text bundle_write(Context *context, const Bundle *bundle) {
     put_table(context, &chunks[CHUNK_STRINGS], &writer.strings);
     put_table(context, &chunks[CHUNK_IMAGES], &writer.images);
 
-    BundleHeader header = {.version = BUNDLE_VERSION};
-    memcpy(header.magic, BUNDLE_MAGIC, sizeof header.magic);
     Text bytes = {0};
-    text_append(context, &bytes, &header, sizeof header);
-    for (int tag = 0; tag < COUNT_OF(chunks); tag++) {
-        put_number(context, &bytes, (uint64_t)tag);
-        put_number(context, &bytes, chunks[tag].length);
-        put_text(context, &bytes, chunks[tag]);
-    }
-    if (bytes.length > BUNDLE_MAX_BYTES)
-        context_fail(context, NOWHERE, "the bundle would be larger than %d MiB", BUNDLE_MAX_BYTES >> 20);
-    header.length = (uint32_t)bytes.length;
-    header.checksum = bundle_checksum(bytes.bytes, bytes.length);
-    memcpy(bytes.bytes, &header, sizeof header);
-    return bytes;
+    text_append(context, &bytes, &(BundleHeader){0}, sizeof(BundleHeader));
+    for (ChunkTag tag = 0; tag <= CHUNK_SECTIONS; tag++)
+        put_chunk(context, &bytes, tag, chunks[tag]);
+    return seal(context, bytes, bundle->tables, bundle->table_count);
 }

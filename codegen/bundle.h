@@ -3,6 +3,7 @@
 #define TILEC_CODEGEN_BUNDLE_H
 
 #include "codegen/emit.h"
+#include "runtime/table.h"
 #include "tile/tile.h"
 
 typedef struct {
@@ -26,10 +27,14 @@ typedef struct {
     int entry_count;
     const BundleSection *sections;
     int section_count;
+    const DispatchTable *tables; /* by a lookup's `table` */
+    int table_count;
 } Bundle;
 
 /* The same input gives the same bytes. Only kernels that are dispatched are written, and equal ones only once. Fails
  * the context on what a plan cannot hold. */
 Text bundle_write(Context *context, const Bundle *bundle);
+/* A bundle with other dispatch tables. `bytes` are its bytes up to the chunk of its own. */
+Text bundle_replace_tables(Context *context, const void *bytes, size_t length, const DispatchTable *tables, int count);
 
 #endif

@@ -242,6 +242,16 @@ static void encode_dispatch(Encoder *encoder, const Op *op) {
     put_all(encoder, count, operands);
 }
 
+static void encode_lookup(Encoder *encoder, const Op *op) {
+    if (op->operand_count > PLAN_MAX_LOOKUP_SIZES)
+        context_fail(encoder->context, op->location, "a tuned kernel can have at most %d integer arguments",
+                     PLAN_MAX_LOOKUP_SIZES);
+    PUT(encoder, PLAN_LOOKUP, define(encoder, op->results[0]), (uint32_t)op->attributes[0],
+        (uint32_t)op->operand_count);
+    for (int i = 0; i < op->operand_count; i++)
+        put(encoder, use(encoder, op->operands[i]));
+}
+
 static void encode_region(Encoder *encoder, const Region *region, const Op *owner);
 
 static void encode_if(Encoder *encoder, const Op *op) {
@@ -305,6 +315,7 @@ static void encode_op(Encoder *encoder, const Op *op) {
     case OP_ARGUMENT: encode_argument(encoder, op); break;
     case OP_REQUIRE: encode_require(encoder, op); break;
     case OP_RESULT: encode_result(encoder, op); break;
+    case OP_LOOKUP: encode_lookup(encoder, op); break;
     case OP_DISPATCH: encode_dispatch(encoder, op); break;
     case OP_IF: encode_if(encoder, op); break;
     case OP_FOR: encode_for(encoder, op); break;

@@ -129,7 +129,7 @@ Compilation compiler_plan(Context *context, const CompileOptions *options, const
     return (Compilation){.frontend = planner.frontend,
                          .entries = planner.entries.items,
                          .entry_count = planner.entries.count,
-                         .bundle = {entries, planner.entries.count, sections, destinations.count},
+                         .bundle = {entries, planner.entries.count, sections, destinations.count, NULL, 0},
                          .variants = planner.variants.items,
                          .variant_count = planner.variants.count};
 }

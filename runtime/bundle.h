@@ -3,6 +3,7 @@
 #define TILE_BUNDLE_H
 
 #include "runtime/support.h"
+#include "runtime/table.h"
 
 #include <stdatomic.h>
 
@@ -46,7 +47,9 @@ struct tile_bundle {
     Image *images;
     Entry *entries;
     Section *sections;
-    uint32_t string_count, image_count, entry_count, section_count;
+    DispatchTable *tables;
+    uint32_t string_count, image_count, entry_count, section_count, table_count;
+    size_t tables_offset; /* where their chunk starts, if there is one */
 
     tile_device *device; /* NULL, with no chosen section, if the bundle is only to be listed */
     Section *chosen;

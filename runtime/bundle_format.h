@@ -28,8 +28,9 @@ typedef struct {
     uint64_t checksum; /* of all that follows the header */
 } BundleHeader;
 
-/* These four come first, once each and in this order. A reader skips an unknown chunk from CHUNK_OPTIONAL up. */
-typedef enum { CHUNK_STRINGS, CHUNK_IMAGES, CHUNK_ENTRIES, CHUNK_SECTIONS, CHUNK_OPTIONAL = 64 } ChunkTag;
+/* The first four come first, once each and in this order. The dispatch tables, if there are any, come last. A reader
+ * skips an unknown chunk from CHUNK_OPTIONAL up. */
+typedef enum { CHUNK_STRINGS, CHUNK_IMAGES, CHUNK_ENTRIES, CHUNK_SECTIONS, CHUNK_TABLES, CHUNK_OPTIONAL = 64 } ChunkTag;
 
 typedef enum { IMAGE_BYTES, IMAGE_WORDS } ImageEncoding;
 

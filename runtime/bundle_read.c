@@ -84,18 +84,21 @@ static const char *read_string(Reader *reader) {
     return reader->status == TILE_OK ? reader->bundle->strings[index] : "";
 }
 
+static const char *read_text(Reader *reader) {
+    const uint8_t *text = reader->at, *zero = memchr(text, 0, (size_t)(reader->end - text));
+    if (!zero) {
+        refuse(reader, "a string is cut off");
+        return "";
+    }
+    reader->at = zero + 1;
+    return (const char *)text;
+}
+
 static void read_strings(Reader *reader) {
     tile_bundle *bundle = reader->bundle;
     bundle->strings = (const char **)read_array(reader, &bundle->string_count, sizeof *bundle->strings);
-    for (uint32_t i = 0; i < bundle->string_count; i++) {
-        const uint8_t *zero = memchr(reader->at, 0, (size_t)(reader->end - reader->at));
-        if (!zero) {
-            refuse(reader, "a string is cut off");
-            return;
-        }
-        bundle->strings[i] = (const char *)reader->at;
-        reader->at = zero + 1;
-    }
+    for (uint32_t i = 0; i < bundle->string_count; i++)
+        bundle->strings[i] = read_text(reader);
 }
 
 static size_t count_varints(const uint8_t *bytes, size_t length) {
@@ -254,22 +257,46 @@ static void read_sections(Reader *reader) {
     }
 }
 
+static void read_table(Reader *reader, DispatchTable *table) {
+    table->note = read_text(reader);
+    TableRow *rows = read_array(reader, &table->row_count, sizeof *rows);
+    for (uint32_t i = 0; i < table->row_count && reader->status == TILE_OK; i++) {
+        rows[i].choice = read_below(reader, INT32_MAX, "there is no such choice");
+        rows[i].reach = (RowReach)read_below(reader, REACH_ANY + 1, "there is no such reach");
+        int64_t *sizes = read_array(reader, &rows[i].count, sizeof *sizes);
+        for (uint32_t j = 0; j < rows[i].count; j++)
+            sizes[j] = (int64_t)read_number(reader);
+        rows[i].sizes = sizes;
+    }
+    table->rows = rows;
+}
+
+static void read_tables(Reader *reader) {
+    tile_bundle *bundle = reader->bundle;
+    bundle->tables = read_array(reader, &bundle->table_count, sizeof *bundle->tables);
+    for (uint32_t i = 0; i < bundle->table_count && reader->status == TILE_OK; i++)
+        read_table(reader, &bundle->tables[i]);
+}
+
 static tile_status read_chunks(Reader *reader) {
     static void (*const read_chunk[])(Reader *) = {[CHUNK_STRINGS] = read_strings,
                                                    [CHUNK_IMAGES] = read_images,
                                                    [CHUNK_ENTRIES] = read_entries,
-                                                   [CHUNK_SECTIONS] = read_sections};
-    for (size_t i = 0; i < LENGTH_OF(read_chunk) || reader->at < reader->end; i++) {
+                                                   [CHUNK_SECTIONS] = read_sections,
+                                                   [CHUNK_TABLES] = read_tables};
+    for (size_t i = 0; i < CHUNK_TABLES || reader->at < reader->end; i++) {
+        reader->bundle->tables_offset = (size_t)(reader->at - reader->bundle->bytes);
         uint64_t tag = read_number(reader);
         uint32_t length = read_count(reader);
-        if (i < LENGTH_OF(read_chunk) ? tag != i : tag < CHUNK_OPTIONAL)
+        const bool is_last = reader->at + length == reader->end;
+        if (i < CHUNK_TABLES ? tag != i : tag < CHUNK_OPTIONAL && !(tag == CHUNK_TABLES && is_last))
             refuse(reader, "a chunk is unknown or out of order");
         TRY(reader->status);
         Reader chunk = {reader->bundle, reader->at, reader->at + length, TILE_OK};
         reader->at += length;
-        if (i >= LENGTH_OF(read_chunk))
+        if (tag >= CHUNK_OPTIONAL)
             continue;
-        read_chunk[i](&chunk);
+        read_chunk[tag](&chunk);
         if (chunk.at != chunk.end)
             refuse(&chunk, "a chunk has bytes left over");
         TRY(chunk.status);

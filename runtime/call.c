@@ -56,14 +56,50 @@ static tile_status describe(PlanRun *run) {
     return TILE_OK;
 }
 
-tile_status tile_describe(const tile_entry *entry, const tile_value *arguments, int argument_count,
-                          tile_results *results) {
-    PlanRun run = {0};
-    tile_status status = tile_plan_begin(&run, (const Entry *)entry, arguments, argument_count, results);
+static tile_status load_kernels(const PlanRun *run) {
+    EACH_DISPATCH(dispatch, run) {
+        TRY(tile_bundle_load_kernel(run->entry->bundle, dispatch->kernel));
+    }
+    return TILE_OK;
+}
+
+static tile_status show_dispatches(const PlanRun *run) {
+    EACH_DISPATCH(dispatch, run) {
+        const Kernel *kernel = dispatch->kernel;
+        const size_t values_at = offsetof(Dispatch, grid);
+        run->tracer->dispatch(run->tracer->data, &kernel->info, kernel->image->stored, kernel->image->stored_bytes,
+                              (const char *)dispatch + values_at, dispatch_bytes(kernel) - values_at);
+    }
+    return TILE_OK;
+}
+
+/* Describes a call in a run of its own, which is then given to `sequel` unless that is NULL. */
+static tile_status rehearse(PlanRun run, const tile_entry *entry, const tile_value *arguments, int argument_count,
+                            tile_status (*sequel)(const PlanRun *)) {
+    tile_status status = tile_plan_begin(&run, (const Entry *)entry, arguments, argument_count, run.results);
     if (status == TILE_OK)
         status = describe(&run);
+    if (status == TILE_OK && sequel)
+        status = sequel(&run);
     tile_plan_run_free(&run);
     return status;
+}
+
+tile_status tile_describe(const tile_entry *entry, const tile_value *arguments, int argument_count,
+                          tile_results *results) {
+    return rehearse((PlanRun){.results = results}, entry, arguments, argument_count, NULL);
+}
+
+tile_status tile_prepare(const tile_entry *entry, const tile_value *arguments, int argument_count) {
+    tile_results unwanted;
+    return rehearse((PlanRun){.results = &unwanted}, entry, arguments, argument_count, load_kernels);
+}
+
+tile_status tile_trace(const tile_entry *entry, const tile_value *arguments, int argument_count,
+                       const tile_tracer *tracer) {
+    tile_results unwanted;
+    return rehearse((PlanRun){.results = &unwanted, .tracer = tracer}, entry, arguments, argument_count,
+                    show_dispatches);
 }
 
 /* The messages of this function and the next two go on from the memory's name. */
@@ -215,9 +251,7 @@ static tile_status call(tile_stream *stream, const Entry *entry, const tile_memo
         TRY(describe(run));
         TRY(place(stream, memory, &moved));
     }
-    EACH_DISPATCH(dispatch, run) {
-        TRY(tile_bundle_load_kernel(entry->bundle, dispatch->kernel));
-    }
+    TRY(load_kernels(run));
     EACH_DISPATCH(dispatch, run) {
         TRY(launch(stream, dispatch));
     }

@@ -9,6 +9,7 @@
 
 #include "runtime/bundle.h"
 #include "runtime/plan_code.h"
+#include "tile/tuning.h"
 
 /* A pointer has its storage's number in the low bits, and a signed offset in bytes above them. */
 enum { POINTER_STORAGE_BITS = 12 };
@@ -49,6 +50,7 @@ static inline size_t dispatch_bytes(const Kernel *kernel) {
 typedef struct {
     const Entry *entry;
     tile_results *results;
+    const tile_tracer *tracer; /* or NULL */
 
     Buffer registers;
     Buffer storages, spans; /* a Storage and a tile_span by number, and room for one more span */

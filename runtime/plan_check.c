@@ -26,6 +26,7 @@ static uint32_t operand_limit(const Checker *checker, char letter) {
     case 'p': return (uint32_t)checker->entry->info.parameter_count;
     case 's': return checker->entry->bundle->string_count;
     case 'k': return (uint32_t)checker->section->info.kernel_count;
+    case 'b': return INT32_MAX; /* the tables are read last, so the instruction checks this itself */
     case 'a': return TILE_MAX_RANK;
     case 't': return TILE_DTYPE_COUNT;
     case 'n': return TILE_MAX_RESULTS;
@@ -61,6 +62,8 @@ static bool take_instruction(Checker *checker) {
             return false;
     if (words[0] == PLAN_DISPATCH)
         return count == 3 + (uint32_t)checker->section->kernels[words[1]].info.parameter_count;
+    if (words[0] == PLAN_LOOKUP)
+        return count <= PLAN_MAX_LOOKUP_SIZES;
     if (words[0] == PLAN_RETURN_TENSOR)
         return count >= 2 && count % 2 == 0 && count <= 2 + (2 * TILE_MAX_RANK);
     return true;

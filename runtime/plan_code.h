@@ -9,6 +9,7 @@ enum {
     PLAN_MAX_REGISTERS = 1 << 20,
     PLAN_MAX_PARAMETERS = 500,
     PLAN_MAX_ALLOCATIONS = 3500,
+    PLAN_MAX_LOOKUP_SIZES = 500,
     PLAN_MAX_DISPATCHES = 1 << 18,
     PLAN_MAX_ITERATIONS = 1 << 22, /* of all loops in one call */
 };
@@ -18,7 +19,7 @@ enum {
  *   r  a register        j  the position of a later instruction    l  the position of any instruction
  *   p  a parameter       s  a string                               k  a kernel
  *   a  an axis           t  a tile_dtype                           n  a result's number
- *   *  a count, and that many registers */
+ *   b  a dispatch table  *  a count, and that many registers */
 #define PLAN_OPS(X)                                                                                                    \
     X(END, "")                                                                                                         \
     X(JUMP, "j")                                                                                                       \
@@ -82,6 +83,7 @@ enum {
     X(SIZE, "rpa")                                                                                                     \
     X(STRIDE, "rpa")                                                                                                   \
     X(DATA, "rp")                                                                                                      \
+    X(LOOKUP, "rb*") /* the choice that a dispatch table makes for these sizes */                                      \
     X(CORES, "r")                                                                                                      \
     /* Pointers. */                                                                                                    \
     X(ALLOCATE, "rr")                                                                                                  \

@@ -118,6 +118,20 @@ static tile_status refuse_argument(const PlanRun *run, uint32_t index) {
                 entry->parameters[index].name);
 }
 
+/* `operands` are the table, a count and that many registers. */
+__attribute__((noinline)) static tile_status look_up(const PlanRun *run, const uint32_t *operands, int64_t *choice) {
+    const tile_bundle *bundle = run->entry->bundle;
+    if (operands[0] >= bundle->table_count)
+        return tile_plan_malformed("uses a dispatch table that is not there");
+    int64_t sizes[PLAN_MAX_LOOKUP_SIZES];
+    for (uint32_t i = 0; i < operands[1]; i++)
+        sizes[i] = ((const Register *)run->registers.bytes)[operands[2 + i]].integer;
+    if (run->tracer)
+        run->tracer->lookup(run->tracer->data, (int)operands[0], sizes, (int)operands[1]);
+    *choice = table_pick(&bundle->tables[operands[0]], sizes, operands[1]);
+    return TILE_OK;
+}
+
 /* With the fewest digits that read back as the value, and never like an integer. */
 static void say_float(Message *message, double value) {
     char text[32];
@@ -253,6 +267,7 @@ static tile_status execute(PlanRun *run, const uint32_t *code, Register *registe
         FIELD(SIZE, 3);
         FIELD(STRIDE, 3);
         FIELD(DATA, 2);
+        STEP(LOOKUP, 3 + at[3], TRY(look_up(run, at + 2, &INTEGER(1))));
         STEP(CORES, 1, INTEGER(1) = run->entry->bundle->device->info.cores);
         STEP(ALLOCATE, 2, TRY(tile_plan_allocate(run, INTEGER(2), &POINTER(1))));
         STEP(OFFSET, 4, TRY(move_pointer(run, POINTER(2), INTEGER(3), INTEGER(4), &POINTER(1))));

@@ -50,7 +50,7 @@ static Text write_rich(Rig *rig) {
     BundlePlan both[] = {rich, {.host = rig_host(rig, "result %4 kind=$int")}}, one[] = {rich, {0}};
     BundleSection sections[] = {{"other", "new", both}, {"test", "old", both}, {"test", "new", one}};
     tile_entry entries[] = {{"rich", parameters, COUNT_OF(parameters), "{\"tuple\": true}"}, {.name = "four"}};
-    return bundle_write(rig->context, &(Bundle){entries, 2, sections, 3});
+    return bundle_write(rig->context, &(Bundle){entries, 2, sections, 3, NULL, 0});
 }
 
 static tile_status call_rich(Rig *rig, const tile_entry *entry, tile_results *results) {
@@ -120,7 +120,7 @@ static void the_best_section_runs(void **state) {
 static void a_bundle_for_other_devices_misses(void **state) {
     Rig *rig = *state;
     BundleSection sections[] = {{"test", "newer", NULL}, {"other", "new", NULL}};
-    Text bytes = bundle_write(rig->context, &(Bundle){NULL, 0, sections, 2});
+    Text bytes = bundle_write(rig->context, &(Bundle){NULL, 0, sections, 2, NULL, 0});
     tile_bundle *bundle;
     assert_fails(tile_bundle_open(rig->device, bytes.bytes, bytes.length, &bundle), TILE_MISS,
                  "the bundle has no code for device test:0, which runs test:new, test:old; it was compiled for "

@@ -176,7 +176,7 @@ Text rig_write(Rig *rig, const char *body, const BundleKernel *kernels, int kern
     BundlePlan plan = {rig_host(rig, body), kernels, kernel_count};
     BundleSection section = {device->driver, device->chips[device->chip_count - 1], &plan};
     tile_entry entry = {"f", parameters, COUNT_OF(parameters), NULL};
-    return bundle_write(rig->context, &(Bundle){&entry, 1, &section, 1});
+    return bundle_write(rig->context, &(Bundle){&entry, 1, &section, 1, NULL, 0});
 }
 
 static void close_bundle(void *bundle) {
