@@ -2,8 +2,16 @@
 
 #include <string.h>
 
-static const MatrixShape half_16x16x16[] = {{ELEMENT_F16, ELEMENT_F32, 16, 16, 16}};
-static const MatrixShape half_8x8x8[] = {{ELEMENT_F16, ELEMENT_F32, 8, 8, 8}};
+static const MatrixShape half_16x16x16[] = {{ELEMENT_F16, ELEMENT_F32, 16, 16, 16, UNIT_MATRICES}};
+static const MatrixShape half_8x8x8[] = {{ELEMENT_F16, ELEMENT_F32, 8, 8, 8, UNIT_MATRICES}};
+
+/* PTX ISA, "Matrix Shape" of mma.sync and of wgmma.mma_async. A crew's N goes in steps that suit all its types. */
+#define FRAGMENTS(operands, sums, k) {ELEMENT_##operands, ELEMENT_##sums, 16, 8, k, UNIT_FRAGMENTS}
+#define CREWS(operands, sums, k) {ELEMENT_##operands, ELEMENT_##sums, 64, 16, k, UNIT_CREWS}
+#define EACH_TYPE(UNIT) UNIT(F16, F32, 16), UNIT(BF16, F32, 16), UNIT(F32, F32, 8), UNIT(I8, I32, 32)
+
+static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CREWS(F8E5, F32, 32),
+                                     EACH_TYPE(FRAGMENTS)};
 
 #define MATRICES(shapes) .matrices = (shapes), .matrix_count = COUNT_OF(shapes)
 
@@ -50,6 +58,8 @@ const Target targets[] = {
     {.name = "interp", .chip = "generic", .device_type = "cpu", GPU, NVIDIA, .shared_bytes = 48 << 10},
     {.name = "interp", .chip = "async", .device_type = "cpu", GPU, NVIDIA, .shared_bytes = 227 << 10,
      .async_copies = true, MATRICES(half_16x16x16)},
+    {.name = "interp", .chip = "hopper", .device_type = "cpu", GPU, NVIDIA, .shared_bytes = 227 << 10,
+     .async_copies = true, .box_copies = true, .crews = true, .fragments = true, .max_cluster = 8, .shared_alignment = 1024, MATRICES(hopper)},
 };
 /* clang-format on */
 

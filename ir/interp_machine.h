@@ -122,7 +122,7 @@ enum { TICKET_COPY, TICKET_SLOT, TICKET_REGISTERS, SLOT_IN_FLIGHT = TICKET_SLOT 
 
 StepFunction step_check;
 StepFunction step_broadcast, step_slice, step_gather, step_reduce, step_scan, step_dot, step_load, step_store;
-StepFunction step_atomic, step_ring, step_copy_async, step_await, step_still_in_slot;
+StepFunction step_atomic, step_ring, step_copy_async, step_await, step_still_in_slot, step_receive, step_nothing;
 
 /* interp_lane.c */
 StepFunction step_thread, step_memory, step_vector, step_extract, step_insert, step_fold, step_array, step_get;

@@ -118,7 +118,8 @@ const Step *step_reduce(Machine *machine, Scalar *registers, const Step *step) {
     const Split split = split_at(op->operands[0]->type, op->attributes[REDUCE_AXIS]);
     const AxisLayout *layout = op->attributes[REDUCE_PARTIAL] ? &op->layout->axes[op->attributes[REDUCE_AXIS]] : NULL;
     const int64_t parts = layout ? layout->warps : 1;
-    const int64_t run = layout ? (int64_t)layout->lanes * layout->vector : split.length; /* that one warp holds */
+    /* What one warp holds at a stretch. */
+    const int64_t run = layout ? (int64_t)layout->lanes * layout->vector << layout->adjacent_bits : split.length;
     for (int64_t at = 0; at < step->count; at++) {
         const int64_t outer = at / split.inner / parts, part = at / split.inner % parts, inner = at % split.inner;
         int64_t length = 0;
@@ -294,5 +295,19 @@ const Step *step_still_in_slot(Machine *machine, Scalar *registers, const Step *
     if (registers[ticket[TICKET_SLOT] + TICKET_COPY] != ticket[TICKET_COPY])
         interp_fail(machine, step, "this `%s` uses an awaited tile whose slot has been filled again",
                     ir_ops[step->op->opcode].name);
+    return step + 1;
+}
+
+const Step *step_receive(Machine *machine, Scalar *registers, const Step *step) {
+    const Op *op = step->op;
+    for (int i = 0; i < op->result_count; i++)
+        memcpy(interp_value(machine, registers, op->results[i]), interp_value(machine, registers, op->operands[i + 1]),
+               (size_t)type_count(op->results[i]->type) * sizeof(Scalar));
+    return step + 1;
+}
+
+const Step *step_nothing(Machine *machine, Scalar *registers, const Step *step) {
+    (void)machine;
+    (void)registers;
     return step + 1;
 }

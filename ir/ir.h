@@ -69,7 +69,10 @@ extern const OpInfo ir_ops[OP_COUNT];
 enum { LOAD_POINTER, LOAD_MASK, LOAD_OTHER };
 enum { STORE_POINTER, STORE_VALUE, STORE_MASK };
 enum { ACCESS_WHOLE = 3, ATOMIC_EXPECTED = 3 };
-enum { ACCESS_AXIS, ACCESS_RUN, ACCESS_ALIGN, ACCESS_UNIFORM, ACCESS_VOLATILE };
+enum { ACCESS_START = ACCESS_WHOLE + 1, ACCESS_PITCH, ACCESS_WIDTH, ACCESS_COLUMN, ACCESS_HEIGHT, BOXED_OPERANDS };
+enum { ACCESS_AXIS, ACCESS_RUN, ACCESS_ALIGN, ACCESS_UNIFORM, ACCESS_VOLATILE, STORE_STRIPS = ACCESS_VOLATILE };
+enum { DOT_ALLOW_TF32, DOT_IN_PLACE };
+enum { CHANNEL_SLOTS, CHANNEL_BYTES, CHANNEL_SIGNALS, CHANNEL_GATHERS };
 enum { MEMORY_ALIGN, MEMORY_COHERENT, MEMORY_VOLATILE };
 enum { DIVISION_EXACT, DIVISION_SMALL };
 enum { COPY_HELD };
@@ -109,6 +112,9 @@ typedef struct {
     int32_t offset_bytes, bytes;  /* of a ring, those of its first slot */
     int32_t strides[IR_MAX_RANK]; /* in elements; an i1 takes a byte */
     bool in_scratch;              /* in device memory, for want of shared memory */
+    /* Above zero, a tile of two axes is cut into slabs that many bytes wide, one after the other and each swizzled as
+     * ops.def says. The strides are those within a slab. */
+    int32_t swizzle;
 } Placement;
 
 typedef struct {

@@ -245,6 +245,7 @@ static const Layout *parse_optional_layout(Parser *parser) {
         expect(parser, 'r');
         axis->repeats = parse_i32(parser);
         parse_digit_of_axis(parser, 'w', &axis->warps, &axis->warp_stride);
+        axis->adjacent_bits = accept(parser, 'a') ? parse_i32(parser) : 0;
         parse_digit_of_axis(parser, 'l', &axis->lanes, &axis->lane_stride);
         axis->vector = accept(parser, 'v') ? parse_i32(parser) : 1;
     } while (layout->rank < IR_MAX_RANK && accept(parser, ','));
@@ -280,6 +281,7 @@ static Definition parse_definition(Parser *parser) {
         placement->bytes = parse_i32(parser);
         expect(parser, '[');
         parse_axes(parser, placement->strides);
+        placement->swizzle = accept_word(parser, "swizzle") ? parse_i32(parser) : 0;
         value->placement = placement;
     }
     value->has_example = accept_word(parser, "example");

@@ -187,6 +187,8 @@ static void put_layout(Printer *printer, const Layout *layout) {
         PUT(printer, "%sr%d", i ? ", " : "", axis->repeats);
         if (axis->warps != 1)
             PUT(printer, " w%d/%d", axis->warps, axis->warp_stride);
+        if (axis->adjacent_bits)
+            PUT(printer, " a%d", axis->adjacent_bits);
         if (axis->lanes != 1)
             PUT(printer, " l%d/%d", axis->lanes, axis->lane_stride);
         if (axis->vector != 1)
@@ -211,6 +213,8 @@ static void put_definitions(Printer *printer, int count, Value *const *values) {
             for (int axis = 0; axis < MIN(value->type.rank, IR_MAX_RANK); axis++)
                 PUT(printer, "%s%d", axis ? "," : "", value->placement->strides[axis]);
             put(printer, "]");
+            if (value->placement->swizzle)
+                PUT(printer, " swizzle %d", value->placement->swizzle);
         }
         if (value->has_example)
             PUT(printer, " example %s", ir_print_scalar(printer->context, value->type.element, value->example));

@@ -91,9 +91,10 @@ bool type_same_shape(Type a, Type b);
  *     ((repeat * warps + warp_digit) * lanes + lane_digit) * vector + element
  *
  * where lane_digit = lane / lane_stride % lanes and warp_digit = warp / warp_stride % warps. Bits of the lane and warp
- * numbers that no axis uses hold copies, and coordinates past the extent are padding. */
+ * numbers that no axis uses hold copies, and coordinates past the extent are padding. The repeat's `adjacent_bits`
+ * lowest bits come below the warp's digit instead, so that a warp has that stretch of the axis to itself. */
 typedef struct {
-    int32_t vector, lanes, lane_stride, warps, warp_stride, repeats;
+    int32_t vector, lanes, lane_stride, warps, warp_stride, repeats, adjacent_bits;
 } AxisLayout;
 
 /* At most one axis has a vector above 1. One thread's share at one repeat of each axis is a chunk. */

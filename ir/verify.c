@@ -75,6 +75,8 @@ static void verify_layout(const Verifier *verifier, const Layout *layout, Type t
                   &warps);
         REQUIRE(is_power_of_two(axis->vector), "a layout's vector must be a power of two");
         vector_axes += axis->vector > 1;
+        REQUIRE(axis->adjacent_bits >= 0 && axis->adjacent_bits < 31 && axis->repeats % (1 << axis->adjacent_bits) == 0,
+                "a layout's adjacent repeats must divide its repeats");
         REQUIRE(axis->repeats >= divide_up(type.shape[i], (int64_t)axis->warps * axis->lanes * axis->vector),
                 "a layout does not cover axis %d", i);
     }

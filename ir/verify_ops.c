@@ -183,7 +183,10 @@ static void verify_product(const Verifier *verifier, const Op *op) {
 
 static void verify_access(const Verifier *verifier, const Op *op) {
     const bool is_load = op->opcode == OP_LOAD;
-    expect_operand_count(verifier, op, ACCESS_WHOLE, ACCESS_WHOLE + 1);
+    const bool is_box = op->operand_count == BOXED_OPERANDS;
+    expect_operand_count(verifier, op, ACCESS_WHOLE, is_box ? BOXED_OPERANDS : ACCESS_WHOLE + 1);
+    for (int i = ACCESS_START; is_box && i < BOXED_OPERANDS; i++)
+        expect_scalar(verifier, op, i, i == ACCESS_START ? ELEMENT_PTR : i == ACCESS_PITCH ? ELEMENT_I64 : ELEMENT_I32);
     const Type type = is_load ? result(op) : operand(op, STORE_VALUE);
     expect_memory_element(verifier, type.element);
     expect_operand(verifier, op, LOAD_POINTER, type_with_element(type, ELEMENT_PTR));
@@ -271,6 +274,14 @@ static void verify_ring_use(const Verifier *verifier, const Op *op) {
     const Value *token = op->opcode == OP_AWAIT ? op->operands[0] : op->results[0];
     REQUIRE(token->home == HOME_FLIGHT, "a token's home is flight");
     REQUIRE(op->attributes[0] >= 0, "`pending` is negative");
+}
+
+static void verify_channel_use(const Verifier *verifier, const Op *op) {
+    REQUIRE(op->operand_count > 1 && ir_made_by(op->operands[0], OP_CHANNEL), "it takes a channel and more");
+    if (op->opcode == OP_RELEASE)
+        expect_scalar(verifier, op, 1, ELEMENT_I1);
+    else
+        expect_like_results(verifier, op, "operand", op->operand_count, op->operands, 1);
 }
 
 static void verify_vector_op(const Verifier *verifier, const Op *op) {
@@ -392,6 +403,9 @@ void verify_rule(const Verifier *verifier, const Op *op) {
     case OP_RING: REQUIRE(op->attributes[0] > 0 && op->attributes[0] <= INT16_MAX, "a ring has slots"); break;
     case OP_COPY_ASYNC:
     case OP_AWAIT: verify_ring_use(verifier, op); break;
+    case OP_CHANNEL: expect_result(verifier, op, type_scalar(ELEMENT_I32)); break;
+    case OP_RECEIVE:
+    case OP_RELEASE: verify_channel_use(verifier, op); break;
     case OP_ELECT: expect_result(verifier, op, type_scalar(ELEMENT_I1)); break;
     case OP_SUBGROUP:
     case OP_THREAD: expect_result(verifier, op, type_scalar(ELEMENT_I32)); break;

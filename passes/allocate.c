@@ -1,5 +1,7 @@
 /* Places shared tiles, largest first, each at the lowest offset that is free for as long as it lives. What does not
- * fit goes to the block's scratch memory on the device, where it is slower and still right.
+ * fit goes to the block's scratch memory on the device, where it is slower and still right. Swizzled operands cannot go
+ * there, so they come before all else, with the longest-lived first; earlier passes have left room for them. What
+ * those passes have placed themselves lies below the function's shared_bytes.
  *
  * All the names of a carried tile share one place. What a loop yields is made in that place too, when the tile that it
  * replaces is no longer needed. */
@@ -7,6 +9,7 @@
 #include "passes/layouts.h"
 #include "passes/liveness.h"
 
+#include <assert.h>
 #include <stdlib.h>
 
 typedef struct {
@@ -47,6 +50,8 @@ static void place_dot_operand(Allocating *allocating, const Op *dot, int operand
     Value *tile = dot->operands[operand];
     const Op *await = ir_made_by(tile, OP_AWAIT);
     Value *owner = await ? await->operands[1] : tile;
+    if (tile->home != HOME_SHARED || ir_made_by(tile, OP_RECEIVE) || allocating->of[owner->id])
+        return;
     const Placement placement = dot_operand_placement(allocating->job, dot, operand, layout_fast_axis(tile->layout));
     assign(allocating, owner, new_buffer(allocating, placement, await ? owner->op->attributes[0] : 1));
 }
@@ -103,7 +108,7 @@ static void collect(Allocating *allocating) {
             place_strips(allocating, op, at);
         for (int i = 0; i < op->result_count; i++) {
             Value *tile = op->results[i];
-            if (tile->home != HOME_SHARED)
+            if (tile->home != HOME_SHARED || op->opcode == OP_RECEIVE)
                 continue;
             Buffer *buffer = allocating->of[(op->opcode == OP_AWAIT ? op->operands[1] : tile)->id];
             if (!buffer)
@@ -117,15 +122,20 @@ static void collect(Allocating *allocating) {
     }
 }
 
+static int swizzled_life(const Buffer *buffer) {
+    return buffer->placement->swizzle ? buffer->span.last - buffer->span.first + 1 : 0;
+}
+
 static int by_size(const void *a, const void *b) {
     const Buffer *x = *(Buffer *const *)a;
     const Buffer *y = *(Buffer *const *)b;
+    if (swizzled_life(x) != swizzled_life(y))
+        return swizzled_life(y) - swizzled_life(x);
     return x->bytes != y->bytes ? (x->bytes < y->bytes) - (x->bytes > y->bytes) : x->order - y->order;
 }
 
 /* The lowest offset at which the buffer meets none of those placed before it. */
-static int64_t first_fit(Buffer *const *placed, int count, const Buffer *buffer, bool in_scratch) {
-    int64_t offset = 0;
+static int64_t first_fit(Buffer *const *placed, int count, const Buffer *buffer, int64_t offset, bool in_scratch) {
     for (bool moved = true; moved;) {
         moved = false;
         for (int i = 0; i < count; i++) {
@@ -148,15 +158,17 @@ Function *allocate(const Job *job, Function *function) {
                              .of = NEW_ARRAY(context, Buffer *, function->value_count),
                              .viewed = NEW_ARRAY(context, bool, function->value_count)};
     collect(&allocating);
+    const int64_t reserved_bytes = function->shared_bytes;
     Buffer **buffers = allocating.buffers.items;
     if (buffers)
         qsort((void *)buffers, (size_t)allocating.buffers.count, sizeof *buffers, by_size);
     for (int i = 0; i < allocating.buffers.count; i++) {
         Placement *placement = buffers[i]->placement;
-        int64_t offset = first_fit(buffers, i, buffers[i], false);
+        int64_t offset = first_fit(buffers, i, buffers[i], reserved_bytes, false);
         placement->in_scratch = offset + buffers[i]->bytes > job->target->shared_bytes;
         if (placement->in_scratch)
-            offset = first_fit(buffers, i, buffers[i], true);
+            offset = first_fit(buffers, i, buffers[i], 0, true);
+        assert(!placement->in_scratch || !placement->swizzle);
         if (offset + buffers[i]->bytes > INT32_MAX / 2 || (placement->in_scratch && job->target->max_threads == 1))
             context_fail(context, function->location,
                          "this kernel keeps more than 1 GiB of tiles alive at once; use smaller tiles");

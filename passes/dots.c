@@ -2,6 +2,9 @@
 
 #include "ir/rewrite.h"
 #include "passes/layouts.h"
+#include "passes/liveness.h"
+
+enum { FRAGMENT_LANES = 32 };
 
 DotSizes dot_sizes(const Op *dot) {
     const Type a = dot->operands[DOT_A]->type;
@@ -9,21 +12,70 @@ DotSizes dot_sizes(const Op *dot) {
                       a.shape[a.rank - 1]};
 }
 
+static bool is_eight_bit_float(Element element) {
+    return element_is_float(element) && element_bytes(element) == 1;
+}
+
+static bool suits(const Job *job, const MatrixShape *shape, const Op *dot) {
+    const DotSizes sizes = dot_sizes(dot);
+    const Type type = dot->results[0]->type;
+    if (shape->accumulator != type.element || sizes.k % shape->k ||
+        (shape->operands == ELEMENT_F32 && !dot->attributes[DOT_ALLOW_TF32]))
+        return false;
+    if (shape->unit == UNIT_MATRICES)
+        return sizes.n % (shape->m * shape->n / job->target->subgroup_size) == 0;
+    return sizes.m % shape->m == 0 && sizes.n % shape->n == 0 &&
+           fragment_share(shape, type, MOST_FRAGMENT_WARPS) <= MOST_FRAGMENT_SHARE;
+}
+
+int fragment_share(const MatrixShape *shape, Type type, int warps) {
+    const WarpGrid grid = fragment_warps(shape, type, warps, false);
+    return (int)(type_count(type) / grid.rows / grid.columns / FRAGMENT_LANES);
+}
+
 const MatrixShape *dot_matrix(const Job *job, const Op *dot) {
     const Target *target = job->target;
-    const DotSizes sizes = dot_sizes(dot);
+    const Element a = dot->operands[DOT_A]->type.element;
+    const Element b = dot->operands[DOT_B]->type.element;
     if (job->options->level < LEVEL_MATRIX_UNITS || dot->results[0]->type.rank != 2)
         return NULL;
-    for (const MatrixShape *shape = target->matrices; shape && shape < target->matrices + target->matrix_count; shape++)
-        if (shape->operands == dot->operands[DOT_A]->type.element &&
-            shape->operands == dot->operands[DOT_B]->type.element &&
-            shape->accumulator == dot->results[0]->type.element && sizes.k % shape->k == 0 &&
-            sizes.n % (shape->m * shape->n / target->subgroup_size) == 0)
+    const MatrixShape *widened = NULL; /* f16 holds every 8-bit float */
+    for (const MatrixShape *shape = target->matrices; shape && shape < target->matrices + target->matrix_count;
+         shape++) {
+        if (!suits(job, shape, dot))
+            continue;
+        if (shape->operands == a && shape->operands == b)
             return shape;
-    return NULL;
+        if (!widened && shape->operands == ELEMENT_F16 && is_eight_bit_float(a) && is_eight_bit_float(b))
+            widened = shape;
+    }
+    return widened;
+}
+
+bool dot_is_open(const Job *job, const Op *op) {
+    const MatrixShape *shape = op->opcode == OP_DOT ? dot_matrix(job, op) : NULL;
+    return shape && shape->unit != UNIT_MATRICES;
+}
+
+bool dot_is_on_crews(const Job *job, const Op *op) {
+    return dot_is_open(job, op) && dot_matrix(job, op)->unit == UNIT_CREWS;
+}
+
+WarpGrid dot_warps(const Job *job, const Function *function, const Op *dot, bool whole_rows) {
+    return fragment_warps(dot_matrix(job, dot), dot->results[0]->type, function->threads / function->subgroup_size,
+                          whole_rows);
+}
+
+Op *load_behind(const Value *tile) {
+    while (tile->op && is_deferred(tile->op) && (tile->op->opcode == OP_BROADCAST || tile->op->opcode == OP_SLICE))
+        tile = tile->op->operands[0];
+    return ir_made_by(tile, OP_LOAD) && is_deferred(tile->op) ? tile->op : NULL;
 }
 
 Element dot_staged_element(const Job *job, const Op *dot) {
+    const MatrixShape *matrix = dot_matrix(job, dot);
+    if (matrix)
+        return matrix->operands;
     /* Where shared memory is plentiful, operands are converted once and not at each of their many reads. */
     const Element element = dot->operands[DOT_A]->type.element;
     const bool as_they_are = !job->target->vector_arithmetic && element == dot->operands[DOT_B]->type.element;
@@ -34,6 +86,9 @@ static Placement place(const Job *job, const Op *dot, int operand, int axis, int
     const MatrixShape *matrix = dot_matrix(job, dot);
     Type type = type_with_element(dot->operands[operand]->type, dot_staged_element(job, dot));
     type.shape[type.rank - 1 - operand] = (int32_t)k;
+    /* Only 16-bit elements can be transposed as they are read. */
+    if (dot_is_open(job, dot))
+        return placement_swizzled(type, element_bytes(type.element) == 2 ? axis : 1 - operand);
     /* Threads that multiply by themselves read vectors along N. */
     if (!matrix && operand == DOT_B)
         axis = type.rank - 1;
@@ -58,6 +113,10 @@ typedef struct {
     KernelSizes sizes;
 } Measuring;
 
+static int fewest_warps(const MatrixShape *shape, Type type) {
+    return fragment_share(shape, type, CREW_SUBGROUPS) <= MOST_FRAGMENT_SHARE ? CREW_SUBGROUPS : MOST_FRAGMENT_WARPS;
+}
+
 static void measure(Op *op, void *data) {
     Measuring *measuring = data;
     KernelSizes *sizes = &measuring->sizes;
@@ -69,6 +128,9 @@ static void measure(Op *op, void *data) {
         return;
     const int64_t elements = type_count(op->results[0]->type);
     sizes->count++;
+    if (dot_is_open(measuring->job, op))
+        sizes->fragment_warps =
+            MAX(sizes->fragment_warps, fewest_warps(dot_matrix(measuring->job, op), op->results[0]->type));
 
     sizes->most_bytes = MAX(sizes->most_bytes, dot_bytes(measuring->job, op, dot_sizes(op).k));
     if (!sizes->largest || elements > type_count(sizes->largest->results[0]->type))

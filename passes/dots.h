@@ -2,6 +2,7 @@
 #ifndef TILEC_PASSES_DOTS_H
 #define TILEC_PASSES_DOTS_H
 
+#include "passes/layouts.h"
 #include "passes/pass.h"
 
 enum { DOT_A, DOT_B, DOT_C };
@@ -14,6 +15,19 @@ DotSizes dot_sizes(const Op *dot);
 
 /* The shape that the matrix unit computes it in, or NULL if the threads multiply and add. */
 const MatrixShape *dot_matrix(const Job *job, const Op *dot);
+
+/* Whether it is a dot whose sums are in plain registers, as fragments; and whether it is one that crews compute. */
+bool dot_is_open(const Job *job, const Op *op);
+bool dot_is_on_crews(const Job *job, const Op *op);
+
+/* How many of such a dot's sums one thread holds. */
+enum { MOST_FRAGMENT_WARPS = 8, MOST_FRAGMENT_SHARE = 128 };
+int fragment_share(const MatrixShape *shape, Type type, int warps);
+
+WarpGrid dot_warps(const Job *job, const Function *function, const Op *dot, bool whole_rows);
+
+/* The deferred load of which the tile is a view, or NULL. */
+Op *load_behind(const Value *tile);
 
 /* The element type in which the operands wait in shared memory. */
 Element dot_staged_element(const Job *job, const Op *dot);
@@ -30,6 +44,7 @@ typedef struct {
     int count;
     const Op *largest; /* by its result */
     int64_t most_bytes;
+    int fragment_warps;         /* the fewest whose registers hold each open dot's result; 0 if there is none */
     bool reduces, reduces_rows; /* some tile is reduced; some tile of two or more axes is */
     int64_t largest_tile;
 } KernelSizes;

@@ -19,6 +19,7 @@ enum { SLOW_OPERATION = 8, WORTH_STORING = 8, LONGEST_CHAIN = 128 };
 typedef struct {
     const Op *reader; /* an operation that stands in its own place and reads it */
     bool several;     /* and there are others */
+    bool computed_on; /* some reader does more than stage it for a dot */
     int uses;
     bool repeated;  /* a reader needs each element many times: it stretches the tile, or is in a deeper loop */
     bool scattered; /* a reader takes it in another order */
@@ -31,6 +32,9 @@ typedef struct {
     Function *function;
     Builder builder;
     int64_t spare_bytes; /* shared memory that no single dot needs */
+    bool whole_rows;
+    const int *uses;
+    Map hoisted; /* staged operands */
     bool *data;
     int *costs;
     Reading *readings;
@@ -43,24 +47,64 @@ static bool in_deeper_loop(const Region *use, const Region *definition) {
     return false;
 }
 
-/* An operand that a loop does not change is staged before the loop, if there is room to keep it. */
-static void stage_operands(Op *op, void *data) {
-    Homes *homes = data;
+/* Whether the tile is computed, element by element, from the result of a dot that is held in fragments. */
+static bool comes_from_fragments(const Homes *homes, const Value *tile, int *budget) {
+    Value *sources[2];
+    if (--*budget < 0 || !tile->type.rank)
+        return false;
+    if (flowing_into(tile, sources))
+        return comes_from_fragments(homes, sources[1], budget);
+    bool found = dot_is_open(homes->job, tile->op);
+    for (int i = 0; !found && ir_is_elementwise(tile->op->opcode) && i < tile->op->operand_count; i++)
+        found = comes_from_fragments(homes, tile->op->operands[i], budget);
+    return found;
+}
+
+/* One dot's result is already arranged as the next one's A, if warps hold whole rows of both. */
+static const Layout *layout_to_keep_a(const Homes *homes, const Op *dot) {
+    const Job *job = homes->job;
+    const Value *a = dot->operands[DOT_A];
+    if (!dot_is_open(job, dot) || element_bytes(dot_staged_element(job, dot)) != 2 ||
+        !comes_from_fragments(homes, a, &(int){LONGEST_CHAIN}))
+        return NULL;
+    const WarpGrid grid = dot_warps(job, homes->function, dot, homes->whole_rows);
+    const Layout *layout = layout_of_fragments(job->context, a->type, grid);
+    return grid.columns == 1 && !layout_is_rolled(job->target, homes->function, layout) ? layout : NULL;
+}
+
+/* An operand that a loop does not change is staged before the loop, if there is room to keep it; and once for all the
+ * dots that read it in the same way. */
+static Value *stage_operand(Homes *homes, Op *dot, int side) {
     Builder *builder = &homes->builder;
-    for (int i = DOT_A; op->opcode == OP_DOT && i <= DOT_B; i++) {
-        Value *operand = op->operands[i];
-        const int64_t bytes = dot_operand_bytes(homes->job, op, i, dot_sizes(op).k);
-        Op *before = op;
-        if (in_deeper_loop(op->parent, operand->region) && bytes <= homes->spare_bytes) {
-            homes->spare_bytes -= bytes;
-            while (before->parent != operand->region)
-                before = before->parent->owner;
-        }
-        ir_build_before(builder, before);
-        builder->location = op->location;
-        op->operands[i] = ir_unary(builder, OP_MOVE, ir_cast(builder, operand, dot_staged_element(homes->job, op)));
-        op->operands[i]->home = HOME_SHARED;
+    Value *operand = dot->operands[side];
+    const Element element = dot_staged_element(homes->job, dot);
+    const Layout *kept = side == DOT_A ? layout_to_keep_a(homes, dot) : NULL;
+    const intptr_t key[] = {operand->id, side, element, (intptr_t)dot_matrix(homes->job, dot)};
+    Value *staged = map_find(&homes->hoisted, key, sizeof key);
+    if (staged && !kept)
+        return staged;
+    const int64_t bytes = dot_operand_bytes(homes->job, dot, side, dot_sizes(dot).k);
+    Op *before = dot;
+    const bool read_again = in_deeper_loop(dot->parent, operand->region) ||
+                            (dot->parent != operand->region && homes->uses[operand->id] > 1);
+    if (!kept && read_again && bytes <= homes->spare_bytes) {
+        homes->spare_bytes -= bytes;
+        while (before->parent != operand->region)
+            before = before->parent->owner;
     }
+    ir_build_before(builder, before);
+    builder->location = dot->location;
+    staged = ir_unary(builder, OP_MOVE, ir_cast(builder, operand, element));
+    staged->home = kept ? HOME_REGISTERS : HOME_SHARED;
+    staged->layout = kept;
+    if (before != dot)
+        *map_slot(builder->context, &homes->hoisted, key, sizeof key) = staged;
+    return staged;
+}
+
+static void stage_operands(Op *op, void *homes) {
+    for (int side = DOT_A; op->opcode == OP_DOT && side <= DOT_B; side++)
+        op->operands[side] = stage_operand(homes, op, side);
 }
 
 static bool is_pure_tile(const Op *op) {
@@ -123,7 +167,8 @@ static bool is_oversized(const Homes *homes, const Value *tile) {
 static bool should_defer_load(const Homes *homes, const Op *load, Reading reading) {
     if (homes->job->options->level < LEVEL_VECTORS || load->attributes[ACCESS_VOLATILE] || !reading.reader)
         return false;
-    if (is_oversized(homes, load->results[0]) || (!reading.several && reading.reader->opcode == OP_MOVE))
+    if (is_oversized(homes, load->results[0]) ||
+        (!reading.computed_on && (!reading.several || homes->job->target->async_copies)))
         return true;
     return homes->job->target->max_threads == 1 && !reading.repeated && !reading.scattered &&
            (!reading.several || load->attributes[ACCESS_RUN] > 1);
@@ -147,7 +192,7 @@ static bool should_store(const Homes *homes, const Op *op, Reading reading) {
 }
 
 static void note_reading(Homes *homes, const Op *op, const Value *operand) {
-    Reading through = {.reader = op};
+    Reading through = {.reader = op, .computed_on = op->opcode != OP_MOVE};
     if (is_deferred(op)) {
         through = homes->readings[op->results[0]->id];
         through.depth++;
@@ -156,6 +201,7 @@ static void note_reading(Homes *homes, const Op *op, const Value *operand) {
     const bool by_parts = op->opcode == OP_SLICE;
     reading->several |= through.several || (reading->reader && reading->reader != through.reader);
     reading->reader = through.reader;
+    reading->computed_on |= through.computed_on;
     reading->uses++;
     reading->displaced |=
         through.displaced || (is_view(op) && op->opcode != OP_BROADCAST && operand == op->operands[0]);
@@ -195,8 +241,13 @@ static void recall_unsafe_loads(Homes *homes) {
 
 const bool *choose_homes(const Job *job, Function *function) {
     Context *context = job->context;
-    Homes homes = {job, function, ir_builder(context, function),
-                   .spare_bytes = job->target->shared_bytes - kernel_sizes(job, function).most_bytes};
+    const KernelSizes sizes = kernel_sizes(job, function);
+    Homes homes = {job,
+                   function,
+                   ir_builder(context, function),
+                   .spare_bytes = job->target->shared_bytes - function->shared_bytes - sizes.most_bytes,
+                   .whole_rows = sizes.reduces_rows,
+                   .uses = ir_count_uses(context, function)};
     ir_walk(function->body, stage_operands, &homes);
     homes.data = NEW_ARRAY(context, bool, function->value_count);
     homes.costs = NEW_ARRAY(context, int, function->value_count);

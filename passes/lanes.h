@@ -11,6 +11,9 @@
 #include "passes/facts.h"
 #include "passes/pass.h"
 
+/* Whose code is being built. Producers that gather nothing need only one thread. */
+typedef enum { ROLE_ALL, ROLE_CONSUMER, ROLE_PRODUCER, ROLE_LONE_PRODUCER } Role;
+
 typedef struct {
     const Job *job;
     const Function *mapped;
@@ -22,6 +25,13 @@ typedef struct {
     Map late;           /* the late constants, by what they stand for */
     bool shares_code;   /* sizes may be late constants */
     bool orders_memory; /* threads may see each other's writes to device memory */
+    bool stores_boxes;
+    Value *subgroup; /* its number */
+
+    /* Of a specialised kernel. */
+    Role role;
+    Value *program[GRID_AXES], *partner[GRID_AXES]; /* the ids of the block's program, and of the other's in its pair */
+    Value *stores;                                  /* NULL, or false while it runs the other block's program */
 } Lanes;
 
 /* `width` elements along an axis, from a multiple of `width`. Padding is read as a copy of the last real chunk. */
@@ -38,6 +48,12 @@ typedef struct {
     int64_t rank;
     Coordinate axes[IR_MAX_RANK];
 } At;
+
+/* vectorise.c */
+
+/* For lowering `mapped` at the cursor, which is in the function that it becomes. */
+void lanes_begin(Lanes *lanes, const Job *job, Function *mapped, const Builder *cursor);
+void lower_region(Lanes *lanes, const Region *region);
 
 /* lanes_walk.c */
 
@@ -74,10 +90,20 @@ Walk walk_over(Lanes *lanes, const Layout *layout, Type type, int skipped);
 bool walk_next(Walk *walk);
 
 bool lanes_rolled(const Lanes *lanes, const Layout *layout);
+/* An i32 from an operation that has no operands. */
+Value *lanes_source(Lanes *lanes, Opcode opcode);
 Value *lanes_thread(Lanes *lanes);
+/* The thread's number divided by `stride`, modulo `count`. */
+Value *lanes_digit(Lanes *lanes, int stride, int count);
+Value *lanes_elect(Lanes *lanes);
+void meet_subgroup(Lanes *lanes, bool global);
 /* An i32 that need not be part of the code. Equal keys give the same value. */
 Value *lanes_late_constant(Lanes *lanes, const void *key, size_t key_length, int64_t value);
 Coordinate coordinate_in(Lanes *lanes, const AxisLayout *axis, int extent, Value *repeat);
+/* The first coordinate that the thread's warp has at this repeat. */
+Value *warp_start(Lanes *lanes, const AxisLayout *axis, Value *repeat);
+/* In a tile of two axes, `width` elements of a row. */
+At at_plain(Value *row, Value *column, int width);
 /* The axis that has a width above 1, or -1; and that width. */
 int at_vector_axis(const At *at);
 int at_width(const At *at);
@@ -92,6 +118,8 @@ Value *owns_chunk(Lanes *lanes, const Layout *layout, const At *at);
 Value *lanes_read(Lanes *lanes, Value *tile, const At *at);
 /* The same, from the tile's operation even if it is stored. */
 Value *lanes_compute(Lanes *lanes, const Op *op, const At *at);
+/* An elementwise operation on these scalars or vectors. */
+Value *lanes_elementwise(Lanes *lanes, const Op *op, Type type, Value **operands);
 void lanes_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk);
 /* Gives a stored tile its storage, still empty. */
 void lanes_reserve(Lanes *lanes, const Value *tile);
@@ -107,6 +135,7 @@ Value *placement_memory(Lanes *lanes, const Placement *placement);
 /* Where the elements are, by the tile's placement, if its first is at `start`; and in a shared tile's own storage. */
 Value *address_in(Lanes *lanes, Value *start, const Value *tile, const At *at);
 Value *shared_address(Lanes *lanes, const Value *tile, const At *at);
+int64_t slab_bytes(const Value *swizzled_tile);
 bool is_consecutive(const Value *shared_tile, const At *at);
 /* The address is aligned to the vector, or to the target's widest access. */
 Value *shared_read(Lanes *lanes, Value *address, Type type);
@@ -123,8 +152,13 @@ Value *lanes_join(Lanes *lanes, int count, Value *const *parts);
 
 /* lanes_memory.c */
 Value *load_chunk(Lanes *lanes, const Op *load, const At *at);
+/* Whether this thread is the one that stores the chunk to device memory. */
+Value *may_store(Lanes *lanes, const Layout *layout, const At *at);
+void store_run(Lanes *lanes, const Op *store, const At *at, Value *value, Value *owns);
 void lower_store(Lanes *lanes, const Op *store);
 void lower_atomic(Lanes *lanes, const Op *atomic);
+/* Starts copying a view of a load to a shared tile, which has its storage. */
+void copy_tile(Lanes *lanes, Value *source, const Value *tile);
 void lower_copy(Lanes *lanes, const Op *copy);
 void lower_await(Lanes *lanes, const Op *await);
 
@@ -135,5 +169,41 @@ void lower_reduce(Lanes *lanes, const Op *op);
 void lower_dot(Lanes *lanes, const Op *dot);
 /* A move to or from matrices. */
 void lower_matrix_move(Lanes *lanes, const Op *move);
+
+/* lanes_fragments.c */
+void lower_open_dot(Lanes *lanes, const Op *dot);
+void lower_finish(Lanes *lanes, const Op *finish);
+/* A u32 vector of chunks that are 4 bytes each. */
+Value *lanes_words(Lanes *lanes, int count, Value **chunks);
+
+/* lanes_strips.c */
+void lower_strip_store(Lanes *lanes, const Op *store);
+void await_box_stores(Lanes *lanes, int64_t pending);
+
+/* lanes_channels.c */
+
+/* As box_load takes it. */
+typedef struct {
+    Value *start, *pitch, *width, *column, *height;
+    int element_bytes;
+} Box;
+
+/* The access's box in the program with these ids or, if that is NULL, in this one. */
+Box lanes_box(Lanes *lanes, const Op *access, Value *const *program);
+Box box_part(Lanes *lanes, Box box, Value *row, Value *column);
+/* Loads it if there is a signal, and else stores it. */
+Op *copy_box(Lanes *lanes, Box box, Value *shared, int rows, int swizzle, Value *signal);
+/* One thread does the first, and every thread that uses a channel the second. */
+void start_signals(Lanes *lanes);
+void start_cursors(Lanes *lanes);
+void lower_receive(Lanes *lanes, const Op *receive);
+void lower_release(Lanes *lanes, const Op *release);
+
+/* lanes_crews.c */
+void lower_specialised(Lanes *lanes);
+void lower_turn(Lanes *lanes, const Op *turn);
+void meet_consumers(Lanes *lanes, bool global);
+/* Whether the thread is in the producers' first subgroup. */
+Value *lanes_leads_producers(Lanes *lanes);
 
 #endif

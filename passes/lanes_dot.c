@@ -186,12 +186,6 @@ void lower_dot(Lanes *lanes, const Op *dot) {
     }
 }
 
-static void meet_subgroup(Lanes *lanes, const Placement *strips) {
-    Op *barrier = ir_op(lanes->builder, OP_BARRIER, 0, NULL);
-    barrier->attributes[BARRIER_SUBGROUP] = 1;
-    barrier->attributes[BARRIER_GLOBAL] = strips->in_scratch;
-}
-
 /* Where a chunk is in its subgroup's strip. Padding is written to the lane's own place, and read from the place of the
  * chunk that it copies. */
 static Value *place_in_strip(Lanes *lanes, const Value *tile, Value *strip, const At *at, bool reading) {
@@ -212,19 +206,19 @@ static Value *through_strip(Lanes *lanes, const Value *tile, const At *at, Value
     Builder *builder = lanes->builder;
     const Placement *strips = tile->placement;
     const int64_t pitch = (int64_t)strips->strides[0] * element_bytes(tile->type.element);
-    Value *subgroup =
-        ir_binary_with(builder, OP_SHR, lanes_thread(lanes), trailing_zeros((uint64_t)lanes->mapped->subgroup_size));
-    Value *strip = ir_offset(builder, placement_memory(lanes, strips), subgroup, pitch * tile->layout->axes[0].lanes);
+
+    Value *strip =
+        ir_offset(builder, placement_memory(lanes, strips), lanes->subgroup, pitch * tile->layout->axes[0].lanes);
     const bool to_matrix = tile->home == HOME_MATRICES;
     Value *place = place_in_strip(lanes, tile, strip, at, !to_matrix);
     if (to_matrix)
         shared_write(lanes, place, chunk);
     else
         ir_op(builder, OP_MATRIX_WRITE, OPERANDS(strip, chunk))->attributes[0] = pitch;
-    meet_subgroup(lanes, strips);
+    meet_subgroup(lanes, strips->in_scratch);
     chunk = to_matrix ? ir_value(builder, OP_MATRIX_READ, lanes_chunk_type(tile), OPERANDS(strip), ATTRIBUTES(pitch))
                       : shared_read(lanes, place, lanes_chunk_type(tile));
-    meet_subgroup(lanes, strips);
+    meet_subgroup(lanes, strips->in_scratch);
     return chunk;
 }
 

@@ -124,8 +124,6 @@ Value *load_chunk(Lanes *lanes, const Op *load, const At *at) {
     return lanes_join(lanes, count, parts);
 }
 
-static void store_run(Lanes *lanes, const Op *store, const At *at, Value *value, Value *owns);
-
 static void store_elements(Lanes *lanes, const Op *store, const At *at, Value *value, Value *owns, bool rare) {
     for (Loop each = each_element(lanes, at, rare, NULL); loop_next(&each);) {
         const At one = at_part(lanes, at, each.index, 1);
@@ -133,7 +131,7 @@ static void store_elements(Lanes *lanes, const Op *store, const At *at, Value *v
     }
 }
 
-static void store_run(Lanes *lanes, const Op *store, const At *at, Value *value, Value *owns) {
+void store_run(Lanes *lanes, const Op *store, const At *at, Value *value, Value *owns) {
     Builder *builder = lanes->builder;
     const Run run = examine(lanes, store, at);
     Op *fast = ir_if(builder, ir_binary(builder, OP_AND, run.as_vector, owns));
@@ -156,12 +154,17 @@ static void store_run(Lanes *lanes, const Op *store, const At *at, Value *value,
     ir_end(builder, fast, 0, NULL);
 }
 
+Value *may_store(Lanes *lanes, const Layout *layout, const At *at) {
+    Value *owns = owns_chunk(lanes, layout, at);
+    return lanes->stores ? ir_binary(lanes->builder, OP_AND, owns, lanes->stores) : owns;
+}
+
 void lower_store(Lanes *lanes, const Op *store) {
     Walk walk = walk_over(lanes, store->layout, access_type(store), -1);
     while (walk_next(&walk)) {
         const At *at = &walk.at;
         Value *value = lanes_read(lanes, store->operands[STORE_VALUE], at);
-        Value *owns = owns_chunk(lanes, store->layout, at);
+        Value *owns = may_store(lanes, store->layout, at);
         const int run = run_in(store, at);
         if (run == 1)
             store_elements(lanes, store, at, value, owns, false);
@@ -210,9 +213,8 @@ static void turn_ring(Lanes *lanes, const Op *op, const Value *tile) {
 }
 
 /* The load that the chunk is a run of, if the copy engine can move that run into the ring; with its coordinates. */
-static const Op *copyable_load(Lanes *lanes, const Op *copy, const At *at, At *source) {
-    const Value *ring = copy->operands[1];
-    const Op *op = copy->operands[0]->op;
+static const Op *copyable_load(Lanes *lanes, const Value *view, const Value *ring, const At *at, At *source) {
+    const Op *op = view->op;
     *source = *at;
     for (; op->opcode != OP_LOAD; op = op->operands[0]->op) {
         if (op->opcode == OP_SLICE && !keeps_vector(lanes, op, source))
@@ -228,11 +230,10 @@ static const Op *copyable_load(Lanes *lanes, const Op *copy, const At *at, At *s
     return copyable ? op : NULL;
 }
 
-static void copy_chunk(Lanes *lanes, const Op *copy, const At *at) {
+static void copy_chunk(Lanes *lanes, Value *view, const Value *ring, const At *at) {
     Builder *builder = lanes->builder;
-    const Value *ring = copy->operands[1];
     At source;
-    const Op *load = copyable_load(lanes, copy, at, &source);
+    const Op *load = copyable_load(lanes, view, ring, at, &source);
     Op *branch = NULL;
     if (load) {
         const Run run = examine(lanes, load, &source);
@@ -243,9 +244,15 @@ static void copy_chunk(Lanes *lanes, const Op *copy, const At *at) {
         ir_end(builder, owner, 0, NULL);
         ir_else(builder, branch, 0, NULL);
     }
-    lanes_write(lanes, ring, at, lanes_read(lanes, copy->operands[0], at));
+    lanes_write(lanes, ring, at, lanes_read(lanes, view, at));
     if (branch)
         ir_end(builder, branch, 0, NULL);
+}
+
+void copy_tile(Lanes *lanes, Value *source, const Value *tile) {
+    Walk walk = walk_over(lanes, tile->layout, tile->type, -1);
+    while (walk_next(&walk))
+        copy_chunk(lanes, source, tile, &walk.at);
 }
 
 void lower_copy(Lanes *lanes, const Op *copy) {
@@ -256,9 +263,7 @@ void lower_copy(Lanes *lanes, const Op *copy) {
         return;
     }
     turn_ring(lanes, copy, copy->operands[1]);
-    Walk walk = walk_over(lanes, token->layout, token->type, -1);
-    while (walk_next(&walk))
-        copy_chunk(lanes, copy, &walk.at);
+    copy_tile(lanes, copy->operands[0], copy->operands[1]);
     ir_op(lanes->builder, OP_COPY_COMMIT, 0, NULL);
 }
 

@@ -136,7 +136,24 @@ static void add_terms(Builder *builder, Address *address, Value *index, int64_t 
     }
 }
 
+int64_t slab_bytes(const Value *tile) {
+    return (int64_t)tile->type.shape[tile->placement->strides[1] != 1] * tile->placement->swizzle;
+}
+
+static Value *swizzled_address(Builder *builder, Value *start, const Value *tile, const At *at) {
+    const int swizzle = tile->placement->swizzle;
+    const int fast = tile->placement->strides[1] == 1;
+    Value *row = ir_binary_with(builder, OP_MUL, at->axes[1 - fast].index, swizzle);
+    Value *byte = ir_binary_with(builder, OP_MUL, at->axes[fast].index, element_bytes(tile->type.element));
+    Value *turn = ir_binary_with(builder, OP_AND, ir_binary_with(builder, OP_SHR, row, 3), swizzle - 16);
+    Value *within = ir_binary(builder, OP_XOR, ir_binary_with(builder, OP_AND, byte, swizzle - 1), turn);
+    Value *slab = ir_binary_with(builder, OP_SHR, byte, trailing_zeros((uint64_t)swizzle));
+    return ir_offset(builder, ir_offset(builder, ir_offset(builder, start, within, 1), row, 1), slab, slab_bytes(tile));
+}
+
 Value *address_in(Lanes *lanes, Value *start, const Value *tile, const At *at) {
+    if (tile->placement->swizzle)
+        return swizzled_address(lanes->builder, start, tile, at);
     Address address = {start, 0};
     for (int axis = 0; axis < at->rank; axis++)
         add_terms(lanes->builder, &address, at->axes[axis].index,
@@ -252,12 +269,8 @@ static Value *compute_gather(Lanes *lanes, const Op *op, const At *at) {
     return lanes_read(lanes, op->operands[0], &source);
 }
 
-static Value *compute_elementwise(Lanes *lanes, const Op *op, const At *at) {
+Value *lanes_elementwise(Lanes *lanes, const Op *op, Type type, Value **x) {
     Builder *builder = lanes->builder;
-    const Type type = lane_type(op->results[0]->type.element, at_width(at));
-    Value *x[3] = {0};
-    for (int i = 0; i < op->operand_count; i++)
-        x[i] = lanes_read(lanes, op->operands[i], at);
     if (op->opcode == OP_MOVE || op->opcode == OP_ASSUME)
         return x[0];
     if (is_small_division(op))
@@ -269,6 +282,13 @@ static Value *compute_elementwise(Lanes *lanes, const Op *op, const At *at) {
         return ir_binary(builder, OP_ADD, x[0],
                          ir_binary_with(builder, OP_MUL, ir_cast(builder, x[1], ELEMENT_U64), op->attributes[0]));
     return ir_value(builder, op->opcode, type, op->operand_count, x, op->attributes);
+}
+
+static Value *compute_elementwise(Lanes *lanes, const Op *op, const At *at) {
+    Value *operands[3] = {0};
+    for (int i = 0; i < op->operand_count; i++)
+        operands[i] = lanes_read(lanes, op->operands[i], at);
+    return lanes_elementwise(lanes, op, lane_type(op->results[0]->type.element, at_width(at)), operands);
 }
 
 Value *lanes_compute(Lanes *lanes, const Op *op, const At *at) {

@@ -82,26 +82,53 @@ bool walk_next(Walk *walk) {
     return false;
 }
 
-Value *lanes_thread(Lanes *lanes) {
-    if (lanes->mapped->threads == 1)
-        return ir_i32(lanes->builder, 0);
-    return ir_value(lanes->builder, OP_THREAD, type_scalar(ELEMENT_I32), 0, NULL, NULL);
+Value *lanes_source(Lanes *lanes, Opcode opcode) {
+    return ir_value(lanes->builder, opcode, type_scalar(ELEMENT_I32), 0, NULL, NULL);
 }
 
-/* A digit of the thread's number, times its weight. */
-static Value *digit(Lanes *lanes, int stride, int count, int weight) {
+Value *lanes_thread(Lanes *lanes) {
+    return lanes->mapped->threads == 1 ? ir_i32(lanes->builder, 0) : lanes_source(lanes, OP_THREAD);
+}
+
+static Value *digit(Builder *builder, Value *number, int stride, int count) {
+    Value *shifted = ir_binary_with(builder, OP_SHR, number, trailing_zeros((uint64_t)stride));
+    return ir_binary_with(builder, OP_AND, shifted, count - 1);
+}
+
+Value *lanes_digit(Lanes *lanes, int stride, int count) {
+    return digit(lanes->builder, lanes_thread(lanes), stride, count);
+}
+
+Value *lanes_elect(Lanes *lanes) {
+    return ir_value(lanes->builder, OP_ELECT, type_scalar(ELEMENT_I1), 0, NULL, NULL);
+}
+
+void meet_subgroup(Lanes *lanes, bool global) {
+    Op *barrier = ir_op(lanes->builder, OP_BARRIER, 0, NULL);
+    barrier->attributes[BARRIER_SUBGROUP] = 1;
+    barrier->attributes[BARRIER_GLOBAL] = global;
+}
+
+Value *warp_start(Lanes *lanes, const AxisLayout *axis, Value *repeat) {
     Builder *builder = lanes->builder;
-    Value *shifted = ir_binary_with(builder, OP_SHR, lanes_thread(lanes), trailing_zeros((uint64_t)stride));
-    return ir_binary_with(builder, OP_MUL, ir_binary_with(builder, OP_AND, shifted, count - 1), weight);
+    const int adjacent = 1 << axis->adjacent_bits;
+    const int64_t span = (int64_t)axis->vector * axis->lanes;
+    Value *warp = digit(builder, lanes->subgroup, axis->warp_stride, axis->warps);
+    Value *outer = ir_binary_with(builder, OP_SHR, repeat, axis->adjacent_bits);
+    Value *index = ir_binary(builder, OP_ADD, ir_binary_with(builder, OP_MUL, warp, span * adjacent),
+                             ir_binary_with(builder, OP_MUL, outer, span * adjacent * axis->warps));
+    return ir_binary(builder, OP_ADD, index,
+                     ir_binary_with(builder, OP_MUL, digit(builder, repeat, 1, adjacent), span));
+}
+
+At at_plain(Value *row, Value *column, int width) {
+    return (At){2, {{.index = row, .width = 1}, {.index = column, .width = width}}};
 }
 
 Coordinate coordinate_in(Lanes *lanes, const AxisLayout *axis, int extent, Value *repeat) {
     Builder *builder = lanes->builder;
-    const int warp_span = axis->vector * axis->lanes;
-    Value *index = ir_binary(builder, OP_ADD, digit(lanes, axis->lane_stride, axis->lanes, axis->vector),
-                             digit(lanes, axis->warp_stride * lanes->mapped->subgroup_size, axis->warps, warp_span));
-    index =
-        ir_binary(builder, OP_ADD, index, ir_binary_with(builder, OP_MUL, repeat, (int64_t)warp_span * axis->warps));
+    Value *lane = ir_binary_with(builder, OP_MUL, lanes_digit(lanes, axis->lane_stride, axis->lanes), axis->vector);
+    Value *index = ir_binary(builder, OP_ADD, lane, warp_start(lanes, axis, repeat));
     Scalar number;
     const bool before_padding = ir_constant_of(repeat, &number) && (int)number + 1 < axis->repeats;
     if (!axis_is_padded(axis, extent) || before_padding)

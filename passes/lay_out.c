@@ -15,17 +15,23 @@
 /* Elements of the largest dot's result for each thread, and the fewest warps that hide its waits. */
 enum { DOT_SHARE = 64, DOT_WARPS = 4 };
 
-static int choose_threads(const Job *job, Function *function) {
+static int choose_threads(const Job *job, const KernelSizes *sizes) {
     const Target *target = job->target;
-    const KernelSizes sizes = kernel_sizes(job, function);
-    int64_t threads = sizes.largest_tile / thread_share(&sizes);
-    if (sizes.largest) {
+    int64_t threads = sizes->largest_tile / thread_share(sizes);
+    if (sizes->largest) {
         const int share = MIN(DOT_SHARE, target->thread_registers / 2);
-        threads = MAX(type_count(sizes.largest->results[0]->type) / share, (int64_t)DOT_WARPS * target->subgroup_size);
+        threads = MAX(type_count(sizes->largest->results[0]->type) / share, (int64_t)DOT_WARPS * target->subgroup_size);
         threads = MIN(threads, target->block_registers / target->thread_registers);
+        /* A second crew multiplies while the first is busy with other work. */
+        const MatrixShape *matrix = dot_matrix(job, sizes->largest);
+        if (dot_is_on_crews(job, sizes->largest) && dot_sizes(sizes->largest).m > matrix->m)
+            threads = (int64_t)MOST_FRAGMENT_WARPS * target->subgroup_size;
     }
     if (job->knobs.warps)
         threads = (int64_t)job->knobs.warps * target->subgroup_size;
+    if (sizes->fragment_warps)
+        threads = MIN(MAX(threads, (int64_t)sizes->fragment_warps * target->subgroup_size),
+                      (int64_t)MOST_FRAGMENT_WARPS * target->subgroup_size);
     /* Where the device's subgroups may be larger than the target's, a block must still fill one. */
     const int fewest = target->exact_subgroups ? target->subgroup_size : 64;
     return (int)MIN(power_of_two_above(MAX(threads, fewest)), target->max_threads);
@@ -36,7 +42,9 @@ typedef struct {
     Function *function;
     Builder builder;
     Groups *groups;
-    Map moves; /* by a value's id and a home, its copy there */
+    Map moves;            /* by a value's id and a home, its copy there */
+    uint32_t value_count; /* before the walk */
+    bool uses_strips;
 } Mapping;
 
 static bool is_bound(const Value *value) {
@@ -137,11 +145,11 @@ static void split_reduce(Mapping *mapping, Op *op) {
         parts->type.shape[axis] = along.warps;
         parts->home = HOME_SHARED;
         parts->layout =
-            layout_with_axis(context, op->layout, axis, (AxisLayout){1, 1, 1, along.warps, along.warp_stride, 1});
+            layout_with_axis(context, op->layout, axis, (AxisLayout){1, 1, 1, along.warps, along.warp_stride, 1, 0});
     }
     const int lanes = MIN(along.lanes, along.warps);
     op->layout = layout_with_axis(context, op->layout, axis,
-                                  (AxisLayout){1, lanes, along.lane_stride, 1, 1, along.warps / lanes});
+                                  (AxisLayout){1, lanes, along.lane_stride, 1, 1, along.warps / lanes, 0});
 }
 
 static void map_reduce(Mapping *mapping, Op *op, const Layout *layout) {
@@ -171,7 +179,7 @@ static void map_carried(Mapping *mapping, const Region *region) {
             map_carried(mapping, op->regions[r]);
         if (op->opcode == OP_DOT) {
             op->results[0]->layout = dot_layout(mapping->groups, op);
-            if (dot_matrix(mapping->job, op))
+            if (dot_matrix(mapping->job, op) && !dot_is_open(mapping->job, op))
                 op->results[0]->home = HOME_MATRICES;
         }
         for (int i = 0; ir_ops[op->opcode].effect == EFFECT_REGIONS && i < op->result_count; i++) {
@@ -207,12 +215,30 @@ static void map_staging(Mapping *mapping, Op *op) {
     op->results[0]->layout = layout;
 }
 
+/* A lane's share of fragments is two elements of a row, so they are stored through strips that make longer runs. */
+static void map_store(Mapping *mapping, Op *op) {
+    op->layout = layout_to_access(mapping, op, operands_layout(mapping->groups, op));
+    fit_operands(mapping, op, op->layout);
+    if (!mapping->function->shared_bytes || !op->attributes[ACCESS_RUN] || !layout_is_fragments(op->layout) ||
+        op->attributes[ACCESS_AXIS] != 1)
+        return;
+    const Type strip = strip_type(op->layout, op->operands[STORE_VALUE]->type.element);
+    bool suits = strip.shape[1] * element_bytes(strip.element) >= NARROWEST_SWIZZLE;
+    for (int i = 0; i < op->operand_count; i++)
+        suits &= i == STORE_VALUE || !is_bound(op->operands[i]);
+    op->attributes[STORE_STRIPS] = suits;
+    mapping->uses_strips |= suits;
+}
+
 static void map_op(Op *op, void *data) {
     Mapping *mapping = data;
     Groups *groups = mapping->groups;
     mapping->builder.location = op->location;
-    if (op->result_count && op->results[0]->layout && op->opcode == OP_MOVE)
+    if (op->opcode == OP_MOVE && op->results[0]->layout) {
+        if (op->results[0]->id < mapping->value_count)
+            fit_operands(mapping, op, op->results[0]->layout);
         return;
+    }
     switch (op->opcode) {
     case OP_IF:
     case OP_BARRIER: break;
@@ -226,10 +252,7 @@ static void map_op(Op *op, void *data) {
     case OP_MOVE: map_staging(mapping, op); break;
     case OP_REDUCE: map_reduce(mapping, op, operands_layout(groups, op)); break;
     case OP_ATOMIC: map_atomic(mapping, op); break;
-    case OP_STORE:
-        op->layout = layout_to_access(mapping, op, operands_layout(groups, op));
-        fit_operands(mapping, op, op->layout);
-        break;
+    case OP_STORE: map_store(mapping, op); break;
     default:
         if (is_view(op)) {
             map_view(mapping, op);
@@ -251,11 +274,18 @@ static void forget_computed_layout(Op *op, void *data) {
 Function *lay_out(const Job *job, Function *function) {
     function->level = LEVEL_MAPPED;
     function->subgroup_size = job->target->subgroup_size;
-    function->threads = choose_threads(job, function);
+    const KernelSizes sizes = kernel_sizes(job, function);
+    function->threads = choose_threads(job, &sizes);
+    const int64_t strips_bytes = (int64_t)function->threads / function->subgroup_size * STRIP_BYTES;
+    if (sizes.fragment_warps && sizes.most_bytes + strips_bytes <= job->target->shared_bytes)
+        function->shared_bytes = strips_bytes;
     Mapping mapping = {job, function, ir_builder(job->context, function),
                        .groups = find_groups(job, function, choose_homes(job, function))};
+    mapping.value_count = function->value_count;
     map_carried(&mapping, function->body);
     ir_walk(function->body, map_op, &mapping);
     ir_walk(function->body, forget_computed_layout, NULL);
+    if (!mapping.uses_strips)
+        function->shared_bytes = 0;
     return function;
 }

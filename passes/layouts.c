@@ -4,7 +4,7 @@
 
 enum { PLACEMENT_ALIGN_BYTES = 64 };
 
-static const AxisLayout whole_axis = {1, 1, 1, 1, 1, 1};
+static const AxisLayout whole_axis = {1, 1, 1, 1, 1, 1, 0};
 
 static Layout *new_layout(Context *context, int rank) {
     Layout *layout = NEW(context, Layout);
@@ -109,6 +109,39 @@ const Layout *layout_for_dot(Context *context, const Function *function, Type ty
     return finish(layout, type, type.rank - 1);
 }
 
+/* A crew's columns are whole slabs of the widest swizzle. */
+enum { CREW_COLUMNS = 64, FRAGMENT_COLUMNS = 8, FRAGMENT_ROWS = 16 };
+
+WarpGrid fragment_warps(const MatrixShape *matrix, Type type, int warps, bool whole_rows) {
+    const bool crews = matrix->unit == UNIT_CREWS;
+    WarpGrid grid = {matrix->m / FRAGMENT_ROWS, 1};
+    for (warps /= grid.rows; warps > 1; warps /= 2) {
+        const int m = type.shape[0] / grid.rows;
+        const int n = type.shape[1] / grid.columns;
+        const bool has_columns = n == power_of_two_above(n) && n >= 2 * (crews ? CREW_COLUMNS : FRAGMENT_COLUMNS);
+        if (m % (2 * FRAGMENT_ROWS) == 0 && (crews || whole_rows || m >= n || !has_columns))
+            grid.rows *= 2;
+        else if (has_columns)
+            grid.columns *= 2;
+    }
+    return grid;
+}
+
+const Layout *layout_of_fragments(Context *context, Type type, WarpGrid grid) {
+    Layout *layout = new_layout(context, 2);
+    const int repeats = type.shape[1] / FRAGMENT_COLUMNS / grid.columns;
+    layout->axes[0] = (AxisLayout){1, 8, 4, grid.rows, 1, 2 * type.shape[0] / FRAGMENT_ROWS / grid.rows, 1};
+    layout->axes[1] = (AxisLayout){2, 4, 1, 1, 1, repeats, 0};
+    if (grid.columns > 1)
+        layout->axes[1] = (AxisLayout){2, 4, 1, grid.columns, grid.rows, repeats, __builtin_ctz((unsigned)repeats)};
+    return layout;
+}
+
+bool layout_is_fragments(const Layout *layout) {
+    const AxisLayout *axes = layout->axes;
+    return layout->rank == 2 && axes[0].lanes == 8 && axes[0].adjacent_bits == 1 && axes[1].lanes == 4;
+}
+
 const Layout *layout_before_broadcast(Context *context, const Layout *result, const Op *broadcast) {
     Layout *layout = new_layout(context, broadcast->operands[0]->type.rank);
     for (int axis = 0; axis < layout->rank; axis++)
@@ -202,4 +235,20 @@ Placement placement_for(const Target *target, Type type, int axis, int granule) 
     }
     placement.bytes = (int32_t)round_up(size_bytes, PLACEMENT_ALIGN_BYTES);
     return placement;
+}
+
+Placement placement_swizzled(Type type, int axis) {
+    const int bytes = element_bytes(type.element);
+    const int row_bytes = type.shape[axis] * bytes;
+    Placement placement = {.bytes = (int32_t)round_up(type_count(type) * bytes, SWIZZLE_ALIGN_BYTES),
+                           .swizzle = MIN(row_bytes & -row_bytes, WIDEST_SWIZZLE)};
+    placement.strides[axis] = 1;
+    placement.strides[1 - axis] = placement.swizzle / bytes;
+    return placement;
+}
+
+Type strip_type(const Layout *layout, Element element) {
+    const int columns = layout->axes[1].repeats * FRAGMENT_COLUMNS;
+    return type_tile(element, 2,
+                     (int32_t[]){FRAGMENT_ROWS, MIN(columns & -columns, WIDEST_SWIZZLE / element_bytes(element))});
 }

@@ -13,6 +13,16 @@ const Layout *layout_blocked(Context *context, const Function *function, Type ty
 const Layout *layout_for_dot(Context *context, const Function *function, Type type, int vector,
                              const MatrixShape *matrix, bool whole_rows);
 
+/* How many warps divide the rows and the columns of a dot's result, if it is held in fragments or by crews. */
+typedef struct {
+    int rows, columns;
+} WarpGrid;
+
+WarpGrid fragment_warps(const MatrixShape *matrix, Type type, int warps, bool whole_rows);
+/* As ir/ops.def arranges such a result, and a 16-bit A in registers. A warp's columns are consecutive. */
+const Layout *layout_of_fragments(Context *context, Type type, WarpGrid grid);
+bool layout_is_fragments(const Layout *layout);
+
 /* The layout in which a broadcast's operand is at hand wherever its result, laid out so, needs it. */
 const Layout *layout_before_broadcast(Context *context, const Layout *result, const Op *broadcast);
 const Layout *layout_without_axis(Context *context, const Layout *layout, int axis);
@@ -38,5 +48,16 @@ bool layout_is_rolled(const Target *target, const Function *function, const Layo
 
 /* Rows along `axis`, padded against bank conflicts, and each extent rounded up to `granule`. The offset is left 0. */
 Placement placement_for(const Target *target, Type type, int axis, int granule);
+
+enum { NARROWEST_SWIZZLE = 32, WIDEST_SWIZZLE = 128, SWIZZLE_ALIGN_BYTES = 8 * WIDEST_SWIZZLE };
+
+/* For a tile of two axes, whose rows along `axis` are a multiple of the narrowest swizzle. */
+Placement placement_swizzled(Type type, int axis);
+
+/* A warp stores a tile in fragments piece by piece, each through a strip that turns it into whole rows. The strips are
+ * at the start of shared memory. */
+enum { STRIP_BYTES = 16 * WIDEST_SWIZZLE };
+
+Type strip_type(const Layout *layout, Element element);
 
 #endif

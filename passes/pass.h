@@ -41,15 +41,23 @@ Function *expand(const Job *job, Function *function);
 Function *raise_accesses(const Job *job, Function *function);
 /* Tile level. Cuts along K each dot whose operands do not fit in shared memory together. */
 Function *split_dots(const Job *job, Function *function);
+/* Tile level. Moves the second of a loop's two dots into the next iteration, where other work can hide it. */
+Function *skew(const Job *job, Function *function);
 
 /* Tile to mapped level. Sizes the block, gives tiles homes and layouts, and moves them through shared memory. */
 Function *lay_out(const Job *job, Function *function);
-/* Mapped level. Starts the copies of a loop's dot operands some iterations early. */
+/* Mapped level. Hands the copying of dot operands to a crew of producers, through channels. */
+Function *specialise_crews(const Job *job, Function *function);
+/* Mapped level, without producers. Starts the copies of a loop's dot operands some iterations early. */
 Function *pipeline(const Job *job, Function *function);
+/* Mapped level. Finishes each dot on crews as late as it can, and releases what has been received. */
+Function *overlap(const Job *job, Function *function);
 /* Mapped level. Places shared tiles. */
 Function *allocate(const Job *job, Function *function);
 /* Mapped level, placed. Adds the barriers that keep a program's accesses in source order. */
 Function *synchronise(const Job *job, Function *function);
+/* Mapped level, synchronised. Has two crews take turns at the matrix unit. */
+Function *take_turns(const Job *job, Function *function);
 /* Mapped to lane level. Turns each tile operation into a thread's loop over vectors. */
 Function *vectorise(const Job *job, Function *function);
 

@@ -21,10 +21,14 @@ static Function *legalise_lanes(const Job *job, Function *function) {
     X("expand", expand, LEVEL_MAPPED)                                                                                  \
     X("raise", raise_accesses, LEVEL_MAPPED)                                                                           \
     X("split-dots", split_dots, LEVEL_MAPPED)                                                                          \
+    X("skew", skew, LEVEL_MAPPED)                                                                                      \
     X("lay-out", lay_out, LEVEL_MAPPED)                                                                                \
+    X("specialise", specialise_crews, LEVEL_MAPPED)                                                                    \
     X("pipeline", pipeline, LEVEL_MAPPED)                                                                              \
+    X("overlap", overlap, LEVEL_MAPPED)                                                                                \
     X("allocate", allocate, LEVEL_MAPPED)                                                                              \
     X("synchronise", synchronise, LEVEL_MAPPED)                                                                        \
+    X("turns", take_turns, LEVEL_MAPPED)                                                                               \
     X("vectorise", vectorise, LEVEL_LANE)                                                                              \
     X("legalise", legalise_lanes, LEVEL_LANE)
 

@@ -7,6 +7,7 @@
  * the distance. Any other holds the tile in registers until the await: its distance is 1, one slot will do, and a
  * second saves a barrier. */
 #include "ir/rewrite.h"
+#include "passes/channels.h"
 #include "passes/dots.h"
 #include "passes/facts.h"
 #include "passes/layouts.h"
@@ -60,23 +61,15 @@ static bool trace(const Pipelining *pipelining, const Region *body, Stream *stre
     return true;
 }
 
-/* The deferred load of which the moved tile is a view, or NULL. */
-static Op *load_behind(const Op *move) {
-    const Value *tile = move->operands[0];
-    while (tile->op && is_deferred(tile->op) && (tile->op->opcode == OP_BROADCAST || tile->op->opcode == OP_SLICE))
-        tile = tile->op->operands[0];
-    return ir_made_by(tile, OP_LOAD) && is_deferred(tile->op) ? tile->op : NULL;
-}
-
 static void find_streams(const Pipelining *pipelining, const Position *loop, Pipeline *pipeline) {
     const Region *body = loop->op->regions[0];
     const Span whole_loop = {(int)(loop - pipelining->liveness.positions.items), loop->end};
     IR_EACH_OP (dot, body) {
         for (int i = DOT_A; dot->opcode == OP_DOT && i <= DOT_B; i++) {
             Stream stream = {.move = ir_made_by(dot->operands[i], OP_MOVE), .dot = dot};
-            if (!stream.move || stream.move->parent != body)
+            if (!stream.move || stream.move->parent != body || dot->operands[i]->home != HOME_SHARED)
                 continue;
-            stream.load = load_behind(stream.move);
+            stream.load = load_behind(stream.move->operands[0]);
             if (stream.load && stream.load->parent == body &&
                 !load_may_change(pipelining->function, pipelining->facts, &pipelining->liveness, stream.load,
                                  whole_loop) &&
@@ -95,7 +88,7 @@ static int64_t staged_bytes(const Job *job, const Stream *stream) {
 /* The shared memory that the loop needs for all else, as if none of it could be reused. */
 static int64_t other_bytes(const Pipelining *pipelining, const Position *loop, const Pipeline *pipeline) {
     const Liveness *liveness = &pipelining->liveness;
-    int64_t bytes = 0;
+    int64_t bytes = pipelining->function->shared_bytes;
     for (int at = 0; at <= loop->end; at++) {
         const Op *op = liveness->positions.items[at].op;
         bool streamed = false;
@@ -104,7 +97,9 @@ static int64_t other_bytes(const Pipelining *pipelining, const Position *loop, c
         for (int i = 0; i < op->result_count && !streamed; i++) {
             const Value *tile = op->results[i];
             if (tile->home == HOME_SHARED && liveness->spans[tile->id].last >= loop - liveness->positions.items)
-                bytes += placement_for(pipelining->job->target, tile->type, layout_fast_axis(tile->layout), 1).bytes;
+                bytes += round_up(
+                    placement_for(pipelining->job->target, tile->type, layout_fast_axis(tile->layout), 1).bytes,
+                    MAX(pipelining->job->target->shared_alignment, 1));
         }
     }
     return bytes;
@@ -250,7 +245,7 @@ static void drain(Pipelining *pipelining, const Pipeline *pipeline) {
 
 Function *pipeline(const Job *job, Function *function) {
     Context *context = job->context;
-    if (job->options->level < LEVEL_RESCHEDULING || job->target->max_threads == 1)
+    if (job->options->level < LEVEL_RESCHEDULING || job->target->max_threads == 1 || has_producers(function))
         return function;
     Pipelining pipelining = {job,
                              function,

@@ -5,6 +5,7 @@
  * wish granted, and a general one behind them that takes nothing for granted. For an example there is the one variant
  * whose wishes the example grants, and a call that grants fewer or more misses. */
 #include "ir/scalar.h"
+#include "passes/boxes.h"
 #include "passes/dots.h"
 #include "passes/facts.h"
 #include "passes/guards.h"
@@ -152,6 +153,25 @@ static Value **merged_operands(Builder *builder, const Launch *launch, int facto
     return operands;
 }
 
+/* A variant, and the sizes that its boxes take as further arguments. */
+typedef struct {
+    int number;
+    BoxSizes sizes;
+} Known;
+
+typedef struct {
+    int number;
+    Values operands;
+} Dispatch;
+
+static void emit_dispatch(Planner *planner, const void *data) {
+    const Dispatch *dispatch = data;
+    ir_op(&planner->rewriter.builder, OP_DISPATCH, dispatch->operands.count, dispatch->operands.items)->attributes[0] =
+        dispatch->number;
+}
+
+static void dispatch_general(Planner *planner, const void *data);
+
 static void dispatch_variant(Planner *planner, const void *data) {
     const Case *chosen = data;
     const Launch *launch = chosen->launch;
@@ -164,16 +184,23 @@ static void dispatch_variant(Planner *planner, const void *data) {
     text_append(context, &key, chosen->guards, (size_t)launch->count * sizeof(Guard));
     void **slot = map_slot(context, &planner->known_variants, key.bytes, key.length);
     if (!*slot) {
-        *slot = context_copy(context, &planner->variants->count, sizeof(int));
+
         Function *kernel = chosen->small ? launch->prepared->with_small_divisions : launch->prepared->kernel;
         kernel = specialise(&planner->job, kernel, chosen->guards, chosen->disjoint);
         if (chosen->merged)
             kernel = merge_programs(&planner->job, kernel, factor);
+        const Known known = {planner->variants->count, find_boxes(&planner->job, kernel)};
+        *slot = context_copy(context, &known, sizeof known);
         VEC_PUSH(context, planner->variants, (Variant){kernel, launch->knobs, launch->config});
     }
     Builder *builder = &planner->rewriter.builder;
     Value **operands = chosen->merged ? merged_operands(builder, launch, factor) : launch->operands;
-    ir_op(builder, OP_DISPATCH, GRID_AXES + launch->count + chosen->merged, operands)->attributes[0] = *(int *)*slot;
+    const Known *known = *slot;
+    Dispatch dispatch = {.number = known->number};
+    for (int i = 0; i < GRID_AXES + launch->count + chosen->merged; i++)
+        VEC_PUSH(context, &dispatch.operands, operands[i]);
+    plan_branch(planner, pass_box_sizes(builder, &known->sizes, &dispatch.operands), emit_dispatch, &dispatch,
+                dispatch_general, launch);
 }
 
 /* Merges programs unless that could leave cores idle, or fill blocks with repeats of a short first axis. */
@@ -210,9 +237,10 @@ static bool guards_only_addresses(const Launch *launch) {
     return !launch->small;
 }
 
-static void dispatch_general(Planner *planner, const Launch *launch) {
+static void dispatch_general(Planner *planner, const void *data) {
+    const Launch *launch = data;
     const Region *fallback = planner->fallback;
-    if (fallback && guards_only_addresses(launch)) {
+    if (fallback && launch->prepared->fast.count && guards_only_addresses(launch)) {
         planner->fallback = NULL;
         rewrite_inline(&planner->rewriter, fallback, NULL);
         planner->fallback = fallback;

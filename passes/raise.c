@@ -3,7 +3,7 @@
  * Nothing is assumed. Alignment is proved, with the help of what the launch guards have checked, or the runs are made
  * shorter. Whatever else a run needs is tested in the kernel, through the access's `whole` operand, and where that
  * fails the elements are moved one by one as the source wrote them. */
-#include "passes/pass.h"
+#include "passes/boxes.h"
 #include "passes/runs.h"
 
 typedef struct {
@@ -75,7 +75,9 @@ static bool raise_to(Raising *raising, Op *access, int axis, int length) {
     access->attributes[ACCESS_RUN] = length;
     access->attributes[ACCESS_ALIGN] = align;
     access->attributes[ACCESS_UNIFORM] = uniform;
-    ir_add_operand(builder->context, access, ir_splat(builder, whole, type));
+    if (access->operand_count == ACCESS_WHOLE)
+        ir_add_operand(builder->context, access, whole);
+    access->operands[ACCESS_WHOLE] = ir_splat(builder, whole, type);
     return true;
 }
 
@@ -85,7 +87,7 @@ static void raise_access(Op *op, void *data) {
         return;
     ir_build_before(&raising->builder, op);
     raising->builder.location = op->location;
-    const int axis = consecutive_axis(raising, op);
+    const int axis = is_box(op) ? (int)op->attributes[ACCESS_AXIS] : consecutive_axis(raising, op);
     if (axis < 0)
         return;
     int length = longest_run(raising->job->target, access_type(op), axis);

@@ -2,6 +2,7 @@
  * the accesses made since the last barrier, and puts a barrier before any operation that might touch the same bytes
  * when either of the two writes. A loop is walked again with what its own end leaves pending. */
 #include "ir/builder.h"
+#include "passes/channels.h"
 #include "passes/facts.h"
 #include "passes/liveness.h"
 #include "passes/pass.h"
@@ -145,7 +146,29 @@ static void order_op(Ordering *ordering, Touches *pending, Op *op) {
 
 static void order_region(Ordering *ordering, Touches *pending, const Region *region);
 
-static void order_loop(Ordering *ordering, Touches *pending, const Op *loop) {
+typedef struct {
+    Ordering *ordering;
+    Touches *pending;
+    Op *loop;
+} Entering;
+
+/* One barrier before a loop saves one in each iteration. The rings' own are left to the loop. */
+static void order_before_loop(Op *op, void *data) {
+    const Entering *entering = data;
+    if (op->opcode != OP_DOT)
+        return;
+    for (int i = 0; i < op->operand_count; i++) {
+        const Value *tile = op->operands[i];
+        if (tile->home != HOME_SHARED || ir_encloses(entering->loop->regions[0], tile->region))
+            continue;
+        const Touch read = touch_tile(tile, false);
+        order_after(entering->ordering, entering->pending, entering->loop, &read);
+    }
+}
+
+static void order_loop(Ordering *ordering, Touches *pending, Op *loop) {
+    if (loop->opcode == OP_FOR)
+        ir_walk(loop->regions[0], order_before_loop, &(Entering){ordering, pending, loop});
     void **slot = map_slot(ordering->job->context, &ordering->loop_ends, (const void *)&loop, sizeof loop);
     Touches *at_end = *slot = *slot ? *slot : NEW(ordering->job->context, Touches);
     for (bool grew = true; grew;) {
@@ -167,7 +190,7 @@ static void order_region(Ordering *ordering, Touches *pending, const Region *reg
     IR_EACH_OP (op, region) {
         if (op->opcode == OP_BARRIER)
             pass_barrier(pending, op);
-        else if (!is_deferred(op))
+        else if (!is_deferred(op) && op->opcode != OP_RECEIVE)
             order_op(ordering, pending, op);
         if (op->opcode == OP_FOR || op->opcode == OP_WHILE) {
             order_loop(ordering, pending, op);
@@ -188,5 +211,13 @@ Function *synchronise(const Job *job, Function *function) {
                          .visited = NEW_ARRAY(job->context, const Op *, function->value_count)};
     Touches pending = {0};
     order_region(&ordering, &pending, function->body);
+    if (has_producers(function)) {
+        /* The block goes on to another program, with the same shared and scratch memory. */
+        Touches own = {0};
+        for (int i = 0; i < pending.count; i++)
+            if (pending.items[i].space < SPACE_GLOBAL)
+                add(&ordering, &own, pending.items[i]);
+        order_region(&ordering, &own, function->body);
+    }
     return function;
 }

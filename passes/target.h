@@ -4,10 +4,15 @@
 
 #include "ir/type.h"
 
-/* One product that a subgroup's matrix unit computes: operands[m, k] x operands[k, n] + accumulator[m, n]. */
+/* Which of the lane level's products (ir/ops.def) a matrix unit takes. The last two hold their sums in plain registers.
+ */
+typedef enum { UNIT_MATRICES, UNIT_FRAGMENTS, UNIT_CREWS } MatrixUnit;
+
+/* One product of a matrix unit: operands[m, k] x operands[k, n] + accumulator[m, n]. f32 operands mean tf32. */
 typedef struct {
     Element operands, accumulator;
     int m, n, k;
+    MatrixUnit unit;
 } MatrixShape;
 
 typedef struct {
@@ -41,7 +46,7 @@ typedef struct {
     bool quick_wide_division; /* a 64-bit division takes a short way by itself when its operands are small */
     bool atomic_float_add;    /* of f32 */
 
-    const MatrixShape *matrices;
+    const MatrixShape *matrices; /* the best first */
     int matrix_count;
 } Target;
 

@@ -3,9 +3,10 @@
  * A loop or a branch carries only scalars. A tile stays in its place, and is copied there before the region ends. */
 #include "passes/lanes.h"
 
+#include "passes/boxes.h"
+#include "passes/channels.h"
+#include "passes/dots.h"
 #include "passes/liveness.h"
-
-static void lower_region(Lanes *lanes, const Region *region);
 
 /* Stores the tiles among `sources` where the operation's results live, and returns the scalars. */
 static Values hand_over(Lanes *lanes, const Op *owner, Value *const *sources) {
@@ -13,7 +14,9 @@ static Values hand_over(Lanes *lanes, const Op *owner, Value *const *sources) {
     lanes->elements = (Map){0};
     for (int i = 0; i < owner->result_count; i++) {
         const Value *carried = owner->results[i];
-        const bool in_place = carried->home == HOME_SHARED && carried->placement == sources[i]->placement;
+        const bool in_place = carried->home == HOME_SHARED
+                                  ? carried->placement == sources[i]->placement
+                                  : lanes->storage[carried->id] == lanes->storage[sources[i]->id];
         if (!carried->type.rank)
             VEC_PUSH(lanes->builder->context, &scalars, rewrite_get(&lanes->scalars, sources[i]));
         else if (lanes->storage[carried->id] && !in_place)
@@ -96,6 +99,8 @@ static void lower_value(Lanes *lanes, Op *op) {
             lanes_write(lanes, result, &walk.at, lanes_compute(lanes, op, &walk.at));
     } else if (op->operand_count) {
         rewrite_set(&lanes->scalars, result, lanes_compute(lanes, op, &(At){0}));
+    } else if (op->opcode == OP_PROGRAM_ID && lanes->role != ROLE_ALL) {
+        rewrite_set(&lanes->scalars, result, lanes->program[op->attributes[0]]);
     } else {
         rewrite_copy(&lanes->scalars, op);
     }
@@ -106,16 +111,23 @@ static void lower_op(Lanes *lanes, Op *op) {
     case OP_FOR:
     case OP_WHILE:
     case OP_IF: lower_control(lanes, op); break;
-    case OP_STORE: lower_store(lanes, op); break;
+    case OP_STORE: (op->attributes[STORE_STRIPS] ? lower_strip_store : lower_store)(lanes, op); break;
     case OP_ATOMIC: lower_atomic(lanes, op); break;
     case OP_REDUCE: lower_reduce(lanes, op); break;
-    case OP_DOT: lower_dot(lanes, op); break;
+    case OP_DOT: (dot_is_open(lanes->job, op) ? lower_open_dot : lower_dot)(lanes, op); break;
+    case OP_FINISH: lower_finish(lanes, op); break;
+    case OP_RECEIVE: lower_receive(lanes, op); break;
+    case OP_RELEASE: lower_release(lanes, op); break;
+    case OP_TURN: lower_turn(lanes, op); break;
     case OP_COPY_ASYNC: lower_copy(lanes, op); break;
     case OP_AWAIT: lower_await(lanes, op); break;
     case OP_RING:
+    case OP_CHANNEL:
     case OP_YIELD: break;
     case OP_BARRIER:
-        if (lanes->mapped->threads > 1)
+        if (lanes->role == ROLE_CONSUMER)
+            meet_consumers(lanes, op->attributes[BARRIER_GLOBAL]);
+        else if (lanes->mapped->threads > 1)
             rewrite_copy(&lanes->scalars, op);
         break;
     default:
@@ -127,7 +139,7 @@ static void lower_op(Lanes *lanes, Op *op) {
     }
 }
 
-static void lower_region(Lanes *lanes, const Region *region) {
+void lower_region(Lanes *lanes, const Region *region) {
     IR_EACH_OP (op, region) {
         lanes->builder->location = op->location;
         lanes->elements = (Map){0};
@@ -139,26 +151,43 @@ static void lower_region(Lanes *lanes, const Region *region) {
 static void survey(Op *op, void *data) {
     Lanes *lanes = data;
     lanes->orders_memory |= op->opcode == OP_ATOMIC || (op->opcode == OP_BARRIER && op->attributes[BARRIER_GLOBAL]);
+    lanes->stores_boxes |= op->opcode == OP_STORE && op->attributes[STORE_STRIPS] && is_box(op);
 
     /* With more axes, sizes reach the code as strides anyway. */
     for (int i = 0; i < op->result_count; i++)
         lanes->shares_code &= op->results[i]->type.rank <= 1;
 }
 
-Function *vectorise(const Job *job, Function *function) {
-    Context *context = job->context;
-    Lanes lanes = {job,
-                   function,
-                   find_facts(context, function),
-                   rewrite_function(context, function, true),
-                   .storage = NEW_ARRAY(context, Value *, function->value_count),
-                   .shares_code = true};
-    lanes.builder = &lanes.scalars.builder;
+void lanes_begin(Lanes *lanes, const Job *job, Function *mapped, const Builder *cursor) {
+    *lanes = (Lanes){job,
+                     mapped,
+                     find_facts(job->context, mapped),
+                     rewrite_into(*cursor, mapped),
+                     &lanes->scalars.builder,
+                     NEW_ARRAY(job->context, Value *, mapped->value_count),
+                     .shares_code = true};
+    for (int i = 0; i < mapped->body->parameters.count; i++)
+        rewrite_set(&lanes->scalars, mapped->body->parameters.items[i], cursor->function->body->parameters.items[i]);
+    ir_walk(mapped->body, survey, lanes);
+}
 
-    Function *lowered = lanes.builder->function;
-    lowered->level = LEVEL_LANE;
-    ir_walk(function->body, survey, &lanes);
-    lower_region(&lanes, function->body);
+Function *vectorise(const Job *job, Function *function) {
+    const Builder cursor = rewrite_function(job->context, function, true).builder;
+    cursor.function->level = LEVEL_LANE;
+    Lanes lanes;
+    lanes_begin(&lanes, job, function, &cursor);
+    /* Crews' operands are quickest from registers that the device knows to be the same in all lanes. */
+    lanes.subgroup = job->target->crews && kernel_sizes(job, function).fragment_warps
+                         ? lanes_source(&lanes, OP_SUBGROUP)
+                         : ir_binary_with(lanes.builder, OP_SHR, lanes_thread(&lanes),
+                                          trailing_zeros((uint64_t)function->subgroup_size));
+    if (has_producers(function)) {
+        lower_specialised(&lanes);
+    } else {
+        lower_region(&lanes, function->body);
+        if (lanes.stores_boxes)
+            await_box_stores(&lanes, 0);
+    }
     ir_yield(lanes.builder, 0, NULL);
-    return simplify(job, lowered);
+    return simplify(job, cursor.function);
 }

@@ -20,6 +20,15 @@ static bool can_widen(Element element) {
     return element == ELEMENT_I32 || element == ELEMENT_I64;
 }
 
+/* `where(x < n, x, y)` is a min or a max by another name. */
+static bool is_clamp(const Op *select) {
+    const Op *test = select->operands[0]->op;
+    for (int i = 0; test && (test->opcode == OP_LT || test->opcode == OP_LE) && i < 2; i++)
+        if (test->operands[i] == select->operands[1] || test->operands[i] == select->operands[2])
+            return true;
+    return false;
+}
+
 /* Whether the walk goes on from an operation's result to this operand. */
 static bool passes_through(const Widening *widening, const Op *op, int operand) {
     const Value *value = op->operands[operand];
@@ -31,7 +40,7 @@ static bool passes_through(const Widening *widening, const Op *op, int operand) 
     case OP_SLICE:
     case OP_GATHER:
     case OP_ASSUME: return operand == 0;
-    case OP_SELECT: return operand > 0 || result == ELEMENT_I1;
+    case OP_SELECT: return operand > 0 || result == ELEMENT_I1 || is_clamp(op);
     case OP_AND:
     case OP_OR:
     case OP_XOR: return result == ELEMENT_I1;
