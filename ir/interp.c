@@ -1,5 +1,5 @@
-/* The interpreter's outer loops: over programs, over a block's threads in a seeded order, and over a thread's steps.
- * Also the steps of control flow, which every level shares. */
+/* The interpreter's outer loops: over clusters, over their threads and transfers in a seeded order, and over a thread's
+ * steps. Also the steps of control flow, which every level shares. */
 #include "ir/interp_machine.h"
 
 #include "ir/scalar.h"
@@ -11,6 +11,24 @@
  * drawn in this many turns for each thread is e to the minus that. */
 enum { IDLE_TURNS_PER_THREAD = 256 };
 
+/* Few enough that small tests give a block several programs, and odd so that they are shared out unevenly. */
+enum { PERSISTENT_CLUSTERS = 3 };
+
+const char *interp_thread_name(const Machine *machine, int number) {
+    if (machine->block_count == 1)
+        return context_format(machine->context, "thread %d", number);
+    return context_format(machine->context, "thread %d of rank %d", number % machine->block_threads,
+                          number / machine->block_threads);
+}
+
+const char *interp_step_name(const Machine *machine, const Step *step) {
+    return context_format(machine->context, "the `%s` of line %u", step_name(step), step->op->location.line);
+}
+
+static uint32_t running_block(const Machine *machine) {
+    return machine->first_block + (uint32_t)machine->thread->block->rank;
+}
+
 void interp_fail(const Machine *machine, const Step *step, const char *format, ...) {
     Context *context = machine->context;
     va_list arguments;
@@ -18,10 +36,14 @@ void interp_fail(const Machine *machine, const Step *step, const char *format, .
     const char *message = context_vformat(context, format, arguments);
     va_end(arguments);
     const uint32_t *id = machine->program_id;
-    const char *thread =
-        machine->thread_count > 1 ? context_format(context, ", thread %d", machine->thread->index) : "";
+    const char *block =
+        machine->kernel->persistent
+            ? context_format(context, "block %u of %u", running_block(machine), machine->launched_blocks)
+            : context_format(context, "program (%u, %u, %u)", id[0], id[1], id[2]);
+    const bool several = machine->thread_count > 1;
     context_fail(context, step->op->location.source ? step->op->location : machine->kernel->location,
-                 "%s (in %s, program (%u, %u, %u)%s)", message, machine->kernel->name, id[0], id[1], id[2], thread);
+                 "%s (in %s, %s%s%s)", message, machine->kernel->name, block, several ? ", " : "",
+                 several ? interp_thread_name(machine, machine->thread->knowledge.number) : "");
 }
 
 /* Knuth's 64-bit linear congruential generator, of which only the high half is good. */
@@ -52,7 +74,7 @@ void interp_release(Machine *machine, Thread *threads, int count) {
     for (int i = 0; i < count; i++) {
         threads[i].next++;
         threads[i].waiting = false;
-        machine->runnable[machine->runnable_count++] = &threads[i];
+        VEC_PUSH(machine->context, &machine->runnable, &threads[i]);
     }
 }
 
@@ -98,7 +120,7 @@ const Step *step_while_again(Machine *machine, Scalar *registers, const Step *st
     if (++machine->idle_turns > (uint64_t)IDLE_TURNS_PER_THREAD * (uint64_t)machine->thread_count)
         interp_fail(machine, step, "deadlock: this loop goes on, and neither its variables nor memory change");
     machine->thread->next = step + step->jump;
-    machine->runnable[machine->runnable_count++] = machine->thread;
+    VEC_PUSH(machine->context, &machine->runnable, machine->thread);
     return NULL;
 }
 
@@ -115,7 +137,13 @@ const Step *step_return(Machine *machine, Scalar *registers, const Step *step) {
 
 const Step *step_finish(Machine *machine, Scalar *registers, const Step *step) {
     (void)registers, (void)step;
+    Block *block = machine->thread->block;
     machine->thread->next = NULL;
+    copies_finish(machine);
+    if (!--block->unfinished) {
+        crews_finish(machine, block);
+        signals_finish(machine, block);
+    }
     return NULL;
 }
 
@@ -138,6 +166,14 @@ const Step *step_program(Machine *machine, Scalar *registers, const Step *step) 
     return step + 1;
 }
 
+const Step *step_block(Machine *machine, Scalar *registers, const Step *step) {
+    const Opcode opcode = step->op->opcode;
+    registers[step->result] = opcode == OP_BLOCK_ID      ? running_block(machine)
+                              : opcode == OP_BLOCK_COUNT ? machine->launched_blocks
+                                                         : (uint32_t)machine->thread->block->rank;
+    return step + 1;
+}
+
 const Step *step_assume(Machine *machine, Scalar *registers, const Step *step) {
     const Scalar value = registers[step->operands[0]];
     const bool negative = element_is_signed(step->element) && (int64_t)value < 0;
@@ -154,52 +190,102 @@ const Step *step_assume(Machine *machine, Scalar *registers, const Step *step) {
     return step + 1;
 }
 
-static void report_deadlock(Machine *machine, Thread *stuck) {
-    const Op *op = stuck->next->op;
-    const bool whole_block = op->opcode == OP_BARRIER && !op->attributes[BARRIER_SUBGROUP];
-    const Thread *absent = whole_block ? machine->threads : stuck - stuck->index % machine->subgroup_size;
-    while (absent->next == stuck->next)
-        absent++;
-    const char *elsewhere = "has finished";
-    if (absent->next)
-        elsewhere = context_format(machine->context, "waits at the `%s` of line %u",
-                                   ir_ops[absent->next->op->opcode].name, absent->next->op->location.line);
-    machine->thread = stuck;
-    interp_fail(machine, stuck->next, "deadlock: this `%s` needs thread %d, which %s", ir_ops[op->opcode].name,
-                absent->index, elsewhere);
-}
-
-static void start_block(Machine *machine) {
+static void start_block(Machine *machine, Block *block) {
     const Values *parameters = &machine->kernel->body->parameters;
-    machine->idle_turns = 0;
-    machine->runnable_count = machine->thread_count;
-    for (int t = 0; t < machine->thread_count; t++) {
-        Thread *thread = &machine->threads[t];
+    block->unfinished = machine->block_threads;
+    for (Thread *thread = block->threads; thread < block->threads + machine->block_threads; thread++) {
         thread->next = machine->program.steps.items;
-        thread->copies.count = 0;
+        thread->copies.count = thread->stores.count = 0;
+        thread->last_store = NULL;
+        order_forget(&machine->order, &thread->knowledge);
         for (int i = 0; i < parameters->count; i++)
             *interp_value(machine, thread->registers, parameters->items[i]) = machine->launch->arguments[i];
-        machine->runnable[t] = thread;
+        VEC_PUSH(machine->context, &machine->runnable, thread);
     }
     if (machine->kernel->level == LEVEL_LANE) {
-        interp_junk(machine, machine->shared, (size_t)machine->kernel->shared_bytes);
-        interp_junk(machine, machine->scratch, (size_t)machine->kernel->scratch_bytes);
+        interp_junk(machine, block->shared, (size_t)machine->kernel->shared_bytes);
+        interp_junk(machine, block->scratch, (size_t)machine->kernel->scratch_bytes);
     }
-    if (machine->shadow)
-        races_start_block(machine);
+    crews_start(machine, block);
+    signals_start(machine, block);
 }
 
-static void run_block(Machine *machine) {
-    start_block(machine);
-    while (machine->runnable_count) {
-        Thread **drawn = &machine->runnable[interp_random(machine) * (uint64_t)machine->runnable_count >> 32];
-        machine->thread = *drawn;
-        *drawn = machine->runnable[--machine->runnable_count];
+static void take_turn(Machine *machine, int turn) {
+    Threads *runnable = &machine->runnable;
+    if (turn < runnable->count) {
+        machine->thread = runnable->items[turn];
+        runnable->items[turn] = runnable->items[--runnable->count];
         interp_steps(machine, machine->thread->registers, machine->thread->next);
+        return;
     }
-    for (int t = 0; t < machine->thread_count; t++)
-        if (machine->threads[t].waiting)
-            report_deadlock(machine, &machine->threads[t]);
+    Transfer *drawn = &machine->transfers.items[turn - runnable->count];
+    const Transfer transfer = *drawn;
+    *drawn = machine->transfers.items[--machine->transfers.count];
+    machine->thread = transfer.thread;
+    signals_land(machine, &transfer);
+}
+
+static void run_cluster(Machine *machine) {
+    machine->idle_turns = 0;
+    machine->order.now = 1;
+    for (int rank = 0; rank < machine->block_count; rank++)
+        start_block(machine, &machine->blocks[rank]);
+    meetings_start(machine);
+    races_start(machine);
+    for (int choices; (choices = machine->runnable.count + machine->transfers.count);)
+        take_turn(machine, (int)(interp_random(machine) * (uint64_t)choices >> 32));
+    meetings_check_deadlock(machine);
+}
+
+static void create_threads(Machine *machine) {
+    Context *context = machine->context;
+    machine->thread_count = machine->block_count * machine->block_threads;
+    machine->threads = NEW_ARRAY(context, Thread, machine->thread_count);
+    machine->blocks = NEW_ARRAY(context, Block, machine->block_count);
+    for (int t = 0; t < machine->thread_count; t++) {
+        const int rank = t / machine->block_threads, index = t % machine->block_threads;
+        if (!index)
+            machine->blocks[rank] = (Block){.rank = rank, .threads = &machine->threads[t]};
+        machine->threads[t] = (Thread){.index = index,
+                                       .block = &machine->blocks[rank],
+                                       .registers = NEW_ARRAY(context, Scalar, machine->program.register_count),
+                                       .knowledge.number = t};
+    }
+}
+
+static Order create_order(const Machine *machine) {
+    const bool *uses = machine->program.uses;
+    const int threads = machine->thread_count, signals = machine->block_count * MAX_SIGNALS;
+    const int counts[AGENT_KINDS] = {
+        [AGENT_THREAD] = threads,
+        [AGENT_COPIES] = uses[OP_COPY_START] || uses[OP_COPY_COMMIT] || uses[OP_COPY_SIGNAL] ? threads : 0,
+        [AGENT_STORES] = uses[OP_BOX_STORE] || uses[OP_BOX_COMMIT] ? threads : 0,
+        [AGENT_CREW] = uses[OP_CREW_MULTIPLY] || uses[OP_CREW_COMMIT] ? threads / FRAGMENT_LANES : 0,
+        [AGENT_SIGNAL] = uses[OP_SIGNAL_INIT] ? signals : 0,
+        [AGENT_PEERS] = uses[OP_PEER_WRITE] ? signals : 0,
+        [AGENT_BARRIER] = machine->block_count * BARRIER_NAMES};
+    return order_create(machine->context, counts);
+}
+
+static void run_programs(Machine *machine) {
+    const InterpLaunch *launch = machine->launch;
+    uint32_t *id = machine->program_id;
+    for (id[2] = launch->first[2]; id[2] - launch->first[2] < launch->count[2]; id[2]++)
+        for (id[1] = launch->first[1]; id[1] - launch->first[1] < launch->count[1]; id[1]++)
+            for (id[0] = launch->first[0]; id[0] - launch->first[0] < launch->count[0]; id[0]++)
+                run_cluster(machine);
+}
+
+/* The blocks do the whole grid, so of a launch in several parts only the first runs them. */
+static void run_persistent(Machine *machine) {
+    const InterpLaunch *launch = machine->launch;
+    const int64_t most = (int64_t)PERSISTENT_CLUSTERS * machine->block_count;
+    int64_t blocks = 1;
+    for (int axis = 0; axis < GRID_AXES; axis++)
+        blocks = launch->first[axis] ? 0 : MIN(blocks * launch->grid[axis], most);
+    machine->launched_blocks = (uint32_t)round_up(blocks, machine->block_count);
+    for (; machine->first_block < machine->launched_blocks; machine->first_block += (uint32_t)machine->block_count)
+        run_cluster(machine);
 }
 
 void interp_run(Context *context, const Function *kernel, const InterpLaunch *launch) {
@@ -209,22 +295,19 @@ void interp_run(Context *context, const Function *kernel, const InterpLaunch *la
                        .launch = launch,
                        .program = interp_decode(context, kernel),
                        .random = launch->seed,
-                       .thread_count = has_lanes ? kernel->threads : 1,
+                       .block_count = MAX(kernel->cluster, 1),
+                       .block_threads = has_lanes ? kernel->threads : 1,
                        .subgroup_size = has_lanes ? kernel->subgroup_size : 1};
     machine.work = NEW_ARRAY(context, Scalar, machine.program.largest_work);
-    machine.threads = NEW_ARRAY(context, Thread, machine.thread_count);
-    machine.runnable = NEW_ARRAY(context, Thread *, machine.thread_count);
-    machine.subgroups = NEW_ARRAY(context, Meeting, machine.thread_count / machine.subgroup_size);
-    for (int t = 0; t < machine.thread_count; t++)
-        machine.threads[t] =
-            (Thread){.index = t, .registers = NEW_ARRAY(context, Scalar, machine.program.register_count)};
+    machine.elected_lane = (int)(launch->seed % (uint64_t)machine.subgroup_size);
+    create_threads(&machine);
+    machine.order = create_order(&machine);
+    meetings_create(&machine);
     interp_memory_create(&machine);
     if (has_lanes)
         races_create(&machine);
-
-    uint32_t *id = machine.program_id;
-    for (id[2] = launch->first[2]; id[2] - launch->first[2] < launch->count[2]; id[2]++)
-        for (id[1] = launch->first[1]; id[1] - launch->first[1] < launch->count[1]; id[1]++)
-            for (id[0] = launch->first[0]; id[0] - launch->first[0] < launch->count[0]; id[0]++)
-                run_block(&machine);
+    if (kernel->persistent)
+        run_persistent(&machine);
+    else
+        run_programs(&machine);
 }

@@ -20,8 +20,9 @@ typedef struct {
     uint64_t seed; /* chooses the order of threads and the junk in memory that was never written */
 } InterpLaunch;
 
-/* Runs the programs one after another, x fastest. The kernel must pass ir_verify, and is only read. The first fault
- * fails the context, at the operation's location; what was stored before it stays stored. */
+/* Runs the programs one after another, x fastest; or, of a persistent function, a few clusters. The kernel must pass
+ * ir_verify, and is only read. The first fault fails the context, at the operation's location; what was stored before
+ * it stays stored. */
 void interp_run(Context *context, const Function *kernel, const InterpLaunch *launch);
 
 #endif

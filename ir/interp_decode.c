@@ -68,6 +68,30 @@ static StepFunction *const simple_steps[OP_COUNT] = {
     [OP_COPY_START] = step_copy_start,
     [OP_COPY_COMMIT] = step_copy_commit,
     [OP_COPY_WAIT] = step_copy_wait,
+    [OP_BLOCK_ID] = step_block,
+    [OP_BLOCK_COUNT] = step_block,
+    [OP_BLOCK_RANK] = step_block,
+    [OP_SUBGROUP] = step_subgroup,
+    [OP_ELECT] = step_subgroup,
+    [OP_FRAGMENT_READ] = step_subgroup,
+    [OP_FRAGMENT_WRITE] = step_subgroup,
+    [OP_FRAGMENT_MULTIPLY] = step_subgroup,
+    [OP_CREW_MULTIPLY] = step_crew,
+    [OP_CREW_FENCE] = step_crew,
+    [OP_CREW_COMMIT] = step_crew,
+    [OP_CREW_WAIT] = step_crew,
+    [OP_CREW_REGISTERS] = step_crew,
+    [OP_CREW_OPERAND] = step_crew_operand,
+    [OP_PUBLISH] = step_publish,
+    [OP_SIGNAL_INIT] = step_signal_init,
+    [OP_SIGNAL_ARRIVE] = step_signal_arrive,
+    [OP_SIGNAL_WAIT] = step_signal_wait,
+    [OP_COPY_SIGNAL] = step_copy_signal,
+    [OP_PEER_WRITE] = step_peer_write,
+    [OP_BOX_LOAD] = step_box_load,
+    [OP_BOX_STORE] = step_box_store,
+    [OP_BOX_COMMIT] = step_box_commit,
+    [OP_BOX_WAIT] = step_box_wait,
 };
 
 static void note_use(Decoder *decoder, const Value *value, const Op *user) {
@@ -101,6 +125,18 @@ static void find_uses(Op *op, void *data) {
     }
     if (op->opcode == OP_AWAIT)
         add_once(decoder->context, &decoder->awaited[op->results[0]->id], op->results[0]);
+}
+
+static void survey(Op *op, void *data) {
+    Program *program = data;
+    program->uses[op->opcode] = true;
+    for (int i = 0; i < op->operand_count && op->opcode == OP_CREW_MULTIPLY; i++) {
+        const Value *array = op->operands[i];
+        if (array->type.items && !program->crew_items[array->id]) {
+            program->crew_items[array->id] = 1 + program->crew_item_count;
+            program->crew_item_count += array->type.items;
+        }
+    }
 }
 
 static void join_buffer(Decoder *decoder, const Value *value, int32_t buffer) {
@@ -391,6 +427,9 @@ static void note_granule(Decoder *decoder, const Step *step) {
         narrow_granule(decoder, ELEMENT_SPTR, op->attributes[0]);
         narrow_granule(decoder, ELEMENT_PTR, op->attributes[0]);
         break;
+    case OP_SIGNAL_INIT: narrow_granule(decoder, ELEMENT_SPTR, sizeof(uint64_t)); break;
+    case OP_PEER_WRITE: narrow_granule(decoder, ELEMENT_SPTR, bytes * step->count); break;
+    case OP_BOX_LOAD: narrow_granule(decoder, ELEMENT_PTR, op->attributes[BOX_SIZE]); break;
     default: break;
     }
 }
@@ -418,6 +457,8 @@ static void decode_op(Decoder *decoder, const Op *op) {
     }
     decoder->program.largest_work = MAX(decoder->program.largest_work, work_of(op));
     note_granule(decoder, &step);
+    if ((op->opcode == OP_GET || op->opcode == OP_SET) && decoder->program.crew_items[op->operands[0]->id])
+        emit(decoder, (Step){step_touch_item, .operands = {step.operands[1]}, .op = op});
     const int number = emit(decoder, step);
     if (op->region_count)
         decode_combiner(decoder, op, number);
@@ -429,11 +470,13 @@ Program interp_decode(Context *context, const Function *kernel) {
     Decoder decoder = {.context = context,
                        .kernel = kernel,
                        .program = {.places = NEW_ARRAY(context, uint32_t, kernel->value_count),
-                                   .granules = {LARGEST_GRANULE, LARGEST_GRANULE}},
+                                   .granules = {LARGEST_GRANULE, LARGEST_GRANULE},
+                                   .crew_items = NEW_ARRAY(context, int32_t, kernel->value_count)},
                        .last_users = NEW_ARRAY(context, const Op *, kernel->value_count),
                        .buffers = NEW_ARRAY(context, int32_t, kernel->value_count),
                        .awaited = NEW_ARRAY(context, Values, kernel->value_count)};
     ir_walk(kernel->body, find_uses, &decoder);
+    ir_walk(kernel->body, survey, &decoder.program);
     find_buffers(&decoder);
     place_values(&decoder, kernel->body->parameters.count, kernel->body->parameters.items);
     decode_region(&decoder, kernel->body, NULL);

@@ -1,7 +1,4 @@
-/* The steps of the lane level: one thread's vectors and memory, and what threads do together.
- *
- * A thread that reaches a barrier or a subgroup operation waits there. The last to arrive does the operation for all.
- */
+/* The steps of the lane level: one thread's vectors and memory, and what a subgroup does together. */
 #include "ir/interp_machine.h"
 
 #include "ir/scalar.h"
@@ -15,7 +12,8 @@ const Step *step_thread(Machine *machine, Scalar *registers, const Step *step) {
 }
 
 const Step *step_memory(Machine *machine, Scalar *registers, const Step *step) {
-    registers[step->result] = step->op->opcode == OP_SHARED ? SHARED_BASE : (uintptr_t)machine->scratch;
+    registers[step->result] =
+        step->op->opcode == OP_SHARED ? machine->shared_base : (uintptr_t)machine->thread->block->scratch;
     return step + 1;
 }
 
@@ -96,25 +94,11 @@ const Step *step_set(Machine *machine, Scalar *registers, const Step *step) {
 }
 
 /* Of `count` elements, through the step's first operand. */
-static Access access_at(const Step *step, uint64_t address, int64_t count, int64_t align) {
-    const Space space = step->source == ELEMENT_SPTR ? SPACE_SHARED : SPACE_DEVICE;
-    return (Access){step, space, address, count * element_bytes(step->element), align, -1};
-}
-
-static const uint8_t *read_bytes(Machine *machine, const Access *access) {
-    const uint8_t *memory = interp_locate(machine, access);
-    if (machine->shadow)
-        races_read(machine, access);
-    return memory;
-}
-
-static void write_bytes(Machine *machine, const Access *access, const uint8_t *bytes) {
-    uint8_t *memory = interp_locate(machine, access);
-    if (machine->shadow)
-        races_write(machine, access, memory, bytes);
-    if (machine->idle_turns && memcmp(memory, bytes, (size_t)access->bytes) != 0)
-        machine->idle_turns = 0;
-    memcpy(memory, bytes, (size_t)access->bytes);
+static Access access_at(const Machine *machine, const Step *step, Scalar pointer, int64_t count, int64_t align) {
+    const int64_t bytes = count * element_bytes(step->element);
+    if (step->source == ELEMENT_SPTR)
+        return (Access){step, SPACE_SHARED, cluster_address(machine->thread->block, pointer), bytes, align, -1};
+    return (Access){step, SPACE_DEVICE, pointer, bytes, align, -1};
 }
 
 /* A masked vector is as many accesses as it has elements; any other is one. */
@@ -122,19 +106,20 @@ static uint32_t elements_at_once(const Step *step) {
     return ir_lane_mask(step->op) ? 1 : step->count;
 }
 
-static Access access_from(const Scalar *registers, const Step *step, uint32_t first) {
+static Access access_from(const Machine *machine, const Scalar *registers, const Step *step, uint32_t first) {
     const int64_t size = element_bytes(step->element);
-    return access_at(step, registers[step->operands[0]] + first * (uint64_t)size, elements_at_once(step),
+    return access_at(machine, step, registers[step->operands[0]] + first * (uint64_t)size, elements_at_once(step),
                      first ? size : step->op->attributes[MEMORY_ALIGN]);
 }
 
 const Step *step_read(Machine *machine, Scalar *registers, const Step *step) {
+    const Actor actor = actor_for(machine->thread, AGENT_THREAD);
     const size_t size = (size_t)element_bytes(step->element);
     const uint32_t together = elements_at_once(step);
     for (uint32_t first = 0; first < step->count; first += together) {
-        const Access access = access_from(registers, step, first);
+        const Access access = access_from(machine, registers, step, first);
         const bool masked_off = ir_lane_mask(step->op) && !registers[step->operands[1] + first];
-        const uint8_t *memory = masked_off ? NULL : read_bytes(machine, &access);
+        const uint8_t *memory = masked_off ? NULL : races_read(machine, &actor, &access);
         for (uint32_t i = 0; i < together; i++)
             registers[step->result + first + i] = memory ? scalar_read(step->element, memory + i * size) : 0;
     }
@@ -142,63 +127,26 @@ const Step *step_read(Machine *machine, Scalar *registers, const Step *step) {
 }
 
 const Step *step_write(Machine *machine, Scalar *registers, const Step *step) {
+    const Actor actor = actor_for(machine->thread, AGENT_THREAD);
     uint8_t *bytes = (uint8_t *)machine->work;
     const size_t size = (size_t)element_bytes(step->element);
     for (uint32_t i = 0; i < step->count; i++)
         scalar_write(step->element, bytes + i * size, registers[step->operands[1] + i]);
     for (uint32_t first = 0; first < step->count; first += elements_at_once(step)) {
-        const Access access = access_from(registers, step, first);
+        const Access access = access_from(machine, registers, step, first);
         if (!ir_lane_mask(step->op) || registers[step->operands[2] + first])
-            write_bytes(machine, &access, bytes + first * size);
+            races_write(machine, &actor, &access, bytes + first * size);
     }
     return step + 1;
 }
 
 const Step *step_update(Machine *machine, Scalar *registers, const Step *step) {
-    const Access access = access_at(step, registers[step->operands[0]], 1, element_bytes(step->element));
-    uint8_t *memory = interp_locate(machine, &access);
-    if (machine->shadow)
-        races_write(machine, &access, memory, NULL);
+    const Actor actor = actor_for(machine->thread, AGENT_THREAD);
+    const Access access = access_at(machine, step, registers[step->operands[0]], 1, element_bytes(step->element));
+    uint8_t *memory = races_write(machine, &actor, &access, NULL);
     registers[step->result] =
         interp_atomic(machine, step, memory, registers[step->operands[1]], registers[step->operands[2]]);
     return step + 1;
-}
-
-/* Makes the running thread wait at the step. Returns whether it is the last of these threads to do so. */
-static bool arrive(Machine *machine, const Step *step, Meeting *meeting, const Thread *threads, int count) {
-    interp_wait(machine, step);
-    if (++meeting->arrived < count)
-        return false;
-    meeting->arrived = 0;
-    for (int i = 0; i < count; i++)
-        if (threads[i].next != step)
-            interp_fail(machine, step, "threads diverge: this `%s` meets the `%s` of line %u in thread %d",
-                        ir_ops[step->op->opcode].name, ir_ops[threads[i].next->op->opcode].name,
-                        threads[i].next->op->location.line, threads[i].index);
-    return true;
-}
-
-static Thread *running_subgroup(const Machine *machine) {
-    return machine->thread - machine->thread->index % machine->subgroup_size;
-}
-
-static Meeting *subgroup_meeting(const Machine *machine) {
-    return &machine->subgroups[machine->thread->index / machine->subgroup_size];
-}
-
-const Step *step_barrier(Machine *machine, Scalar *registers, const Step *step) {
-    (void)registers;
-    const bool of_subgroup = step->op->attributes[BARRIER_SUBGROUP];
-    Meeting *meeting = of_subgroup ? subgroup_meeting(machine) : &machine->block;
-    Thread *threads = of_subgroup ? running_subgroup(machine) : machine->threads;
-    const int count = of_subgroup ? machine->subgroup_size : machine->thread_count;
-    if (arrive(machine, step, meeting, threads, count)) {
-        meeting->synchronised[SPACE_SHARED] = ++machine->time;
-        if (step->op->attributes[BARRIER_GLOBAL])
-            meeting->synchronised[SPACE_DEVICE] = machine->time;
-        interp_release(machine, threads, count);
-    }
-    return NULL;
 }
 
 static void shuffle(const Machine *machine, Thread *lanes, const Step *step) {
@@ -244,21 +192,23 @@ static void access_matrix(Machine *machine, Thread *lanes, const Step *step) {
         if (lanes[lane].registers[step->operands[0]] != pointer)
             interp_fail(machine, step, "threads diverge: threads %d and %d give this `%s` different pointers",
                         lanes[0].index, lanes[lane].index, ir_ops[op->opcode].name);
+    const Actor actor = actor_together(machine, lanes, machine->subgroup_size);
     if (!reads)
         exchange_matrix(machine, lanes, matrix, machine->work, GATHER);
     for (int64_t line = 0; line < lines; line++) {
-        const Access access = access_at(step, pointer + (uint64_t)(line * op->attributes[0]), length, MATRIX_ALIGN);
+        const Access access =
+            access_at(machine, step, pointer + (uint64_t)(line * op->attributes[0]), length, MATRIX_ALIGN);
         Scalar *elements = machine->work + (transposed ? line : line * length);
         const int64_t stride = transposed ? lines : 1;
         if (reads) {
-            const uint8_t *memory = read_bytes(machine, &access);
+            const uint8_t *memory = races_read(machine, &actor, &access);
             for (int64_t i = 0; i < length; i++)
                 elements[i * stride] = scalar_read(step->element, memory + i * size);
         } else {
             uint8_t *bytes = (uint8_t *)(machine->work + lines * length);
             for (int64_t i = 0; i < length; i++)
                 scalar_write(step->element, bytes + i * size, elements[i * stride]);
-            write_bytes(machine, &access, bytes);
+            races_write(machine, &actor, &access, bytes);
         }
     }
     if (reads)
@@ -274,63 +224,32 @@ static void multiply_matrices(Machine *machine, Thread *lanes, const Op *op) {
     exchange_matrix(machine, lanes, op->results[0], c, SCATTER);
 }
 
+static void identify(const Machine *machine, Thread *lanes, const Step *step) {
+    const bool elects = step->op->opcode == OP_ELECT;
+    for (int lane = 0; lane < machine->subgroup_size; lane++)
+        lanes[lane].registers[step->result] =
+            (Scalar)(elects ? lane == machine->elected_lane : lanes->index / machine->subgroup_size);
+}
+
 const Step *step_subgroup(Machine *machine, Scalar *registers, const Step *step) {
     (void)registers;
-    Thread *lanes = running_subgroup(machine);
-    if (!arrive(machine, step, subgroup_meeting(machine), lanes, machine->subgroup_size))
+    Thread *lanes = meet_subgroup(machine, step);
+    if (!lanes)
         return NULL;
     switch (step->op->opcode) {
     case OP_SHUFFLE: shuffle(machine, lanes, step); break;
     case OP_LANE_FOLD: fold_lanes(machine, lanes, step); break;
     case OP_MATRIX_MULTIPLY: multiply_matrices(machine, lanes, step->op); break;
+    case OP_SUBGROUP:
+    case OP_ELECT: identify(machine, lanes, step); break;
+    case OP_FRAGMENT_READ:
+    case OP_FRAGMENT_WRITE: access_fragment(machine, lanes, step); break;
+    case OP_FRAGMENT_MULTIPLY: multiply_fragments(machine, lanes, step); break;
     default: access_matrix(machine, lanes, step); break;
     }
+    /* Where there are signals, one lane may then arrive for the reads and waits of all. */
+    if (machine->program.uses[OP_SIGNAL_INIT])
+        meetings_exchange(machine, lanes, machine->subgroup_size, ONLY_ORDER, &(Gathering){0});
     interp_release(machine, lanes, machine->subgroup_size);
     return NULL;
-}
-
-static Access copy_access(const Copy *copy, Space space) {
-    const int64_t bytes = copy->step->op->attributes[0];
-    return (Access){copy->step, space, space == SPACE_SHARED ? copy->to : copy->from, bytes, bytes, -1};
-}
-
-/* A copy may land at any time up to its wait. So the bytes move at once, and until the wait it is a fault to touch
- * their destination or to change their source. */
-const Step *step_copy_start(Machine *machine, Scalar *registers, const Step *step) {
-    Thread *thread = machine->thread;
-    const Copy copy = {step, registers[step->operands[0]], registers[step->operands[1]], registers[step->operands[2]],
-                       thread->copy_groups};
-    const Access to = copy_access(&copy, SPACE_SHARED), from = copy_access(&copy, SPACE_DEVICE);
-    write_bytes(machine, &to, copy.reads ? read_bytes(machine, &from) : memset(machine->work, 0, (size_t)to.bytes));
-    VEC_PUSH(machine->context, &thread->copies, copy);
-    return step + 1;
-}
-
-const Step *step_copy_commit(Machine *machine, Scalar *registers, const Step *step) {
-    (void)registers;
-    machine->thread->copy_groups++;
-    return step + 1;
-}
-
-static void land(Machine *machine, const Copy *copy) {
-    const Access to = copy_access(copy, SPACE_SHARED), from = copy_access(copy, SPACE_DEVICE);
-    races_land_copy(machine, &to);
-    if (copy->reads && memcmp(interp_locate(machine, &to), read_bytes(machine, &from), (size_t)to.bytes) != 0)
-        interp_fail(machine, copy->step, "race at %s: it changed while this copy of it was in flight",
-                    interp_describe(machine, &from));
-}
-
-const Step *step_copy_wait(Machine *machine, Scalar *registers, const Step *step) {
-    (void)registers;
-    Thread *thread = machine->thread;
-    int kept = 0;
-    for (int i = 0; i < thread->copies.count; i++) {
-        const Copy *copy = &thread->copies.items[i];
-        if (copy->group < thread->copy_groups - step->op->attributes[0])
-            land(machine, copy);
-        else
-            thread->copies.items[kept++] = *copy;
-    }
-    thread->copies.count = kept;
-    return step + 1;
 }

@@ -9,7 +9,8 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { MEMORY_ALIGN_BYTES = 64 };
+/* Shared memory is aligned to no more than it must be, so that a claim of more is caught. Swizzles need the most. */
+enum { MEMORY_ALIGN_BYTES = 64, SWIZZLE_ALIGN_BYTES = 1024 };
 
 static uint8_t *allocate_aligned(Context *context, int64_t bytes) {
     uint8_t *memory = NEW_ARRAY(context, uint8_t, (size_t)bytes + MEMORY_ALIGN_BYTES);
@@ -32,9 +33,12 @@ void interp_memory_create(Machine *machine) {
     machine->reaches = NEW_ARRAY(machine->context, InterpBuffer, kernel->body->parameters.count);
     for (int i = 0; i < kernel->body->parameters.count; i++)
         machine->reaches[i] = buffers_around(machine->launch, machine->launch->arguments[i]);
-    if (kernel->level == LEVEL_LANE) {
-        machine->shared = allocate_aligned(machine->context, kernel->shared_bytes);
-        machine->scratch = allocate_aligned(machine->context, kernel->scratch_bytes);
+    const bool *uses = machine->program.uses;
+    const bool swizzles = uses[OP_CREW_OPERAND] || uses[OP_BOX_LOAD] || uses[OP_BOX_STORE];
+    machine->shared_base = swizzles ? SWIZZLE_ALIGN_BYTES : MEMORY_ALIGN_BYTES;
+    for (int rank = 0; rank < machine->block_count && kernel->level == LEVEL_LANE; rank++) {
+        machine->blocks[rank].shared = allocate_aligned(machine->context, kernel->shared_bytes);
+        machine->blocks[rank].scratch = allocate_aligned(machine->context, kernel->scratch_bytes);
     }
 }
 
@@ -44,14 +48,20 @@ static bool holds(InterpBuffer buffer, const Access *access) {
 }
 
 static InterpBuffer scratch_buffer(const Machine *machine) {
-    const uint64_t begin = (uintptr_t)machine->scratch;
-    return (InterpBuffer){begin, machine->scratch ? begin + (uint64_t)machine->kernel->scratch_bytes : begin};
+    const uint64_t begin = (uintptr_t)machine->thread->block->scratch;
+    return (InterpBuffer){begin, begin ? begin + (uint64_t)machine->kernel->scratch_bytes : begin};
+}
+
+static const Block *owner_of(const Machine *machine, const Access *access) {
+    return &machine->blocks[access->address >> 32];
 }
 
 /* The buffer that the access must lie in. */
 static InterpBuffer buffer_of(const Machine *machine, const Access *access) {
-    if (access->space == SPACE_SHARED)
-        return (InterpBuffer){SHARED_BASE, SHARED_BASE + (uint64_t)machine->kernel->shared_bytes};
+    if (access->space == SPACE_SHARED) {
+        const uint64_t begin = cluster_address(owner_of(machine, access), machine->shared_base);
+        return (InterpBuffer){begin, begin + (uint64_t)machine->kernel->shared_bytes};
+    }
     const int parameter = access->step->buffer;
     if (parameter != ANY_BUFFER && machine->reaches[parameter].begin != machine->reaches[parameter].end)
         return machine->reaches[parameter];
@@ -77,6 +87,9 @@ const char *interp_describe(const Machine *machine, const Access *access) {
     const InterpBuffer buffer = buffer_of(machine, access);
     const int64_t offset = (int64_t)(access->address - buffer.begin), size = (int64_t)(buffer.end - buffer.begin);
     const int parameter = access->step->buffer;
+    if (access->space == SPACE_SHARED && machine->block_count > 1)
+        return context_format(context, "byte %d of the %" PRId64 " of rank %d's shared memory", (int32_t)offset, size,
+                              owner_of(machine, access)->rank);
     if (access->space == SPACE_SHARED)
         return context_format(context, "byte %d of the %" PRId64 " of shared memory", (int32_t)offset, size);
     if (size && buffer.begin == scratch_buffer(machine).begin)
@@ -107,7 +120,7 @@ uint8_t *interp_locate(Machine *machine, const Access *access) {
     if (access->address & (uint64_t)(access->align - 1))
         refuse(machine, access, context_format(machine->context, "not aligned to %" PRId64 " bytes", access->align));
     if (access->space == SPACE_SHARED)
-        return machine->shared + (access->address - SHARED_BASE);
+        return owner_of(machine, access)->shared + ((uint32_t)access->address - machine->shared_base);
     return (uint8_t *)(uintptr_t)access->address; /* NOLINT(performance-no-int-to-ptr) */
 }
 

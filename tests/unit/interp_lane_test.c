@@ -208,8 +208,7 @@ static void early_use_of_a_copy_is_found(void **state) {
     expect_fault(*state, "copy_start %mine, %from, %true bytes=4\n copy_wait\n write %mine, %x align=4", 3, 3, early);
     expect_fault(*state, COPY "barrier\n copy_wait\n %y: i32 = read %far align=4", 5, 5, "follows the `copy_start`");
     expect_fault(*state, "%y: i32 = read %far align=4\n" COPY, 1, 2, "race at");
-    expect_fault(*state, COPY "write %from, %t align=4\n copy_wait", 1, 1,
-                 "it changed while this copy of it was in flight");
+    expect_fault(*state, COPY "write %from, %t align=4\n copy_wait", 3, 3, early);
 }
 
 static void matrices_multiply(void **state) {
