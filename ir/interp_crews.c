@@ -310,7 +310,7 @@ const char *crews_describe_wait(const Machine *machine, const Thread *thread) {
 
 const Step *step_crew(Machine *machine, Scalar *registers, const Step *step) {
     (void)registers;
-    if (!meet_crew(machine, step))
+    if (!meetings_join_crew(machine, step))
         return NULL;
     Crew *crew = crew_of(machine->thread);
     Order *order = &machine->order;

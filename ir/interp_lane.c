@@ -233,7 +233,7 @@ static void identify(const Machine *machine, Thread *lanes, const Step *step) {
 
 const Step *step_subgroup(Machine *machine, Scalar *registers, const Step *step) {
     (void)registers;
-    Thread *lanes = meet_subgroup(machine, step);
+    Thread *lanes = meetings_join_subgroup(machine, step);
     if (!lanes)
         return NULL;
     switch (step->op->opcode) {
@@ -243,8 +243,8 @@ const Step *step_subgroup(Machine *machine, Scalar *registers, const Step *step)
     case OP_SUBGROUP:
     case OP_ELECT: identify(machine, lanes, step); break;
     case OP_FRAGMENT_READ:
-    case OP_FRAGMENT_WRITE: access_fragment(machine, lanes, step); break;
-    case OP_FRAGMENT_MULTIPLY: multiply_fragments(machine, lanes, step); break;
+    case OP_FRAGMENT_WRITE: fragments_access(machine, lanes, step); break;
+    case OP_FRAGMENT_MULTIPLY: fragments_multiply(machine, lanes, step); break;
     default: access_matrix(machine, lanes, step); break;
     }
     /* Where there are signals, one lane may then arrive for the reads and waits of all. */

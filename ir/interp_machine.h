@@ -177,8 +177,8 @@ StepFunction step_set, step_read, step_write, step_update, step_subgroup;
 void meetings_create(Machine *machine);
 void meetings_start(Machine *machine);
 /* Makes the running thread wait at the step. If it is the last of its subgroup to do so, returns the first of them. */
-Thread *meet_subgroup(Machine *machine, const Step *step);
-Thread *meet_crew(Machine *machine, const Step *step);
+Thread *meetings_join_subgroup(Machine *machine, const Step *step);
+Thread *meetings_join_crew(Machine *machine, const Step *step);
 /* Lets threads that have met learn from each other, in these channels, and from the gathering, which is cleared. */
 void meetings_exchange(Machine *machine, Thread *threads, int count, unsigned channels, Gathering *gathering);
 /* Fails if a thread still waits. */
@@ -192,8 +192,8 @@ enum { FRAGMENT_LANES = 32, PRODUCT_ROW_BYTES = 32, WORD_BYTES = 4 };
 void products_decode_row(Machine *machine, Element element, const uint8_t *row, double *values, int stride);
 /* An f32 or i32 accumulator, plus a sum. */
 Scalar products_accumulate(Element element, Scalar old, double sum);
-void access_fragment(Machine *machine, Thread *lanes, const Step *step);
-void multiply_fragments(Machine *machine, Thread *lanes, const Step *step);
+void fragments_access(Machine *machine, Thread *lanes, const Step *step);
+void fragments_multiply(Machine *machine, Thread *lanes, const Step *step);
 
 /* interp_crews.c */
 void crews_start(Machine *machine, Block *block);

@@ -66,13 +66,13 @@ static int subgroup_number(const Machine *machine, const Thread *thread) {
     return thread->knowledge.number >> __builtin_ctz((unsigned)machine->subgroup_size);
 }
 
-Thread *meet_subgroup(Machine *machine, const Step *step) {
+Thread *meetings_join_subgroup(Machine *machine, const Step *step) {
     Thread *lanes = first_with(machine->thread, machine->subgroup_size);
     int *arrived = &machine->meetings->subgroups[subgroup_number(machine, lanes)];
     return arrive(machine, step, arrived, lanes, machine->subgroup_size) ? lanes : NULL;
 }
 
-Thread *meet_crew(Machine *machine, const Step *step) {
+Thread *meetings_join_crew(Machine *machine, const Step *step) {
     const int count = CREW_SUBGROUPS * machine->subgroup_size;
     Thread *crew = first_with(machine->thread, count);
     if (crew->index + count > machine->block_threads)
@@ -171,7 +171,7 @@ const Step *step_barrier(Machine *machine, Scalar *registers, const Step *step) 
             pass_barrier(machine, step, block->threads, machine->block_threads);
         return NULL;
     }
-    Thread *lanes = meet_subgroup(machine, step);
+    Thread *lanes = meetings_join_subgroup(machine, step);
     if (!lanes)
         return NULL;
     if (attributes[BARRIER_SUBGROUP]) {

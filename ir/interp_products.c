@@ -43,7 +43,7 @@ static size_t half_position(int lane, int half, bool transposed) {
     return (size_t)(transposed ? k * FRAGMENT_ROW_BYTES + g * HALF_BYTES : g * FRAGMENT_ROW_BYTES + k * HALF_BYTES);
 }
 
-void access_fragment(Machine *machine, Thread *lanes, const Step *step) {
+void fragments_access(Machine *machine, Thread *lanes, const Step *step) {
     const bool reads = step->op->opcode == OP_FRAGMENT_READ, transposed = step->op->attributes[0];
     const Actor actor = actor_together(machine, lanes, FRAGMENT_LANES);
     uint8_t matrices[FRAGMENT_WORDS][FRAGMENT_ROWS * FRAGMENT_ROW_BYTES];
@@ -82,7 +82,7 @@ static void decode_quad(Machine *machine, Element element, const Thread *quad, u
     products_decode_row(machine, element, (const uint8_t *)words, values, 1);
 }
 
-void multiply_fragments(Machine *machine, Thread *lanes, const Step *step) {
+void fragments_multiply(Machine *machine, Thread *lanes, const Step *step) {
     const Element a_element = (Element)step->op->attributes[0], b_element = (Element)step->op->attributes[1];
     const int depth = PRODUCT_ROW_BYTES / element_bytes(a_element);
     double a[2 * FRAGMENT_ROWS][PRODUCT_ROW_BYTES], b[FRAGMENT_ROWS][PRODUCT_ROW_BYTES];

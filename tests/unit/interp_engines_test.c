@@ -154,7 +154,7 @@ static void put_word(uint8_t *memory, Element element, int row, int word) {
         put_entry(memory + at, element, row, (4 * word + at) / size);
 }
 
-static void fragments_multiply(void **state) {
+static void fragments_give_their_product(void **state) {
     for (const Element *element = factors; element < factors + COUNT_OF(factors); element++) {
         Memory *memory = random_memory(*state);
         for (int i = 0; i < 128; i++) {
@@ -639,7 +639,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(subgroups_know_their_number_and_elect_one_lane),
         cmocka_unit_test(fragments_are_read_and_written),
-        cmocka_unit_test(fragments_multiply),
+        cmocka_unit_test(fragments_give_their_product),
         cmocka_unit_test(crews_multiply_in_every_layout),
         cmocka_unit_test(arrays_in_flight_are_guarded),
         cmocka_unit_test(missing_fences_are_found),
