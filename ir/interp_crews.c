@@ -26,6 +26,7 @@ typedef struct {
     Time started;        /* while in flight; otherwise 0 */
     const Step *touched; /* the latest `get` or `set` since a fence */
     bool fenced;         /* ever */
+    int64_t fences;      /* how many the crew had passed at its latest use */
 } Item;
 
 typedef struct {
@@ -34,7 +35,8 @@ typedef struct {
     Batches batches;
     Time finished; /* the products from before it */
     int registers; /* of each thread */
-    const Step *request;
+    int64_t fences;
+    const Step *request; /* for registers, while it waits */
 } Crew;
 
 struct Crews {
@@ -68,6 +70,7 @@ void crews_start(Machine *machine, Block *block) {
         memset(crew->items, 0, (size_t)machine->program.crew_item_count * sizeof(Item));
         crew->batches.count = 0;
         crew->finished = 0;
+        crew->fences = 0;
         crew->registers = MIN(share / REGISTER_STEP * REGISTER_STEP, MAX_REGISTERS);
     }
 }
@@ -109,6 +112,7 @@ const Step *step_touch_item(Machine *machine, Scalar *registers, const Step *ste
     if (item->started)
         report_in_flight(machine, step, item, (int64_t)index);
     item->touched = step;
+    item->fences = crew_of(machine->thread)->fences;
     return step + 1;
 }
 
@@ -123,8 +127,14 @@ static bool same_accumulator(const Step *one, const Step *other) {
     return a[PRODUCT_N] == b[PRODUCT_N] && a[PRODUCT_FIRST] == b[PRODUCT_FIRST] && a[PRODUCT_PITCH] == b[PRODUCT_PITCH];
 }
 
-/* Puts in flight the two runs of items that the product takes of c or of a. */
-static void take_items(Machine *machine, Crew *crew, const Step *step, int operand) {
+static void fence_item(Item *item) {
+    item->product = item->started ? item->product : NULL;
+    item->touched = NULL;
+    item->fenced = true;
+}
+
+/* Puts in flight the two runs of items that the product takes of c or of a. Any fence serves what it overwrites. */
+static void take_items(Machine *machine, Crew *crew, const Step *step, int operand, bool overwrites) {
     const int64_t *attributes = step->op->attributes;
     const bool is_c = operand == PRODUCT_C;
     const int64_t first = attributes[is_c ? PRODUCT_FIRST : PRODUCT_A_FIRST];
@@ -134,6 +144,8 @@ static void take_items(Machine *machine, Crew *crew, const Step *step, int opera
     for (int64_t i = 0; i < 2 * length; i++) {
         const int64_t index = first + i / length * pitch + i % length;
         Item *item = &items[index];
+        if (overwrites && item->fences < crew->fences)
+            fence_item(item);
         const bool other_shape = is_c && item->product && !same_accumulator(item->product, step);
         if (other_shape && item->started)
             report_in_flight(machine, step, item, index);
@@ -144,6 +156,7 @@ static void take_items(Machine *machine, Crew *crew, const Step *step, int opera
                         is_c ? "c" : "a", use ? "since " : "before", use ? interp_step_name(machine, use) : "");
         item->product = step;
         item->started = machine->order.now;
+        item->fences = crew->fences;
     }
 }
 
@@ -218,10 +231,9 @@ static void gather_rows(const Crew *crew, const Step *step) {
         }
 }
 
-static void add_products(const Machine *machine, const Crew *crew, const Step *step, int depth) {
+static void add_products(const Crew *crew, const Step *step, int depth, bool accumulates) {
     const Crews *crews = crew->threads->block->crews;
     const int64_t *attributes = step->op->attributes;
-    const bool accumulates = uniform_operand(machine, crew, step, PRODUCT_ACCUMULATE);
     for (int row = 0; row < PRODUCT_ROWS; row++)
         for (int64_t j = 0; j < attributes[PRODUCT_N] / COLUMN_STEP; j++) {
             double sums[COLUMN_STEP] = {0};
@@ -247,20 +259,21 @@ static void multiply(Machine *machine, Crew *crew, const Step *step) {
     if (n / 2 >= crew->registers)
         interp_fail(machine, step, "too few registers: each thread has %d, and this product's sums alone take %d",
                     crew->registers, n / 2);
-    take_items(machine, crew, step, PRODUCT_C);
+    const bool accumulates = uniform_operand(machine, crew, step, PRODUCT_ACCUMULATE);
+    take_items(machine, crew, step, PRODUCT_C, !accumulates);
     const Actor actor = {AGENT_CREW, crew_number(crew), 1,
                          actor_together(machine, crew->threads, CREW_THREADS).knowledge};
     const Element b = read_operand(machine, crew, step, &actor, PRODUCT_B, n);
     for (int column = 0; column < n; column++)
         products_decode_row(machine, b, crews->rows[column], (double *)crews->b + column, MAX_COLUMNS);
     if (a_in_registers) {
-        take_items(machine, crew, step, PRODUCT_A);
+        take_items(machine, crew, step, PRODUCT_A, false);
         gather_rows(crew, step);
     }
     const Element a = a_in_registers ? b : read_operand(machine, crew, step, &actor, PRODUCT_A, PRODUCT_ROWS);
     for (int row = 0; row < PRODUCT_ROWS; row++)
         products_decode_row(machine, a, crews->rows[row], crews->a[row], 1);
-    add_products(machine, crew, step, PRODUCT_ROW_BYTES / element_bytes(b));
+    add_products(crew, step, PRODUCT_ROW_BYTES / element_bytes(b), accumulates);
 }
 
 /* A fence or a wait, on the arrays that it names. */
@@ -270,8 +283,7 @@ static void settle_items(const Machine *machine, const Crew *crew, const Op *op)
         for (int32_t j = 0; items && j < op->operands[i]->type.items; j++) {
             Item *item = &items[j];
             if (op->opcode == OP_CREW_FENCE)
-                *item =
-                    (Item){.product = item->started ? item->product : NULL, .started = item->started, .fenced = true};
+                fence_item(item);
             else if (item->started < crew->finished)
                 item->started = 0;
         }
@@ -319,7 +331,10 @@ const Step *step_crew(Machine *machine, Scalar *registers, const Step *step) {
     case OP_CREW_REGISTERS: change_registers(machine, crew, step); return NULL;
     case OP_CREW_MULTIPLY: multiply(machine, crew, step); break;
     case OP_CREW_COMMIT: batches_commit(machine, &crew->batches, &crew->threads->knowledge); break;
-    case OP_CREW_FENCE: settle_items(machine, crew, step->op); break;
+    case OP_CREW_FENCE:
+        crew->fences++;
+        settle_items(machine, crew, step->op);
+        break;
     default: {
         const Time finished = batches_wait(&crew->batches, step->op->attributes[0]);
         if (finished) {

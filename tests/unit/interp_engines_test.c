@@ -272,7 +272,11 @@ static void arrays_in_flight_are_guarded(void **state) {
                  "the block ends, and this product has not been waited for");
 }
 
+#define OVERWRITE "%false: i1 = constant 0\n crew_multiply %c, %b, %b, %false n=16 pitch=2"
+
 static void missing_fences_are_found(void **state) {
+    expect_clean(*state, ONE_CREW, ARRAYS GET "\n crew_fence\n" OVERWRITE "\n crew_fence %r\n" MULTIPLY FINISH);
+    expect_fault(*state, ONE_CREW, ARRAYS "crew_fence\n" GET "\n" OVERWRITE "#!", "since the `get` of line");
     expect_fault(*state, ONE_CREW, ARRAYS MULTIPLY "#!", "item 0 of c, with no `crew_fence` of it before");
     expect_fault(*state, ONE_CREW, ARRAYS FENCE "set %r, %1, %word\n crew_fence %c\n" MULTIPLY "#!",
                  "item 1 of a, with no `crew_fence` of it since the `set` of line");
