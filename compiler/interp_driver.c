@@ -89,6 +89,13 @@ static void unload(void *device, void *loaded) {
     context_destroy(((LoadedKernel *)loaded)->context);
 }
 
+/* The device's console, as a GPU's driver has one for printf. */
+static void print_line(bool is_warning, const char *line) {
+    FILE *stream = is_warning ? stderr : stdout;
+    (void)fprintf(stream, "%s\n", line);
+    (void)fflush(stream);
+}
+
 static void run(Context *context, void *data) {
     const Running *running = data;
     const tile_launch *launch = running->launch;
@@ -103,8 +110,11 @@ static void run(Context *context, void *data) {
     for (int i = 0; i < launch->span_count; i++)
         buffers[i] = (InterpBuffer){launch->spans[i].begin, launch->spans[i].end};
 
-    InterpLaunch call = {
-        .arguments = arguments, .buffers = buffers, .buffer_count = launch->span_count, .seed = running->seed};
+    InterpLaunch call = {.arguments = arguments,
+                         .buffers = buffers,
+                         .buffer_count = launch->span_count,
+                         .seed = running->seed,
+                         .print = print_line};
     KernelHeader header;
     memcpy(&header, launch->block, sizeof header);
     memcpy(call.grid, header.grid, sizeof call.grid);

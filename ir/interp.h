@@ -18,6 +18,7 @@ typedef struct {
     const InterpBuffer *buffers; /* all the memory that the kernel may touch; they may overlap */
     int buffer_count;
     uint64_t seed; /* chooses the order of threads and the junk in memory that was never written */
+    void (*print)(bool is_warning, const char *line); /* for `print`; may be NULL */
 } InterpLaunch;
 
 /* Runs the programs one after another, x fastest; or, of a persistent function, a few clusters. The kernel must pass

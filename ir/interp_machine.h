@@ -112,6 +112,7 @@ struct Machine {
     Shadow *shadow;                /* NULL where there can be no race */
     float *decoded[ELEMENT_COUNT]; /* by their bits: the values of narrow floats that products have met, or 0 */
     Scalar copies_started;         /* mapped level */
+    Map warned;                    /* by place */
 };
 
 enum { BARRIER_NAMES = 16, MAX_SIGNALS = 64 /* in a block */, SWIZZLE_CHUNK = 16, SWIZZLE_ROWS = 8 };
@@ -168,6 +169,9 @@ enum { TICKET_COPY, TICKET_SLOT, TICKET_REGISTERS, SLOT_IN_FLIGHT = TICKET_SLOT 
 StepFunction step_check;
 StepFunction step_broadcast, step_slice, step_gather, step_reduce, step_scan, step_dot, step_load, step_store;
 StepFunction step_atomic, step_ring, step_copy_async, step_await, step_still_in_slot, step_receive, step_nothing;
+
+/* interp_print.c */
+StepFunction step_print, step_assembly;
 
 /* interp_lane.c */
 StepFunction step_thread, step_memory, step_vector, step_extract, step_insert, step_fold, step_array, step_get;

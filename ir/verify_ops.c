@@ -393,6 +393,7 @@ void verify_rule(const Verifier *verifier, const Op *op) {
     case OP_MATRIX_MULTIPLY: verify_product(verifier, op); break;
     case OP_LOAD:
     case OP_STORE: verify_access(verifier, op); break;
+    case OP_PRINT: expect_operand_count(verifier, op, 1, 2); /* fall through */
     case OP_CHECK: REQUIRE(operand(op, 0).element == ELEMENT_I1 && op->text, "it needs an i1 and a text"); break;
     case OP_ATOMIC:
     case OP_UPDATE: verify_atomic(verifier, op); break;
