@@ -122,6 +122,8 @@ static Text encode_kernel(Writer *writer, const BundleKernel *kernel) {
     put_number(context, &record, (uint64_t)MAX(function->subgroup_size, 1));
     put_number(context, &record, (uint64_t)function->shared_bytes);
     put_number(context, &record, (uint64_t)function->scratch_bytes);
+    put_number(context, &record, (uint64_t)MAX(function->cluster, 1));
+    put_number(context, &record, function->persistent);
     put_number(context, &record, (uint64_t)parameters->count);
     for (int i = 0; i < parameters->count; i++)
         put_number(context, &record, parameter_type(context, function, parameters->items[i]->type.element));

@@ -1,11 +1,7 @@
 /* A kernel as a CpuKernel: one function that reads the argument block and runs the body for each program in a row. */
-#include "codegen/arguments.h"
 #include "codegen/cpu_image.h"
 #include "codegen/llvm.h"
-
-#include <llvm-c/Target.h>
-#include <pthread.h>
-#include <string.h>
+#include "runtime/kernel_abi.h"
 
 #define ENTRY_NAME "tile_kernel"
 
@@ -28,28 +24,19 @@ typedef struct {
     LLVMValueRef program[GRID_AXES], grid[GRID_AXES];
 } Launch;
 
-static void register_x86(void) {
-    LLVMInitializeX86TargetInfo();
-    LLVMInitializeX86Target();
-    LLVMInitializeX86TargetMC();
-    LLVMInitializeX86AsmPrinter();
-}
-
-static LLVMValueRef translate_own(LlvmEmitter *emitter, const Op *op) {
+static bool translate_own(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result) {
     const Launch *launch = emitter->data;
     switch (op->opcode) {
-    case OP_PROGRAM_ID: return launch->program[op->attributes[0]];
-    case OP_PROGRAM_COUNT: return launch->grid[op->attributes[0]];
-    case OP_THREAD: return llvm_constant(emitter, op->results[0]->type, 0);
-    case OP_SHARED: return LLVMGetParam(emitter->function, PARAMETER_SHARED);
-    case OP_BARRIER: return NULL;
-    default: context_fail(emitter->context, op->location, "a CPU kernel cannot use `%s`", ir_ops[op->opcode].name);
+    case OP_PROGRAM_ID: *result = launch->program[op->attributes[0]]; return true;
+    case OP_PROGRAM_COUNT: *result = launch->grid[op->attributes[0]]; return true;
+    case OP_THREAD: *result = llvm_constant(emitter, op->results[0]->type, 0); return true;
+    case OP_SHARED: *result = LLVMGetParam(emitter->function, PARAMETER_SHARED); return true;
+    default: return op->opcode == OP_BARRIER;
     }
 }
 
 static void add_attribute(LlvmEmitter *emitter, LLVMAttributeIndex index, const char *name, uint64_t value) {
-    const unsigned kind = LLVMGetEnumAttributeKindForName(name, strlen(name));
-    LLVMAddAttributeAtIndex(emitter->function, index, LLVMCreateEnumAttribute(emitter->llvm, kind, value));
+    LLVMAddAttributeAtIndex(emitter->function, index, llvm_attribute(emitter, name, value));
 }
 
 static void declare_entry(LlvmEmitter *emitter) {
@@ -67,25 +54,12 @@ static void declare_entry(LlvmEmitter *emitter) {
     add_attribute(emitter, 1 + PARAMETER_SHARED, "align", SHARED_ALIGN);
 }
 
-static LLVMValueRef load_argument(LlvmEmitter *emitter, size_t offset, Element element) {
-    LLVMTypeRef byte = LLVMInt8TypeInContext(emitter->llvm);
-    LLVMTypeRef type = llvm_type(emitter, type_scalar(element));
-    LLVMValueRef index = llvm_constant(emitter, type_scalar(ELEMENT_U64), offset);
-    LLVMValueRef pointer =
-        LLVMBuildInBoundsGEP2(emitter->builder, byte, LLVMGetParam(emitter->function, PARAMETER_BLOCK), &index, 1, "");
-    LLVMValueRef value = LLVMBuildLoad2(emitter->builder, element == ELEMENT_I1 ? byte : type, pointer, "");
-    return element == ELEMENT_I1 ? LLVMBuildTrunc(emitter->builder, value, type, "") : value;
-}
-
 static void load_arguments(LlvmEmitter *emitter, Launch *launch) {
-    const Values *parameters = &emitter->kernel->body->parameters;
-    const uint32_t *offsets = argument_offsets(emitter->context, emitter->kernel);
-    for (int i = 0; i < parameters->count; i++)
-        emitter->values[parameters->items[i]->id] =
-            load_argument(emitter, offsets[i], parameters->items[i]->type.element);
+    LLVMValueRef block = LLVMGetParam(emitter->function, PARAMETER_BLOCK);
+    llvm_read_parameters(emitter, block);
     for (size_t axis = 0; axis < GRID_AXES; axis++)
         launch->grid[axis] =
-            load_argument(emitter, offsetof(KernelHeader, grid) + axis * sizeof(uint32_t), ELEMENT_U32);
+            llvm_argument(emitter, block, offsetof(KernelHeader, grid) + axis * sizeof(uint32_t), ELEMENT_U32);
     launch->program[1] = LLVMGetParam(emitter->function, PARAMETER_Y);
     launch->program[2] = LLVMGetParam(emitter->function, PARAMETER_Z);
 }
@@ -118,19 +92,15 @@ static void define_entry(LlvmEmitter *emitter, Launch *launch) {
     LLVMBuildRetVoid(builder);
 }
 
-Code emit_cpu(Context *context, Function *kernel, const Target *target, int level, CpuOutput output) {
-    /* LLVM's registry of targets is global, and has no lock. */
-    static pthread_once_t is_registered = PTHREAD_ONCE_INIT;
-    pthread_once(&is_registered, register_x86);
-
-    LlvmEmitter *emitter = llvm_create(context, kernel, "x86_64-unknown-linux-gnu", target->chip, level);
+Code emit_cpu(Context *context, Function *kernel, const Target *target, int level, CodeForm form) {
+    LlvmEmitter *emitter = llvm_create(context, kernel, "x86_64-unknown-linux-gnu", target->chip, "", level);
     emitter->translate_own = translate_own;
     emitter->data = NEW(context, Launch);
     declare_entry(emitter);
     define_entry(emitter, emitter->data);
     llvm_optimise(emitter, level ? PASSES : NULL);
-    if (output == CPU_IMAGE)
+    if (form == CODE_IMAGE)
         return cpu_image_link(context, llvm_compile(emitter, LLVMObjectFile).bytes, ENTRY_NAME, kernel->location);
-    const Text text = output == CPU_ASSEMBLY ? llvm_compile(emitter, LLVMAssemblyFile) : llvm_print(emitter);
+    const Text text = form == CODE_ASSEMBLY ? llvm_compile(emitter, LLVMAssemblyFile) : llvm_print(emitter);
     return (Code){text.bytes, text.length, 0};
 }

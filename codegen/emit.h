@@ -17,9 +17,14 @@ typedef enum { SPIRV_SHADER, SPIRV_KERNEL } SpirvFlavour;
 /* Fails the context if SPIRV-Tools does not validate the module. */
 Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvFlavour flavour);
 
-typedef enum { CPU_IMAGE, CPU_LLVM_TEXT, CPU_ASSEMBLY } CpuOutput;
+typedef enum { CODE_IMAGE, CODE_LLVM_TEXT, CODE_ASSEMBLY } CodeForm;
 
 /* target->chip is LLVM's name for the processor. `level` is 0 to 3. */
-Code emit_cpu(Context *context, Function *kernel, const Target *target, int level, CpuOutput output);
+Code emit_cpu(Context *context, Function *kernel, const Target *target, int level, CodeForm form);
+
+/* An image holds PTX, and a cubin too unless `assembler`, the path of ptxas, is NULL. */
+Code emit_ptx(Context *context, Function *kernel, const Target *target, CodeForm form, const char *assembler);
+/* The file that TILEC_PTXAS names, or without that variable the ptxas on the PATH. NULL if there is none. */
+const char *emit_find_assembler(Context *context);
 
 #endif

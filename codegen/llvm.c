@@ -2,6 +2,8 @@
  * before and the test at the end, so that few passes are needed. */
 #include "codegen/llvm.h"
 
+#include "codegen/arguments.h"
+
 #include <string.h>
 
 enum { MAX_ARRAY_ALIGN = 64 };
@@ -11,8 +13,8 @@ static LLVMTypeRef scalar_type(const LlvmEmitter *emitter, Element element) {
     case ELEMENT_F16: return LLVMHalfTypeInContext(emitter->llvm);
     case ELEMENT_F32: return LLVMFloatTypeInContext(emitter->llvm);
     case ELEMENT_F64: return LLVMDoubleTypeInContext(emitter->llvm);
-    case ELEMENT_PTR:
-    case ELEMENT_SPTR: return LLVMPointerTypeInContext(emitter->llvm, 0);
+    case ELEMENT_PTR: return LLVMPointerTypeInContext(emitter->llvm, emitter->device_space);
+    case ELEMENT_SPTR: return LLVMPointerTypeInContext(emitter->llvm, emitter->shared_space);
     default: return LLVMIntTypeInContext(emitter->llvm, (unsigned)ir_elements[element].bits);
     }
 }
@@ -45,6 +47,27 @@ static LLVMValueRef index_constant(const LlvmEmitter *emitter, int index) {
 
 LLVMBasicBlockRef llvm_block(const LlvmEmitter *emitter) {
     return LLVMAppendBasicBlockInContext(emitter->llvm, emitter->function, "");
+}
+
+LLVMAttributeRef llvm_attribute(const LlvmEmitter *emitter, const char *name, uint64_t value) {
+    return LLVMCreateEnumAttribute(emitter->llvm, LLVMGetEnumAttributeKindForName(name, strlen(name)), value);
+}
+
+LLVMValueRef llvm_argument(const LlvmEmitter *emitter, LLVMValueRef block, size_t offset, Element element) {
+    LLVMTypeRef byte = LLVMInt8TypeInContext(emitter->llvm);
+    LLVMTypeRef type = llvm_type(emitter, type_scalar(element));
+    LLVMValueRef index = llvm_constant(emitter, type_scalar(ELEMENT_U64), offset);
+    LLVMValueRef pointer = LLVMBuildInBoundsGEP2(emitter->builder, byte, block, &index, 1, "");
+    LLVMValueRef value = LLVMBuildLoad2(emitter->builder, element == ELEMENT_I1 ? byte : type, pointer, "");
+    return element == ELEMENT_I1 ? LLVMBuildTrunc(emitter->builder, value, type, "") : value;
+}
+
+void llvm_read_parameters(LlvmEmitter *emitter, LLVMValueRef block) {
+    const Values *parameters = &emitter->kernel->body->parameters;
+    const uint32_t *offsets = argument_offsets(emitter->context, emitter->kernel);
+    for (int i = 0; i < parameters->count; i++)
+        emitter->values[parameters->items[i]->id] =
+            llvm_argument(emitter, block, offsets[i], parameters->items[i]->type.element);
 }
 
 /* Control flow. */
@@ -230,7 +253,7 @@ static LLVMValueRef update(LlvmEmitter *emitter, const Op *op) {
     return LLVMBuildExtractValue(emitter->builder, outcome, 0, "");
 }
 
-static LLVMValueRef translate_operation(LlvmEmitter *emitter, const Op *op) {
+LLVMValueRef llvm_operation(LlvmEmitter *emitter, const Op *op) {
     switch (op->opcode) {
     case OP_CONSTANT: return llvm_constant(emitter, op->results[0]->type, (Scalar)op->attributes[0]);
     case OP_IOTA:
@@ -252,7 +275,7 @@ static LLVMValueRef translate_operation(LlvmEmitter *emitter, const Op *op) {
     default:
         if (ir_is_elementwise(op->opcode) && ir_ops[op->opcode].effect == EFFECT_PURE)
             return llvm_arithmetic(emitter, op);
-        return emitter->translate_own(emitter, op);
+        context_fail(emitter->context, op->location, "this target has no `%s`", ir_ops[op->opcode].name);
     }
 }
 
@@ -265,7 +288,9 @@ void llvm_translate(LlvmEmitter *emitter, const Region *region) {
         } else if (op->opcode == OP_WHILE) {
             translate_while(emitter, op);
         } else {
-            LLVMValueRef result = translate_operation(emitter, op);
+            LLVMValueRef result = NULL;
+            if (!emitter->translate_own(emitter, op, &result))
+                result = llvm_operation(emitter, op);
             if (op->result_count)
                 emitter->values[op->results[0]->id] = result;
         }

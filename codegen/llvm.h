@@ -21,14 +21,18 @@ struct LlvmEmitter {
     LLVMValueRef *values; /* by id */
     char complaint[256];  /* the first error that LLVM has reported */
 
-    /* Translates a barrier, a source of ids or addresses, or an operation between threads. Returns any result. */
-    LLVMValueRef (*translate_own)(LlvmEmitter *emitter, const Op *op);
+    unsigned device_space, shared_space; /* the address spaces of a ptr and an sptr */
+
+    /* Is offered each operation that has no regions, and returns whether it has translated it and set any result. It
+     * must take barriers, the sources of ids and addresses, and operations between threads. */
+    bool (*translate_own)(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result);
     void *data;
 };
 
-/* An emitter with an empty module for a registered target. The context owns it and all its handles.
+/* An emitter with an empty module for x86 or NVPTX. The context owns it and all its handles.
  * `level` is 0 to 3. */
-LlvmEmitter *llvm_create(Context *context, Function *kernel, const char *triple, const char *processor, int level);
+LlvmEmitter *llvm_create(Context *context, Function *kernel, const char *triple, const char *processor,
+                         const char *features, int level);
 /* Verifies the module, and runs passes named as for `opt -passes`, if there are any. */
 void llvm_optimise(LlvmEmitter *emitter, const char *passes);
 Text llvm_print(LlvmEmitter *emitter);
@@ -42,7 +46,14 @@ LLVMBasicBlockRef llvm_block(const LlvmEmitter *emitter);
 /* Translates the region's operations at the builder's position. */
 void llvm_translate(LlvmEmitter *emitter, const Region *region);
 
-/* For llvm_translate: an elementwise operation, or a fold. */
+/* What llvm_translate makes of an operation that the caller does not take. Returns any result. */
+LLVMValueRef llvm_operation(LlvmEmitter *emitter, const Op *op);
+/* Reads from the argument block of runtime/kernel_abi.h: one field, or the values of all the kernel's parameters. */
+LLVMValueRef llvm_argument(const LlvmEmitter *emitter, LLVMValueRef block, size_t offset, Element element);
+void llvm_read_parameters(LlvmEmitter *emitter, LLVMValueRef block);
+LLVMAttributeRef llvm_attribute(const LlvmEmitter *emitter, const char *name, uint64_t value);
+
+/* For llvm_operation: an elementwise operation, or a fold. */
 LLVMValueRef llvm_arithmetic(LlvmEmitter *emitter, const Op *op);
 
 static inline LLVMValueRef llvm_operand(const LlvmEmitter *emitter, const Op *op, int index) {

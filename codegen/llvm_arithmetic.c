@@ -83,7 +83,8 @@ static LLVMValueRef convert(LlvmEmitter *emitter, LLVMValueRef value, Element fr
 }
 
 static LLVMValueRef offset(LlvmEmitter *emitter, const Op *op, LLVMValueRef *x) {
-    const Type wide = type_scalar(ELEMENT_I64);
+    const bool is_short = emitter->shared_space && op->results[0]->type.element == ELEMENT_SPTR;
+    const Type wide = type_scalar(is_short ? ELEMENT_I32 : ELEMENT_I64);
     LLVMValueRef bytes = convert(emitter, x[1], op->operands[1]->type.element, wide);
     if (op->attributes[0] != 1)
         bytes = LLVMBuildMul(emitter->builder, bytes, llvm_constant(emitter, wide, (Scalar)op->attributes[0]), "");
@@ -131,7 +132,7 @@ LLVMValueRef llvm_arithmetic(LlvmEmitter *emitter, const Op *op) {
     case OP_SELECT: return LLVMBuildSelect(builder, x[0], x[1], x[2], "");
     case OP_CAST: return convert(emitter, x[0], from.element, to);
     case OP_BITCAST:
-        if (from.element == ELEMENT_PTR || to.element == ELEMENT_PTR)
+        if (ir_elements[from.element].class == CLASS_POINTER || ir_elements[to.element].class == CLASS_POINTER)
             return convert(emitter, x[0], from.element, to);
         return LLVMBuildBitCast(builder, x[0], llvm_type(emitter, to), "");
     case OP_OFFSET: return offset(emitter, op, x);

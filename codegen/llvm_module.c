@@ -3,7 +3,9 @@
 #include "codegen/llvm.h"
 
 #include <llvm-c/Analysis.h>
+#include <llvm-c/Support.h>
 #include <llvm-c/Transforms/PassBuilder.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -45,7 +47,26 @@ static void check(LlvmEmitter *emitter, bool failed, char *message) {
                      emitter->complaint);
 }
 
-LlvmEmitter *llvm_create(Context *context, Function *kernel, const char *triple, const char *processor, int level) {
+static void register_targets(void) {
+    LLVMInitializeX86TargetInfo();
+    LLVMInitializeX86Target();
+    LLVMInitializeX86TargetMC();
+    LLVMInitializeX86AsmPrinter();
+    LLVMInitializeNVPTXTargetInfo();
+    LLVMInitializeNVPTXTarget();
+    LLVMInitializeNVPTXTargetMC();
+    LLVMInitializeNVPTXAsmPrinter();
+    /* Shared addresses have 32 bits, and accesses are as wide as they should be already. */
+    static const char *const options[] = {"tilec", "-nvptx-short-ptr", "-disable-nvptx-load-store-vectorizer"};
+    LLVMParseCommandLineOptions(COUNT_OF(options), options, NULL);
+}
+
+LlvmEmitter *llvm_create(Context *context, Function *kernel, const char *triple, const char *processor,
+                         const char *features, int level) {
+    /* LLVM's registry of targets and its options are global, and have no lock. */
+    static pthread_once_t are_registered = PTHREAD_ONCE_INIT;
+    pthread_once(&are_registered, register_targets);
+
     LlvmEmitter *emitter = NEW(context, LlvmEmitter);
     *emitter = (LlvmEmitter){
         .context = context, .kernel = kernel, .values = NEW_ARRAY(context, LLVMValueRef, kernel->value_count)};
@@ -55,7 +76,7 @@ LlvmEmitter *llvm_create(Context *context, Function *kernel, const char *triple,
     check(emitter, failed, message);
 
     emitter->machine =
-        LLVMCreateTargetMachine(target, triple, processor, "", level ? LLVMCodeGenLevelDefault : LLVMCodeGenLevelNone,
+        LLVMCreateTargetMachine(target, triple, processor, features, level ? LLVMCodeGenLevelDefault : LLVMCodeGenLevelNone,
                                 LLVMRelocPIC, LLVMCodeModelSmall);
     emitter->llvm = LLVMContextCreate();
     emitter->module = LLVMModuleCreateWithNameInContext("kernel", emitter->llvm);

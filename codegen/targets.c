@@ -26,6 +26,10 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
     .cores = 132, .subgroup_size = 32, .exact_subgroups = true, .max_threads = 1024, .thread_registers = 255,          \
     .atomic_float_add = true
 
+#define CUDA                                                                                                           \
+    .name = "cuda", .device_type = "cuda", GPU, NVIDIA, .shared_alignment = 1024, .bfloat_conversions = true,          \
+    .exact_division = true, .quick_division = true, .async_copies = true
+
 /* What nearly every Vulkan device has. Chips that share it also share each kernel that has no use for their extras. */
 #define SMALL_GPU .cores = 16, .subgroup_size = 8, .max_threads = 256, .thread_registers = 64, .shared_bytes = 32 << 10
 
@@ -38,6 +42,10 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 
 /* clang-format off */
 const Target targets[] = {
+    /* Hopper; and any chip since Ampere, of which the smallest gives a block 99 KiB. */
+    {CUDA, .chip = "sm_90a", .shared_bytes = 227 << 10, .byte_conversions = true},
+    {CUDA, .chip = "sm_80", .shared_bytes = 99 << 10},
+
     /* Subgroups of 32 with 16x16x16 matrices and 48 KiB of shared memory, as NVIDIA's driver offers. */
     {VULKAN, .chip = "matrix16", NVIDIA, .shared_bytes = 48 << 10, MATRICES(half_16x16x16)},
     /* Subgroups of 8 with 8x8x8 matrices, as Mesa's lavapipe offers. */

@@ -39,8 +39,6 @@ void destination_add_all(Context *context, Destinations *destinations) {
 
 /* With no chip, the target's first. */
 static const Target *find(Context *context, const char *name, const char *chip) {
-    if (!strcmp(name, "cuda"))
-        context_fail(context, NOWHERE, "the cuda target is not implemented yet; NVIDIA GPUs run the vulkan target");
     Text chips = {0};
     for (int i = 0; i < target_count; i++) {
         if (strcmp(targets[i].name, name) != 0)
@@ -50,7 +48,7 @@ static const Target *find(Context *context, const char *name, const char *chip) 
         text_printf(context, &chips, "%s%s", chips.length ? ", " : "", targets[i].chip);
     }
     if (!chips.length)
-        context_fail(context, NOWHERE, "'%s' is no target or device; there are cpu, vulkan, level-zero and interp",
+        context_fail(context, NOWHERE, "'%s' is no target or device; there are cpu, cuda, vulkan, level-zero and interp",
                      name);
     context_fail(context, NOWHERE, "%s has no chip '%s'; it has %s", name, chip, chips.bytes);
 }

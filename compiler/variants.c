@@ -28,6 +28,7 @@ typedef struct {
     Outcome *outcomes;
     int count;
     const EmitOptions *options;
+    const char *assembler; /* the path of ptxas, or NULL */
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t turned;
@@ -46,21 +47,24 @@ typedef struct {
     Code code;
 } Worker;
 
-static Code emit(Context *context, Function *kernel, const VariantTask *task, CpuOutput cpu_output) {
+static Code emit(Context *context, Function *kernel, const VariantTask *task, const Queue *queue) {
+    const CodeForm form = queue->options->form;
     const Target *target = task->destination->target;
     if (destination_is_interpreted(task->destination))
         return emit_interp(context, kernel);
     if (!strcmp(target->name, "cpu"))
-        return emit_cpu(context, kernel, target, task->options->level, cpu_output);
+        return emit_cpu(context, kernel, target, task->options->level, form);
+    if (!strcmp(target->name, "cuda"))
+        return emit_ptx(context, kernel, target, form, queue->assembler);
     return emit_spirv(context, kernel, target, !strcmp(target->name, "vulkan") ? SPIRV_SHADER : SPIRV_KERNEL);
 }
 
 /* Covers all that `emit` reads. */
-static Digest identify(Context *context, Function *kernel, const VariantTask *task, CpuOutput cpu_output) {
+static Digest identify(Context *context, Function *kernel, const VariantTask *task, const Queue *queue) {
     const unsigned locations = destination_is_interpreted(task->destination) ? PRINT_LOCATIONS : 0;
     const char *text = ir_print_with(context, kernel, PRINT_WITHOUT_LATE_VALUES | locations);
-    const char *settings = context_format(context, "%s %d %d", destination_name(context, task->destination),
-                                          task->options->level, cpu_output);
+    const char *settings = context_format(context, "%s %d %d %s", destination_name(context, task->destination),
+                                          task->options->level, queue->options->form, queue->assembler ? queue->assembler : "");
     const Digest parts[] = {digest_of(text, strlen(text)), digest_of(settings, strlen(settings))};
     return digest_of(parts, sizeof parts);
 }
@@ -87,7 +91,7 @@ static void lower_and_emit(Context *context, void *data) {
     Outcome *outcome = &worker->queue->outcomes[worker->index];
 
     worker->lowered = passes_lower(context, task->variant, task->destination->target, task->options);
-    outcome->digest = identify(context, worker->lowered, task, options->cpu_output);
+    outcome->digest = identify(context, worker->lowered, task, worker->queue);
     take_turn(worker);
     if (outcome->original != worker->index)
         return;
@@ -95,7 +99,7 @@ static void lower_and_emit(Context *context, void *data) {
     const char *cache = destination_is_interpreted(task->destination) ? NULL : options->cache_folder;
     if (cache && code_cache_find(context, cache, outcome->digest, &worker->code))
         return;
-    worker->code = emit(context, worker->lowered, task, options->cpu_output);
+    worker->code = emit(context, worker->lowered, task, worker->queue);
     if (cache)
         code_cache_store(context, cache, outcome->digest, worker->code);
 }
@@ -114,6 +118,8 @@ static Function *copy_outline(Context *context, const Function *function) {
     outline->subgroup_size = function->subgroup_size;
     outline->shared_bytes = function->shared_bytes;
     outline->scratch_bytes = function->scratch_bytes;
+    outline->persistent = function->persistent;
+    outline->cluster = function->cluster;
     return outline;
 }
 
@@ -179,11 +185,19 @@ static void run_workers(Worker *workers, int count) {
         pthread_join(workers[i].thread, NULL);
 }
 
+static const char *find_assembler(Context *context, const VariantTask *tasks, int count) {
+    for (int i = 0; i < count; i++)
+        if (!strcmp(tasks[i].destination->driver, "cuda"))
+            return emit_find_assembler(context);
+    return NULL;
+}
+
 void variants_compile(Context *context, const VariantTask *tasks, int count, const EmitOptions *options) {
     Queue queue = {.tasks = tasks,
                    .outcomes = NEW_ARRAY(context, Outcome, count),
                    .count = count,
                    .options = options,
+                   .assembler = find_assembler(context, tasks, count),
                    .lock = PTHREAD_MUTEX_INITIALIZER,
                    .turned = PTHREAD_COND_INITIALIZER};
     const int threads = thread_count(options, count);

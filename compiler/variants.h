@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     int threads;              /* zero picks a number */
-    CpuOutput cpu_output;     /* a bundle needs CPU_IMAGE */
+    CodeForm form;     /* a bundle needs CODE_IMAGE */
     const char *cache_folder; /* or NULL */
 } EmitOptions;
 

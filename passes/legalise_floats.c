@@ -211,7 +211,7 @@ Value *legalise_float(Builder *builder, const Target *target, const Op *op, Valu
     case OP_DIV: return is_too_loose ? divide_exactly(builder, x[0], x[1]) : NULL;
     case OP_SQRT: return is_too_loose ? root_exactly(builder, x[0]) : NULL;
     case OP_RSQRT:
-        if (is_single && !target->exact_division)
+        if (is_single && (!target->exact_division || target->quick_division))
             return NULL;
         return ir_binary(builder, OP_DIV, number_like(builder, x[0], 1), ir_unary(builder, OP_SQRT, x[0]));
     case OP_TRUNC:

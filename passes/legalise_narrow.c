@@ -82,13 +82,20 @@ static Value *encode(Builder *builder, Value *value, Element element) {
                      ir_binary_with(builder, OP_AND, sign, format.sign));
 }
 
+/* Whether the target has an instruction that rounds an f32 to the element. */
+static bool rounds_to(const Target *target, Element element) {
+    return element == ELEMENT_F16    ? target->half_conversions
+           : element == ELEMENT_BF16 ? target->bfloat_conversions
+                                     : target->byte_conversions;
+}
+
 /* The f32 of a stored narrow float. Anything else is returned as it is. */
 static Value *widen(Narrowing *narrowing, Value *stored, Element element) {
     Builder *builder = &narrowing->rewriter.builder;
     if (!is_narrow(element))
         return stored;
-    if (element == ELEMENT_F16 && narrowing->target->half_conversions)
-        return ir_cast(builder, ir_bitcast(builder, stored, ELEMENT_F16), ELEMENT_F32);
+    if (element != ELEMENT_BF16 && rounds_to(narrowing->target, element))
+        return ir_cast(builder, ir_cast(builder, ir_bitcast(builder, stored, element), ELEMENT_F16), ELEMENT_F32);
     Value *bits = ir_cast(builder, bits_of(builder, stored), ELEMENT_U32);
     bits = element == ELEMENT_BF16 ? ir_binary_with(builder, OP_SHL, bits, 16) : decode(builder, bits, element);
     return ir_bitcast(builder, bits, ELEMENT_F32);
@@ -100,8 +107,8 @@ static Value *narrow(Narrowing *narrowing, Value *value, Element element) {
     const Element storage = storage_of(narrowing->target, element);
     if (!is_narrow(element))
         return value;
-    if (element == ELEMENT_F16 && narrowing->target->half_conversions)
-        return ir_bitcast(builder, ir_cast(builder, value, ELEMENT_F16), storage);
+    if (rounds_to(narrowing->target, element))
+        return ir_bitcast(builder, ir_cast(builder, value, element), storage);
     Value *nan = ir_integer(builder, ELEMENT_U32, (int64_t)scalar_from_double(element, NAN));
     Value *bits = encode(builder, value, element);
     bits = choose(builder, ir_binary(builder, OP_NE, value, value), nan, bits);

@@ -18,6 +18,7 @@ typedef struct {
     Rewriter rewriter;
     const Target *target;
     Parts *parts; /* of each old vector, by id */
+    bool *accumulates; /* by id: an array that is the c of a crew's product, which keeps its items whole */
 } Splitter;
 
 static bool is_vector(Type type) {
@@ -68,6 +69,24 @@ static Value *bit_field(Builder *builder, Value *bits, Value *shift, Element ele
     return ir_bitcast(builder, ir_cast(builder, bits, unsigned_like(element)), element);
 }
 
+/* If the elements of a word are all rounded from f32 to bf16 or f8, the word as one conversion. Otherwise NULL. */
+static Value *round_together(Builder *builder, int count, Value **elements) {
+    Value *sources[WORD_BYTES];
+    Element rounded = ELEMENT_COUNT;
+    for (int i = 0; i < count; i++) {
+        const Op *bitcast = ir_made_by(elements[i], OP_BITCAST);
+        const Op *cast = ir_made_by(bitcast ? bitcast->operands[0] : elements[i], OP_CAST);
+        if (!cast || cast->operands[0]->type.element != ELEMENT_F32 || (i && cast->results[0]->type.element != rounded))
+            return NULL;
+        rounded = cast->results[0]->type.element;
+        sources[i] = cast->operands[0];
+    }
+    if (rounded != ELEMENT_BF16 && rounded != ELEMENT_F8E4 && rounded != ELEMENT_F8E5)
+        return NULL;
+    Value *together = ir_cast(builder, vector_of(builder, count, sources), rounded);
+    return reinterpret(builder, together, type_scalar(ELEMENT_U32));
+}
+
 static Value *word_from_elements(Builder *builder, Value **elements, int word) {
     const Element element = elements[0]->type.element;
     if (element_bytes(element) > WORD_BYTES)
@@ -76,7 +95,8 @@ static Value *word_from_elements(Builder *builder, Value **elements, int word) {
     elements += (ptrdiff_t)word * count;
     if (element == ELEMENT_F16 && !(ir_made_by(elements[0], OP_CONSTANT) && ir_made_by(elements[1], OP_CONSTANT)))
         return reinterpret(builder, vector_of(builder, 2, elements), type_scalar(ELEMENT_U32));
-    return join_bits(builder, count, elements, ELEMENT_U32);
+    Value *rounded = round_together(builder, count, elements);
+    return rounded ? rounded : join_bits(builder, count, elements, ELEMENT_U32);
 }
 
 static Value *element_from_words(Builder *builder, Value **words, Element element, int index) {
@@ -143,6 +163,22 @@ static Parts split_elementwise(Splitter *splitter, const Op *op) {
             ir_value(builder, op->opcode, type_scalar(type.element), op->operand_count, scalars, op->attributes);
     }
     return (Parts){results, false};
+}
+
+/* From f8 to f16 the bytes go two at a time, if they are still in words. */
+static Parts split_cast(Splitter *splitter, const Op *op) {
+    Builder *builder = &splitter->rewriter.builder;
+    const Type from = op->operands[0]->type;
+    const Parts source = parts_of(splitter, op->operands[0]);
+    if ((from.element != ELEMENT_F8E4 && from.element != ELEMENT_F8E5) || !source.are_words)
+        return split_elementwise(splitter, op);
+    Value **words = new_list(builder, width_of(from) / 2);
+    for (int i = 0; i < width_of(from) / 2; i++) {
+        Value *bytes = element_from_words(builder, source.items, ELEMENT_U16, i);
+        Value *halves = ir_cast(builder, reinterpret(builder, bytes, type_vector(from.element, 2)), ELEMENT_F16);
+        words[i] = reinterpret(builder, halves, type_scalar(ELEMENT_U32));
+    }
+    return (Parts){words, true};
 }
 
 static Parts split_select(Splitter *splitter, const Op *op) {
@@ -285,6 +321,26 @@ static Parts split_access(Splitter *splitter, const Op *op) {
     return (Parts){items, as_words};
 }
 
+/* For an operation that takes and gives vectors of words. */
+static Parts keep_whole(Splitter *splitter, const Op *op) {
+    Builder *builder = &splitter->rewriter.builder;
+    Value **operands = rewrite_operands(&splitter->rewriter, op);
+    for (int i = 0; i < op->operand_count; i++) {
+        const Type type = op->operands[i]->type;
+        if (is_vector(type))
+            operands[i] = vector_of(builder, kept_count(type), in_form(splitter, op->operands[i], is_kept_packed(type)));
+    }
+    Op *copy = ir_op(builder, op->opcode, op->operand_count, operands);
+    memcpy(copy->attributes, op->attributes, sizeof op->attributes);
+    if (!op->result_count)
+        return (Parts){0};
+    Value *result = ir_result(builder, copy, op->results[0]->type);
+    Value **elements = new_list(builder, width_of(result->type));
+    for (int i = 0; i < width_of(result->type); i++)
+        elements[i] = element_at(builder, result, i);
+    return (Parts){elements, false};
+}
+
 /* An array of vectors is one array of their kept parts. */
 static Parts split_array_access(Splitter *splitter, const Op *op) {
     Builder *builder = &splitter->rewriter.builder;
@@ -368,8 +424,9 @@ static Parts split_to_parts(Splitter *splitter, const Op *op) {
     case OP_READ:
     case OP_WRITE: return split_access(splitter, op);
     case OP_GET:
-    case OP_SET: return split_array_access(splitter, op);
-    default: return split_elementwise(splitter, op);
+    case OP_SET: return (splitter->accumulates[op->operands[0]->id] ? keep_whole : split_array_access)(splitter, op);
+    case OP_CAST: return split_cast(splitter, op);
+    default: return (ir_is_elementwise(op->opcode) ? split_elementwise : keep_whole)(splitter, op);
     }
 }
 
@@ -385,7 +442,7 @@ static bool split(Rewriter *rewriter, Op *op) {
     Builder *builder = &rewriter->builder;
     if (op->region_count) {
         split_control(splitter, op);
-    } else if (!touches_vectors(op)) {
+    } else if (!touches_vectors(op) || (op->opcode == OP_ARRAY && splitter->accumulates[op->results[0]->id])) {
         return false;
     } else if (op->opcode == OP_ARRAY) {
         rewrite_set(rewriter, op->results[0], split_array(builder, op->results[0]->type));
@@ -404,9 +461,15 @@ static bool split(Rewriter *rewriter, Op *op) {
     return true;
 }
 
+static void find_accumulator(Op *op, void *accumulates) {
+    if (op->opcode == OP_CREW_MULTIPLY)
+        ((bool *)accumulates)[op->operands[PRODUCT_C]->id] = true;
+}
+
 Function *legalise_vectors(Context *context, Function *kernel, const Target *target) {
     Splitter splitter = {rewrite_function(context, kernel, false), target,
-                         NEW_ARRAY(context, Parts, kernel->value_count)};
+                         NEW_ARRAY(context, Parts, kernel->value_count), NEW_ARRAY(context, bool, kernel->value_count)};
+    ir_walk(kernel->body, find_accumulator, splitter.accumulates);
     splitter.rewriter.hook = split;
     splitter.rewriter.data = &splitter;
     return rewrite_finish(&splitter.rewriter, kernel);

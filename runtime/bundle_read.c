@@ -219,6 +219,10 @@ static void read_kernel(Reader *reader, Kernel *kernel) {
         refuse(reader, "a block is not made of whole subgroups");
     info->shared_bytes = read_below(reader, BUNDLE_MAX_BLOCK_MEMORY + 1, "a block has too much shared memory");
     info->scratch_bytes = read_below(reader, BUNDLE_MAX_BLOCK_MEMORY + 1, "a block has too much scratch memory");
+    info->cluster = read_below(reader, TILE_MAX_CLUSTER + 1, "a cluster has too many blocks");
+    if (info->cluster == 0)
+        refuse(reader, "a cluster has no blocks");
+    info->persistent = read_below(reader, 2, "a flag is neither 0 nor 1");
     read_kernel_parameters(reader, info);
 }
 

@@ -13,6 +13,7 @@ enum {
     WORKSPACE_SPACING = 256,
     /* A dispatch gets no more scratch memory than this, unless one block needs more. */
     SCRATCH_LIMIT_BYTES = 256 << 20,
+    MAX_BLOCKS_OF_A_CORE = 32,
     MAX_PLAN_RUNS = 4,
 };
 
@@ -28,9 +29,21 @@ static const Dispatch *next_dispatch(const PlanRun *run, const Dispatch *dispatc
     return next < (const char *)run->dispatches.bytes + run->dispatches_bytes ? (const Dispatch *)next : NULL;
 }
 
+/* The most blocks that a persistent kernel can use. */
+static uint32_t count_persistent_blocks(const Dispatch *dispatch, const tile_device_info *device) {
+    const tile_kernel *kernel = &dispatch->kernel->info;
+    uint64_t most = (uint64_t)device->cores * MAX_BLOCKS_OF_A_CORE, blocks = 1;
+    if (kernel->scratch_bytes > 0)
+        most = smaller(most, larger(SCRATCH_LIMIT_BYTES / kernel->scratch_bytes, 1));
+    for (int axis = 0; axis < 3; axis++)
+        blocks = smaller(blocks * dispatch->grid[axis], most);
+    return (uint32_t)((blocks + kernel->cluster - 1) / kernel->cluster * kernel->cluster);
+}
+
 /* The largest part of the grid that one dispatch on the device may take. Returns the scratch bytes of that part. */
 static uint64_t cut_grid(const Dispatch *dispatch, const tile_device_info *device, uint32_t part[3]) {
-    uint64_t bytes = dispatch->kernel->info.scratch_bytes;
+    const tile_kernel *kernel = &dispatch->kernel->info;
+    uint64_t bytes = kernel->scratch_bytes * kernel->cluster;
     for (int axis = 0; axis < 3; axis++) {
         part[axis] = (uint32_t)smaller(dispatch->grid[axis], device->max_grid[axis]);
         if (bytes > 0)
@@ -49,8 +62,10 @@ static tile_status describe(PlanRun *run) {
         if (storages[i].owner < 0)
             bytes += align_up(storages[i].bytes, WORKSPACE_SPACING);
     EACH_DISPATCH(dispatch, run) {
+        const tile_kernel *kernel = &dispatch->kernel->info;
+        const tile_device_info *device = &run->entry->bundle->device->info;
         uint32_t part[3];
-        scratch_bytes = larger(scratch_bytes, cut_grid(dispatch, &run->entry->bundle->device->info, part));
+        scratch_bytes = larger(scratch_bytes, kernel->persistent ? kernel->scratch_bytes * count_persistent_blocks(dispatch, device) : cut_grid(dispatch, device, part));
     }
     run->results->workspace_bytes = bytes + scratch_bytes;
     return TILE_OK;
@@ -230,6 +245,12 @@ static tile_status launch(const tile_stream *stream, const Dispatch *dispatch) {
     tile_launch launch = {kernel, dispatch->kernel->loaded, &block, {0}, spans + 1, (int)run->storage_count};
     const uint32_t *grid = dispatch->grid;
     uint32_t part[3], *origin = block.header.origin;
+    if (kernel->persistent) {
+        memset(origin, 0, sizeof block.header.origin);
+        launch.count[0] = count_persistent_blocks(dispatch, &stream->device->info);
+        launch.count[1] = launch.count[2] = 1;
+        return stream->device->driver->launch(stream->state, &launch);
+    }
     cut_grid(dispatch, &stream->device->info, part);
     for (origin[2] = 0; origin[2] < grid[2]; origin[2] += part[2])
         for (origin[1] = 0; origin[1] < grid[1]; origin[1] += part[1])

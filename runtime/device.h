@@ -7,7 +7,7 @@
 #include <pthread.h>
 #include <stdatomic.h>
 
-extern const tile_driver tile_cpu_driver, tile_vulkan_driver, tile_level_zero_driver;
+extern const tile_driver tile_cpu_driver, tile_cuda_driver, tile_vulkan_driver, tile_level_zero_driver;
 
 struct tile_device {
     const tile_driver *driver;
@@ -47,6 +47,8 @@ void tile_device_drain(tile_device *device);
 /* Frees at once, where tile_free waits. */
 void tile_device_release_memory(tile_device *device, void *address);
 
+/* Makes a stream around a driver's, which it closes even if it fails. */
+tile_status tile_stream_adopt(tile_device *device, void *state, tile_stream **stream);
 /* Makes stream->workspace at least this large, without waiting. The caller holds the stream's lock. */
 tile_status tile_stream_reserve(tile_stream *stream, size_t bytes);
 

@@ -11,6 +11,8 @@
  *     otherwise the push constants are the 8-byte device address of the block.
  * Level Zero: the entry point is "tile_kernel". Its arguments are the header's six u32, the scratch pointer, and then
  *     one for each parameter.
+ * CUDA: the image starts with a CudaImage. The entry point is "tile_kernel". Its first argument is the block, and its
+ *     second, if it has box maps, is those as an array of CUtensorMap. All its shared memory is dynamic.
  * CPU: the image is position-independent and needs no relocation. Its entry is a CpuKernel. */
 #ifndef TILE_KERNEL_ABI_H
 #define TILE_KERNEL_ABI_H
@@ -24,6 +26,30 @@ typedef struct {
     uint32_t origin[3];
     uint64_t scratch;
 } KernelHeader;
+
+/* After this come `map_count` BoxMaps, the PTX with a zero byte at its end, and the cubin if there is one. The PTX's
+ * size is a multiple of 8. */
+typedef struct {
+    uint32_t map_count, ptx_bytes;
+} CudaImage;
+
+/* A tensor map that serves boxes at any address. Its own address is zero, and it has four axes:
+ *
+ *     column   `width` elements of `size` bytes
+ *     row      `rows` rows, `pitch` bytes apart; a box that is cut short starts that many rows down
+ *     low      steps of 2^BOX_LOW_SHIFT bytes
+ *     high     steps of 2^BOX_HIGH_SHIFT bytes
+ *
+ * The pitch and the width are constants, or if their offsets are not zero an i64 and an i32 in the argument block. */
+typedef struct {
+    int64_t pitch;
+    int32_t width;
+    uint16_t pitch_offset, width_offset;
+    uint32_t rows;
+    uint16_t swizzle, size;
+} BoxMap;
+
+enum { BOX_LOW_SHIFT = 4, BOX_HIGH_SHIFT = 34, BOX_MAP_BYTES = 128, BOX_MAP_ALIGNMENT = 64, MAX_BOX_MAPS = 64 };
 
 /* Runs the programs (first_x .. end_x - 1, y, z), ignoring `origin` and `scratch`. `shared` is the calling thread's
  * own shared_bytes, aligned to 64. */

@@ -13,18 +13,14 @@ enum { SMALLEST_WORKSPACE_BYTES = 64 << 10 };
     pthread_mutex_unlock(&(stream)->lock);                                                                             \
     return status
 
-tile_status tile_stream_open(tile_device *device, tile_stream **stream) {
-    *stream = NULL;
+tile_status tile_stream_adopt(tile_device *device, void *state, tile_stream **stream) {
     tile_stream *opened = calloc(1, sizeof *opened);
-    if (!opened)
+    if (!opened) {
+        if (device->driver->close_stream)
+            device->driver->close_stream(state);
         return OUT_OF_MEMORY();
-    opened->state = device->state;
-    tile_status status =
-        device->driver->open_stream ? device->driver->open_stream(device->state, &opened->state) : TILE_OK;
-    if (status != TILE_OK) {
-        free(opened);
-        return status;
     }
+    opened->state = state;
     opened->device = tile_device_retain(device);
     pthread_mutex_init(&opened->lock, NULL);
     if (device->driver->synchronize) {
@@ -37,6 +33,14 @@ tile_status tile_stream_open(tile_device *device, tile_stream **stream) {
     return TILE_OK;
 }
 
+tile_status tile_stream_open(tile_device *device, tile_stream **stream) {
+    *stream = NULL;
+    void *state = device->state;
+    if (device->driver->open_stream)
+        TRY(device->driver->open_stream(device->state, &state));
+    return tile_stream_adopt(device, state, stream);
+}
+
 static void release_outgrown(tile_stream *stream) {
     while (stream->outgrown_count > 0)
         tile_device_release_memory(stream->device, stream->outgrown[--stream->outgrown_count]);
@@ -47,7 +51,7 @@ void tile_stream_close(tile_stream *stream) {
         return;
     tile_device *device = stream->device;
     if (device->driver->synchronize) {
-        (void)tile_synchronize(stream);
+        (void)(device->driver->drain ? device->driver->drain(device->state) : tile_synchronize(stream));
         pthread_mutex_lock(&device->streams_lock);
         tile_stream **link = &device->streams;
         while (*link != stream)
@@ -93,7 +97,8 @@ tile_status tile_submit(tile_stream *stream) {
 static tile_status synchronize(tile_stream *stream) {
     if (stream->device->driver->synchronize)
         TRY(stream->device->driver->synchronize(stream->state));
-    release_outgrown(stream);
+    if (!stream->device->driver->drain) /* or a recording may use them again */
+        release_outgrown(stream);
     return TILE_OK;
 }
 

@@ -11,7 +11,7 @@
 typedef struct {
     const char *extension;
     const char *drivers[2]; /* of a single variant's code: the targets that have it, the default first */
-    CpuOutput cpu_output;
+    CodeForm form;
     bool is_object;
 } Format;
 
@@ -20,16 +20,16 @@ static const Format formats[] = {
     {.extension = ""},
     {.extension = ".o", .is_object = true},
     {.extension = ".spv", .drivers = {"level-zero", "vulkan"}},
-    {.extension = ".ll", .drivers = {"cpu"}, .cpu_output = CPU_LLVM_TEXT},
-    {.extension = ".s", .drivers = {"cpu"}, .cpu_output = CPU_ASSEMBLY},
-    {.extension = ".ptx", .drivers = {"cuda"}},
+    {.extension = ".ll", .drivers = {"cpu", "cuda"}, .form = CODE_LLVM_TEXT},
+    {.extension = ".s", .drivers = {"cpu"}, .form = CODE_ASSEMBLY},
+    {.extension = ".ptx", .drivers = {"cuda"}, .form = CODE_ASSEMBLY},
 };
 
 static const Format *choose_format(Context *context, CommandLine *line) {
     for (int i = 0; i < COUNT_OF(formats); i++)
         if (!strcmp(file_extension(line->output), formats[i].extension))
             return &formats[i];
-    command_line_fail(context, line, "the output's name must end in .tilebin, .o, .spv, .ll or .s, unlike %s",
+    command_line_fail(context, line, "the output's name must end in .tilebin, .o, .ptx, .spv, .ll or .s, unlike %s",
                       line->output);
 }
 
@@ -101,7 +101,7 @@ void command_compile(Context *context, CommandLine *line) {
     const Destinations destinations = choose_destinations(context, line, format);
     const char *stem = file_with_extension(context, file_name(line->output), "");
     const char *prefix = c_header_identifier(context, line->out_name ? line->out_name : stem);
-    options->emit.cpu_output = format->cpu_output;
+    options->emit.form = format->form;
     compiler_read_winners(context, options, line->tuned_files.items, line->tuned_files.count);
 
     const Compilation compilation =

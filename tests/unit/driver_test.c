@@ -51,7 +51,7 @@ static BundleKernel compile(Rig *rig, const char *signature, const char *body) {
                  "%%zero: i32 = constant 0\n%%first: i1 = eq %%t, %%zero\nif %%first {\n%s\nyield } { yield }\nyield }",
                  target->subgroup_size, target->subgroup_size, signature, body));
     if (is_on(rig, "cpu"))
-        return (BundleKernel){kernel, emit_cpu(rig->context, kernel, target, 1, CPU_IMAGE)};
+        return (BundleKernel){kernel, emit_cpu(rig->context, kernel, target, 1, CODE_IMAGE)};
     SpirvFlavour flavour = is_on(rig, "vulkan") ? SPIRV_SHADER : SPIRV_KERNEL;
     return (BundleKernel){kernel, emit_spirv(rig->context, kernel, target, flavour)};
 }

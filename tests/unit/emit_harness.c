@@ -120,7 +120,9 @@ void bench_interpret(Context *context, Function *kernel, Run run) {
 
 Code bench_emit(Context *context, Function *legal, const Target *target, int level) {
     if (!strcmp(target->name, "cpu"))
-        return emit_cpu(context, legal, target, level, CPU_IMAGE);
+        return emit_cpu(context, legal, target, level, CODE_IMAGE);
+    if (!strcmp(target->name, "cuda"))
+        return emit_ptx(context, legal, target, CODE_IMAGE, emit_find_assembler(context));
     return emit_spirv(context, legal, target, strcmp(target->name, "vulkan") ? SPIRV_KERNEL : SPIRV_SHADER);
 }
 
@@ -144,6 +146,8 @@ static tile_kernel describe(Context *context, const Work *work) {
                          .subgroup_size = (uint32_t)kernel->subgroup_size,
                          .shared_bytes = (uint64_t)kernel->shared_bytes,
                          .scratch_bytes = (uint64_t)kernel->scratch_bytes,
+                         .cluster = (uint32_t)MAX(kernel->cluster, 1),
+                         .persistent = kernel->persistent,
                          .entry = work->code.entry,
                          .parameters = parameters,
                          .parameter_count = count,

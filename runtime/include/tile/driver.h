@@ -14,7 +14,7 @@ extern "C" {
 /* Sets the calling thread's message, which may quote tile_error(), and returns the status. */
 TILE_API tile_status tile_fail(tile_status status, const char *format, ...) __attribute__((format(printf, 2, 3)));
 
-enum { TILE_POINTER = 255, TILE_MAX_KERNEL_PARAMETERS = 500 };
+enum { TILE_POINTER = 255, TILE_MAX_KERNEL_PARAMETERS = 500, TILE_MAX_CLUSTER = 16 };
 
 typedef struct {
     uint8_t type; /* a tile_dtype, or TILE_POINTER */
@@ -27,6 +27,8 @@ typedef struct {
     const char *name;
     uint32_t threads, subgroup_size;
     uint64_t shared_bytes, scratch_bytes;    /* for each block */
+    uint32_t cluster;                        /* blocks that run together; at least 1 */
+    bool persistent;                         /* its blocks share out the programs themselves */
     uint64_t entry;                          /* an offset into the image */
     const tile_kernel_parameter *parameters; /* late constants included */
     int parameter_count;
@@ -42,7 +44,9 @@ typedef struct {
     const tile_kernel *kernel;
     void *loaded;      /* what `load` gave */
     const void *block; /* the arguments, as runtime/kernel_abi.h lays them out; valid until `launch` returns */
-    uint32_t count[3]; /* blocks in this dispatch, from the origin in the block's header */
+    /* The programs in this dispatch, from the origin in the block's header; each takes a cluster of blocks. Of a
+     * persistent kernel there is one dispatch, and count[0] is the most blocks that it may take, in whole clusters. */
+    uint32_t count[3];
     /* All the memory that the call may touch: its tensors, its allocations and the scratch memory. Some may be empty.
      */
     const tile_span *spans;
@@ -71,6 +75,8 @@ typedef struct {
     void (*close_stream)(void *stream);
     tile_status (*submit)(void *stream);
     tile_status (*synchronize)(void *stream);
+    /* For a driver whose work can be recorded and repeated outside its streams: waits for all of the device's work. */
+    tile_status (*drain)(void *device);
 
     tile_status (*allocate)(void *device, size_t bytes, void **address);
     void (*release)(void *device, void *address);

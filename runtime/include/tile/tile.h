@@ -43,7 +43,7 @@ TILE_API tile_dtype tile_dtype_from_dlpack(DLDataType type);
 enum { TILE_MAX_CHIPS = 8 };
 
 typedef struct {
-    const char *driver; /* also the name of the target that it runs: "cpu", "vulkan" or "level-zero" */
+    const char *driver; /* also the name of the target that it runs: "cpu", "cuda", "vulkan" or "level-zero" */
     int index;          /* among that driver's devices */
     char name[256];
     bool is_gpu;      /* false of a CPU, and of a GPU's driver that runs on one */

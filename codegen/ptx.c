@@ -1,0 +1,190 @@
+/* A kernel as a PTX entry: its declaration, the ids and addresses that it starts from, and its image. */
+#include "codegen/arguments.h"
+#include "codegen/ptx_internal.h"
+#include "passes/legalise.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* ISA 8.4 is that of CUDA 12.4, and the first with all the products of 8-bit types. */
+#define FEATURES "+ptx84"
+
+/* As on the CPU, the input needs little more than its arrays promoted. */
+#define PASSES "function(nvvm-intr-range,sroa,early-cse,simplifycfg,adce)"
+
+enum { PARAMETER_BLOCK, PARAMETER_MAPS };
+enum { SPACE_GLOBAL = 1, SPACE_SHARED = 3, LANE_BITS = 5 };
+
+static LLVMValueRef special_register(LlvmEmitter *emitter, const char *name, int axis) {
+    const char *intrinsic = axis < 0 ? context_format(emitter->context, "llvm.nvvm.read.ptx.sreg.%s", name)
+                                     : context_format(emitter->context, "llvm.nvvm.read.ptx.sreg.%s.%c", name, 'x' + axis);
+    return ptx_call(emitter, intrinsic, type_scalar(ELEMENT_I32), 0, NULL);
+}
+
+static LLVMValueRef header_field(LlvmEmitter *emitter, size_t offset, int axis, Element element) {
+    return llvm_argument(emitter, LLVMGetParam(emitter->function, PARAMETER_BLOCK), offset + axis * sizeof(uint32_t), element);
+}
+
+static LLVMValueRef program_id(LlvmEmitter *emitter, int axis) {
+    return LLVMBuildNSWAdd(emitter->builder, special_register(emitter, emitter->kernel->cluster > 1 ? "clusterid" : "ctaid", axis),
+                           header_field(emitter, offsetof(KernelHeader, origin), axis, ELEMENT_I32), "");
+}
+
+static LLVMValueRef scratch(LlvmEmitter *emitter) {
+    LLVMBuilderRef builder = emitter->builder;
+    const Type wide = type_scalar(ELEMENT_U64);
+    LLVMValueRef position = ptx_i32(emitter, 0);
+    for (int axis = GRID_AXES - 1; axis >= 0; axis--) {
+        position = LLVMBuildMul(builder, position, special_register(emitter, "nctaid", axis), "");
+        position = LLVMBuildAdd(builder, position, special_register(emitter, "ctaid", axis), "");
+    }
+    LLVMValueRef bytes = LLVMBuildMul(builder, LLVMBuildZExt(builder, position, llvm_type(emitter, wide), ""),
+                                      llvm_constant(emitter, wide, (Scalar)emitter->kernel->scratch_bytes), "");
+    return LLVMBuildGEP2(builder, LLVMInt8TypeInContext(emitter->llvm),
+                         header_field(emitter, offsetof(KernelHeader, scratch), 0, ELEMENT_PTR), &bytes, 1, "");
+}
+
+/* The shuffle tells ptxas that all lanes have the same number, so what follows from it can use uniform registers. */
+static LLVMValueRef subgroup(LlvmEmitter *emitter) {
+    LLVMValueRef number = LLVMBuildLShr(emitter->builder, special_register(emitter, "tid", 0), ptx_i32(emitter, LANE_BITS), "");
+    return ptx_get(emitter, ELEMENT_I32, 1, &number, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;");
+}
+
+static LLVMValueRef elect(LlvmEmitter *emitter) {
+    if (((const Ptx *)emitter->data)->capability >= PTX_HOPPER)
+        return ptx_get(emitter, ELEMENT_I1, 0, NULL, "elect.sync _|$0, -1;");
+    return LLVMBuildIsNull(emitter->builder, special_register(emitter, "laneid", -1), "");
+}
+
+static LLVMValueRef source(LlvmEmitter *emitter, const Op *op) {
+    const int axis = (int)op->attributes[0];
+    switch (op->opcode) {
+    case OP_PROGRAM_ID: return program_id(emitter, axis);
+    case OP_PROGRAM_COUNT: return header_field(emitter, offsetof(KernelHeader, grid), axis, ELEMENT_I32);
+    case OP_BLOCK_ID: return special_register(emitter, "ctaid", 0);
+    case OP_BLOCK_COUNT: return special_register(emitter, "nctaid", 0);
+    case OP_BLOCK_RANK:
+        return emitter->kernel->cluster > 1 ? special_register(emitter, "cluster.ctarank", -1) : ptx_i32(emitter, 0);
+    case OP_THREAD: return special_register(emitter, "tid", 0);
+    case OP_SUBGROUP: return subgroup(emitter);
+    case OP_ELECT: return elect(emitter);
+    case OP_SHARED: return ((const Ptx *)emitter->data)->shared;
+    case OP_SCRATCH: return scratch(emitter);
+    default: return NULL;
+    }
+}
+
+static bool translate_own(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result) {
+    *result = source(emitter, op);
+    return *result || ptx_arithmetic(emitter, op, result) || ptx_memory(emitter, op, result) ||
+           ptx_matrices(emitter, op, result);
+}
+
+LLVMValueRef ptx_map(LlvmEmitter *emitter, int index) {
+    LLVMValueRef offset = ptx_i32(emitter, (int64_t)index * BOX_MAP_BYTES);
+    return LLVMBuildInBoundsGEP2(emitter->builder, LLVMInt8TypeInContext(emitter->llvm),
+                                 LLVMGetParam(emitter->function, PARAMETER_MAPS), &offset, 1, "");
+}
+
+/* A grid constant is read where the driver put it, even if its address is taken. */
+static void declare_constant_bytes(LlvmEmitter *emitter, int parameter, int64_t bytes, int alignment) {
+    const char by_value[] = "byval", constant[] = "nvvm.grid_constant";
+    LLVMTypeRef type = LLVMArrayType2(LLVMInt8TypeInContext(emitter->llvm), (uint64_t)bytes);
+    LLVMAttributeRef attributes[] = {
+        LLVMCreateTypeAttribute(emitter->llvm, LLVMGetEnumAttributeKindForName(by_value, strlen(by_value)), type),
+        LLVMCreateStringAttribute(emitter->llvm, constant, strlen(constant), "", 0),
+        llvm_attribute(emitter, "align", (uint64_t)alignment)};
+    for (int i = 0; i < COUNT_OF(attributes); i++)
+        LLVMAddAttributeAtIndex(emitter->function, (LLVMAttributeIndex)(1 + parameter), attributes[i]);
+}
+
+static void add_directive(LlvmEmitter *emitter, const char *name, int number) {
+    LLVMAddTargetDependentFunctionAttr(emitter->function, name, context_format(emitter->context, "%d", number));
+}
+
+static void declare_entry(LlvmEmitter *emitter, const Target *target) {
+    Ptx *ptx = emitter->data;
+    const Function *kernel = emitter->kernel;
+    LLVMTypeRef pointer = LLVMPointerTypeInContext(emitter->llvm, 0);
+    LLVMTypeRef signature = LLVMFunctionType(LLVMVoidTypeInContext(emitter->llvm), (LLVMTypeRef[]){pointer, pointer},
+                                             ptx->maps.count ? 2 : 1, false);
+    emitter->function = LLVMAddFunction(emitter->module, "tile_kernel", signature);
+    LLVMSetFunctionCallConv(emitter->function, LLVMPTXKernelCallConv);
+    const uint32_t block_bytes = argument_offsets(emitter->context, kernel)[kernel->body->parameters.count];
+    declare_constant_bytes(emitter, PARAMETER_BLOCK, round_up(block_bytes, sizeof(uint64_t)), sizeof(uint64_t));
+    if (ptx->maps.count)
+        declare_constant_bytes(emitter, PARAMETER_MAPS, (int64_t)ptx->maps.count * BOX_MAP_BYTES, BOX_MAP_ALIGNMENT);
+    add_directive(emitter, "nvvm.reqntid", kernel->threads);
+    if (kernel->resident_blocks)
+        add_directive(emitter, "nvvm.minctasm", kernel->resident_blocks);
+
+    ptx->shared = LLVMAddGlobalInAddressSpace(emitter->module, LLVMArrayType2(LLVMInt8TypeInContext(emitter->llvm), 0),
+                                              "shared", SPACE_SHARED);
+    LLVMSetAlignment(ptx->shared, (unsigned)target->shared_alignment);
+}
+
+static void define_entry(LlvmEmitter *emitter) {
+    const Ptx *ptx = emitter->data;
+    LLVMPositionBuilderAtEnd(emitter->builder, llvm_block(emitter));
+    llvm_read_parameters(emitter, LLVMGetParam(emitter->function, PARAMETER_BLOCK));
+    if (ptx->maps.count) {
+        LLVMBasicBlockRef fetch = llvm_block(emitter), after = llvm_block(emitter);
+        LLVMBuildCondBr(emitter->builder, LLVMBuildIsNull(emitter->builder, special_register(emitter, "tid", 0), ""), fetch, after);
+        LLVMPositionBuilderAtEnd(emitter->builder, fetch);
+        for (int i = 0; i < ptx->maps.count; i++)
+            ptx_do(emitter, VALUES(ptx_map(emitter, i)), "prefetch.tensormap [$0];");
+        LLVMBuildBr(emitter->builder, after);
+        LLVMPositionBuilderAtEnd(emitter->builder, after);
+    }
+    llvm_translate(emitter, emitter->kernel->body);
+    LLVMBuildRetVoid(emitter->builder);
+}
+
+/* Without its comments, indentation and empty lines, which are a third of it. */
+static Text tighten(Context *context, Text ptx) {
+    Text tight = {0};
+    for (const char *line = ptx.bytes; *line; line += strcspn(line, "\n")) {
+        line += strspn(line, " \t\n");
+        size_t length = strcspn(line, "\n");
+        const char *comment = memmem(line, length, "//", 2);
+        length = comment ? (size_t)(comment - line) : length;
+        while (length && strchr(" \t", line[length - 1]))
+            length--;
+        text_append(context, &tight, line, length);
+        text_append(context, &tight, "\n", length > 0);
+    }
+    return tight;
+}
+
+static Code make_image(Context *context, BoxMaps maps, Text ptx, Text cubin) {
+    const CudaImage head = {(uint32_t)maps.count, (uint32_t)round_up((int64_t)ptx.length + 1, sizeof(uint64_t))};
+    Text image = {0};
+    text_append(context, &image, &head, sizeof head);
+    for (int i = 0; i < maps.count; i++)
+        text_append(context, &image, &maps.items[i], sizeof(BoxMap));
+    text_append(context, &image, ptx.bytes, ptx.length);
+    text_append(context, &image, &(uint64_t){0}, head.ptx_bytes - ptx.length);
+    if (cubin.length)
+        text_append(context, &image, cubin.bytes, cubin.length);
+    return (Code){image.bytes, image.length, 0};
+}
+
+Code emit_ptx(Context *context, Function *kernel, const Target *target, CodeForm form, const char *assembler) {
+    kernel = legalise_loops(context, kernel);
+    Ptx ptx = {.capability = (int)strtol(target->chip + strlen("sm_"), NULL, 10), .uses = ir_count_uses(context, kernel)};
+    LlvmEmitter *emitter = llvm_create(context, kernel, "nvptx64-nvidia-cuda", target->chip, FEATURES, 1);
+    emitter->device_space = SPACE_GLOBAL;
+    emitter->shared_space = SPACE_SHARED;
+    emitter->translate_own = translate_own;
+    emitter->data = &ptx;
+    ptx_survey_memory(emitter);
+    declare_entry(emitter, target);
+    define_entry(emitter);
+    llvm_optimise(emitter, PASSES);
+    Text text = form == CODE_LLVM_TEXT ? llvm_print(emitter) : llvm_compile(emitter, LLVMAssemblyFile);
+    if (form != CODE_IMAGE)
+        return (Code){text.bytes, text.length, 0};
+    text = tighten(context, text);
+    return make_image(context, ptx.maps, text,
+                      assembler ? ptx_assemble(context, assembler, target->chip, text, kernel->location) : (Text){0});
+}
