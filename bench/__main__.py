@@ -11,7 +11,7 @@ import timeit
 from typing import TYPE_CHECKING, Any
 
 import tilec
-from bench import WORKLOADS, compiling
+from bench import WORKLOADS, compiling, precompiling
 from bench.rows import CPU_ROWS, GPU_ROWS, Row
 
 if TYPE_CHECKING:
@@ -30,6 +30,13 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--no-tune", dest="tune", action="store_false", help="time tilec untuned only")
     parser.add_argument("--no-peers", dest="peers", action="store_false", help="time tilec only")
     parser.add_argument("--torch-compile", action="store_true", help="also time torch.compile, which is slow to start")
+    parser.add_argument(
+        "--skip", action="append", default=[], metavar="PEER:ROW", help="leave out a peer, as in 'Triton:softmax/*'"
+    )
+    parser.add_argument(
+        "--patience", type=float, default=600, help="on CUDA, leave out Triton where it compiles for more seconds"
+    )
+    parser.add_argument("--seconds", type=float, default=0.03, help="on an NVIDIA GPU, the length of one timing")
     parser.add_argument(
         "--peak-tflops", type=float, help="the device's limit (default: 800 for an H100; measured on a CPU)"
     )
@@ -58,7 +65,7 @@ def describe(measurement: "Measurement") -> str:
         if is_arithmetic
         else f"{measurement.bytes / best / 1e9:7.1f} GB/s   "
     )
-    times = [f"{name} {seconds * 1e6:.0f}" for name, seconds in measurement.seconds.items()]
+    times = [f"{name} {seconds * 1e6:.{1 if seconds < 1e-4 else 0}f}" for name, seconds in measurement.seconds.items()]
     failures = [f"{name} FAILED ({reason})" for name, reason in measurement.failures.items()]
     share = measurement.limit_seconds / best
     return f"{measurement.name:42} {measurement.dtype} {rate} {share:4.0%} of limit   us: {', '.join(times + failures)}"
@@ -82,6 +89,14 @@ def speed_ups(measurements: list["Measurement"]) -> dict[str, dict[str, float]]:
 
 
 def run_rows(options: argparse.Namespace, device: tilec.Device, rows: list[tuple[str, Row]]) -> dict[str, Any]:
+    dtypes = options.dtype or (["fp16"] if device.is_gpu else ["fp32", "bf16"])
+    # Attention's annotations allow only 16-bit floats.
+    cases = [(kind, row, dtype) for dtype in dtypes for kind, row in rows if (dtype, row.workload) != ("fp32", "attention")]
+    if device.name.startswith("cuda"):
+        for name in precompiling.run([case[1:] for case in cases], options):
+            say(options, f"{name}: Triton is left out, as it compiles for over {options.patience:g} s")
+            options.skip.append(f"Triton:{name}")
+
     from bench.running import Bench
 
     bench = Bench(device, options)
@@ -89,11 +104,9 @@ def run_rows(options: argparse.Namespace, device: tilec.Device, rows: list[tuple
     peak = f"{bench.peak_flops / 1e12:.3g} TFLOP/s" if bench.peak_flops else "arithmetic unknown (see --peak-tflops)"
     say(options, f"limits: {bench.copy_bytes_per_second / 1e9:.1f} GB/s, {peak}")
     measurements = []
-    for dtype in options.dtype or (["fp16"] if device.is_gpu else ["fp32", "bf16"]):
-        for kind, row in rows:
-            if dtype != "fp32" or row.workload != "attention":  # whose annotations allow only 16-bit floats
-                measurements.append(bench.measure(row, kind, dtype))
-                say(options, describe(measurements[-1]))
+    for kind, row, dtype in cases:
+        measurements.append(bench.measure(row, kind, dtype))
+        say(options, describe(measurements[-1]))
     means = speed_ups(measurements)
     for name, kinds in means.items():
         say(options, f"speed-up of {name}: " + ", ".join(f"{kind} {mean:.2f}" for kind, mean in sorted(kinds.items())))

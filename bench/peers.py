@@ -42,8 +42,14 @@ def cudnn_attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
 
 
 @functools.cache
-def under_triton(workload: str) -> Any:
+def under_triton(workload: str, tuning_milliseconds: int = 30) -> Any:
+    """Its autotuner times each config for that long."""
+    import triton
+
     loader = importlib.machinery.SourceFileLoader(f"workload_{workload}", str(WORKLOADS / f"{workload}.tile"))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path))
     loader.exec_module(module)
+    for kernel in vars(module).values():
+        if isinstance(kernel, triton.runtime.Autotuner):
+            kernel.do_bench = functools.partial(triton.testing.do_bench, warmup=tuning_milliseconds / 3, rep=tuning_milliseconds)
     return getattr(module, workload)

@@ -2,6 +2,7 @@
 
 import argparse
 import ctypes
+import fnmatch
 import functools
 import importlib.util
 import shutil
@@ -45,6 +46,7 @@ class Measurement:
 class Contender:
     result: Callable[[], Any]
     time: Callable[[], float]
+    prepare: Callable[[], object] = lambda: None
 
 
 def _keep_freed_memory() -> None:
@@ -55,13 +57,23 @@ def _keep_freed_memory() -> None:
     mallopt(m_trim_threshold, -1)
 
 
+def make_tensors(row: Row, dtype: str, place: str) -> list[Any]:
+    return [
+        torch.randint(array.bound, (array.count,), device=place)
+        if isinstance(array, Indices)
+        else torch.randn(array, device=place).to(TORCH_TYPES[dtype])
+        for array in row.arrays
+    ]
+
+
 class Bench:
     def __init__(self, device: tilec.Device, options: argparse.Namespace) -> None:
         self.device, self.options = device, options
         self.on_cpu = device.name == "cpu:0"
         self.place = "cuda" if device.is_gpu and "NVIDIA" in device.model and torch.cuda.is_available() else "cpu"
+        self.shares_tensors = self.on_cpu or (self.place == "cuda" and device.name.startswith("cuda"))
         self.has_peers = options.peers and (self.on_cpu or self.place == "cuda")
-        self.timer = CudaTimer() if self.place == "cuda" else HostTimer()
+        self.timer = CudaTimer(options.seconds) if self.place == "cuda" else HostTimer()
         torch.backends.cudnn.allow_tf32 = False
         torch.backends.cudnn.benchmark = True
         if self.on_cpu:
@@ -73,14 +85,14 @@ class Bench:
         self.copy_bytes_per_second, self.peak_flops = self._measure_copy(), self._peak_flops()
 
     def _for_tilec(self, tensors: list[Any]) -> list[Any]:
-        return tensors if self.on_cpu else [tilec.array(tensor.cpu(), self.device) for tensor in tensors]
+        return tensors if self.shares_tensors else [tilec.array(tensor.cpu(), self.device) for tensor in tensors]
 
     def _peer(self, function: Callable[..., Any], arguments: list[Any], scalars: dict[str, int]) -> Contender:
         run = functools.partial(function, *arguments, **scalars)
         return Contender(run, lambda: self.timer(run))
 
     def _own(self, launcher: tilec.Launcher, arguments: list[Any], scalars: dict[str, int]) -> Contender:
-        if self.on_cpu:
+        if self.shares_tensors:
             return self._peer(launcher, arguments, scalars)
         return Contender(
             lambda: torch.from_dlpack(tilec.array(launcher(*arguments, **scalars))),
@@ -117,8 +129,10 @@ class Bench:
         arguments = self._for_tilec(tensors)
         contenders = {}
         for name, folder in [("tilec", WORKLOADS)] + [("tilec tuned", self._tuned)] * self.options.tune:
-            module = tilec.load(folder / f"{row.workload}.tile", tune=folder != WORKLOADS, device=self.device)
-            contenders[name] = self._own(getattr(module, row.workload), arguments, row.scalars)
+            launcher = getattr(tilec.load(folder / f"{row.workload}.tile", device=self.device), row.workload)
+            contenders[name] = self._own(launcher, arguments, row.scalars)
+            if folder != WORKLOADS:
+                contenders[name].prepare = functools.partial(launcher.tune, *arguments, **row.scalars)
         if not self.has_peers:
             return contenders
 
@@ -129,19 +143,17 @@ class Bench:
             functions["cuDNN"] = peers.cudnn_attention
         if self.options.torch_compile and row.workload in peers.COMPILABLE:
             functions["torch.compile"] = peers.compiled(row.workload)
-        contenders |= {name: self._peer(function, tensors, row.scalars) for name, function in functions.items()}
+        for name, function in functions.items():
+            if not any(fnmatch.fnmatchcase(f"{name}:{row.name}", pattern) for pattern in self.options.skip):
+                contenders[name] = self._peer(function, tensors, row.scalars)
         if self.on_cpu and dtype == "fp32" and row.workload in ("add", "embedding", "matmul"):
             arrays = [tensor.numpy() for tensor in tensors]
             contenders["numpy"] = self._peer(getattr(references, row.workload), arrays, row.scalars)
         return contenders
 
-    def _make(self, array: tuple[int, ...] | Indices, dtype: str) -> Any:
-        if isinstance(array, Indices):
-            return torch.randint(array.bound, (array.count,), device=self.place)
-        return torch.randn(array, device=self.place).to(TORCH_TYPES[dtype])
-
     def _fault(self, contender: Contender, expected: Any, dtype: str) -> str | None:
         try:
+            contender.prepare()
             actual = torch.as_tensor(contender.result()).to(self.place).float()
         except (tilec.Error, RuntimeError) as error:
             return str(error).splitlines()[0]
@@ -151,7 +163,7 @@ class Bench:
 
     def measure(self, row: Row, kind: str, dtype: str) -> Measurement:
         torch.manual_seed(0)
-        tensors = [self._make(array, dtype) for array in row.arrays]
+        tensors = make_tensors(row, dtype, self.place)
         expected = peers.LIBRARY[row.workload](
             *(t.float() if t.is_floating_point() else t for t in tensors), **row.scalars
         )

@@ -7,8 +7,10 @@ from collections.abc import Callable
 import torch
 
 BUDGET_SECONDS = 0.1
-WARM_UP_SECONDS = 0.4  # an idle GPU takes that long to raise its clock
+WARM_UP_SECONDS = 0.3  # an idle GPU takes that long to raise its clock
+IDLE_SECONDS = 0.1  # a shorter pause does not lower it
 FLUSH_BYTES = 256 << 20
+FLUSH_SECONDS = 1e-4
 
 
 def _runs_within(seconds: float, each: float) -> int:
@@ -33,7 +35,8 @@ class HostTimer:
 
 
 class CudaTimer:
-    def __init__(self) -> None:
+    def __init__(self, budget_seconds: float) -> None:
+        self._budget_seconds, self._last_busy = budget_seconds, 0.0
         self._flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
 
     def _several(self, run: Callable[[], object], count: int) -> float:
@@ -47,8 +50,11 @@ class CudaTimer:
         return float(statistics.median(start.elapsed_time(end) for start, end in events)) / 1e3
 
     def __call__(self, run: Callable[[], object]) -> float:
-        each = self._several(run, 1)
-        end = time.perf_counter() + WARM_UP_SECONDS
-        while time.perf_counter() < end:
-            each = self._several(run, _runs_within(BUDGET_SECONDS, each))
-        return self._several(run, _runs_within(BUDGET_SECONDS, each))
+        each = self._several(run, 3)
+        count = _runs_within(self._budget_seconds, each + FLUSH_SECONDS)
+        start = time.perf_counter()
+        while start - self._last_busy > IDLE_SECONDS and time.perf_counter() < start + WARM_UP_SECONDS:
+            self._several(run, count)
+        seconds = self._several(run, count)
+        self._last_busy = time.perf_counter()
+        return seconds

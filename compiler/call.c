@@ -17,6 +17,8 @@ tile_status call_describe(Call *call, const Device *device, const tile_entry *en
     call->entry = entry;
     call->arguments = arguments;
     call->output_count = 0;
+    call->is_lent = false;
+    call->workspace = NULL;
     return tile_describe(entry, arguments, entry->parameter_count, &call->results);
 }
 
@@ -29,13 +31,13 @@ void call_allocate(Context *context, Call *call) {
 
 void call_release(void *handle) {
     Call *call = handle;
-    for (int i = 0; i < call->output_count; i++)
+    for (int i = 0; i < call->output_count && !call->is_lent; i++)
         device_release(call->device, call->outputs[i].data, call->outputs[i].bytes);
     call->output_count = 0;
 }
 
 void call_run(Context *context, const Call *call) {
-    const tile_memory memory = {.outputs = call->outputs, .output_count = call->output_count};
+    const tile_memory memory = {call->outputs, call->output_count, call->workspace, call->results.workspace_bytes};
     scope_check(context, tile_call(call->device->stream, call->entry, call->arguments, call->entry->parameter_count,
                                    &memory, NULL));
 }

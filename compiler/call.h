@@ -13,6 +13,8 @@ typedef struct {
     /* Storage for the first `output_count` results. Whoever keeps some sets its `data` to NULL. */
     tile_output outputs[TILE_MAX_RESULTS];
     int output_count;
+    bool is_lent;    /* the storage is the caller's, and not from call_allocate */
+    void *workspace; /* the caller's, or NULL */
 } Call;
 
 /* Starts a call as tile_describe does. There is no storage yet, whatever the status. */

@@ -2,8 +2,10 @@
 
 #include "compiler/interp_driver.h"
 #include "compiler/scope.h"
+#include "tile/cuda.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { POOL_BLOCKS = 32, POOL_SHARE_OF_MEMORY = 8, MAX_DEVICES = 64 };
@@ -13,11 +15,18 @@ typedef struct {
     size_t bytes;
 } Block;
 
+typedef struct WrappedStream {
+    void *cuda_stream;
+    tile_stream *stream;
+    struct WrappedStream *next;
+} WrappedStream;
+
 typedef struct Pool {
     pthread_mutex_t lock;
     Block blocks[POOL_BLOCKS]; /* oldest first */
     int count;
     size_t bytes;
+    WrappedStream *streams;
 } Pool;
 
 static void *pool_take(Pool *pool, int index) {
@@ -84,8 +93,40 @@ void *device_borrow(Context *context, const Device *device, size_t bytes) {
     return loan->block.address;
 }
 
+/* The caller holds the lock. NULL on failure. */
+static WrappedStream *wrap_stream(const Device *device, void *cuda_stream, tile_status *status) {
+    WrappedStream *wrapped = malloc(sizeof *wrapped);
+    *status = wrapped ? tile_cuda_wrap_stream(device->handle, cuda_stream, &wrapped->stream)
+                      : tile_fail(TILE_NO_MEMORY, "out of memory");
+    if (!wrapped || *status != TILE_OK) {
+        free(wrapped);
+        return NULL;
+    }
+    wrapped->cuda_stream = cuda_stream;
+    wrapped->next = device->pool->streams;
+    return device->pool->streams = wrapped;
+}
+
+tile_stream *device_stream(Context *context, const Device *device, void *cuda_stream) {
+    pthread_mutex_lock(&device->pool->lock);
+    WrappedStream *wrapped = device->pool->streams;
+    while (wrapped && wrapped->cuda_stream != cuda_stream)
+        wrapped = wrapped->next;
+    tile_status status = TILE_OK;
+    if (!wrapped)
+        wrapped = wrap_stream(device, cuda_stream, &status);
+    pthread_mutex_unlock(&device->pool->lock);
+    scope_check(context, status);
+    return wrapped ? wrapped->stream : NULL;
+}
+
 static void close_device(void *handle) {
     const Device *device = handle;
+    for (WrappedStream *wrapped = device->pool->streams, *next; wrapped; wrapped = next) {
+        next = wrapped->next;
+        tile_stream_close(wrapped->stream);
+        free(wrapped);
+    }
     pool_trim(device, 0, 0);
     tile_stream_close(device->stream);
     tile_device_close(device->handle);

@@ -24,6 +24,9 @@ Device *device_open(Context *context, const char *name);
 void device_list(Context *context, void (*visit)(Context *, const char *name, const tile_device_info *, void *),
                  void *data);
 
+/* The stream around another library's CUDA stream. It lasts as long as the device. */
+tile_stream *device_stream(Context *context, const Device *device, void *cuda_stream);
+
 /* Freeing a GPU's memory waits for the GPU. So released blocks are kept for the next request of their size, which is
  * safe because the one stream orders all their uses. Zero bytes give NULL. */
 void *device_allocate(Context *context, const Device *device, size_t bytes);

@@ -42,8 +42,6 @@ struct tile_stream {
 };
 
 tile_device *tile_device_retain(tile_device *device);
-/* Waits for all the device's streams. The caller holds no stream's lock. */
-void tile_device_drain(tile_device *device);
 /* Frees at once, where tile_free waits. */
 void tile_device_release_memory(tile_device *device, void *address);
 

@@ -50,6 +50,12 @@ def _no_code_cache(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("TILEC_CACHE", "")
 
 
+@pytest.fixture(autouse=True)
+def _assemble_only_to_run(monkeypatch: pytest.MonkeyPatch, pytestconfig: pytest.Config) -> None:
+    if "cuda" not in [device.partition(":")[0] for device in pytestconfig.getoption("--devices").split(",")]:
+        monkeypatch.setenv("TILEC_PTXAS", "")
+
+
 @pytest.fixture
 def load_source(tmp_path: Path) -> LoadSource:
     """Writes the text to source.tile and loads it, with the IR checked after each pass."""

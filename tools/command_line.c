@@ -22,7 +22,7 @@ enum {
 #define OPTIONS(X)                                                                                                     \
     X(OUTPUT, 'o', "output", "FILE", COMPILE | TUNE, "where to write")                                                 \
     X(TARGET, 't', "target", "NAME[:CHIP]", COMPILE | CHECK,                                                           \
-      "cpu, vulkan, level-zero or interp; may repeat (default: all but interp; for check, cpu)")                       \
+      "cpu, cuda, vulkan, level-zero or interp; may repeat (default: all but interp; for check, cpu)")                       \
     X(DEVICE, 'd', "device", "D", CALLS, "auto (default), or a name that `tilec devices` lists")                       \
     X(LEVEL, 'O', "optimise", "0..3", SOURCES, "how hard to optimise (default: 3)")                                    \
     X(DEFINE, 'D', "define", "NAME=VALUE", SOURCES | CHECK, "set a constexpr or a global")                             \

@@ -13,6 +13,7 @@ ArrayObject *native_array_new(DeviceObject *device) {
 static void array_dealloc(PyObject *object) {
     ArrayObject *self = (ArrayObject *)object;
     device_release(self->device->device, self->storage.data, self->storage.bytes);
+    native_repay(self->loan);
     Py_XDECREF(self->owner);
     Py_DECREF(self->device);
     native_free(object);
@@ -27,6 +28,7 @@ typedef struct {
 static void copy_elements(Context *context, void *data) {
     const Copy *copy = data;
     const Device *from = copy->from->device ? copy->from->device->device : NULL, *to = copy->to->device->device;
+    native_await(context, copy->from);
     const Tensor *packed = tensor_fetch(context, from, &copy->from->tensor, copy->dtype);
     const size_t bytes = tensor_extent(packed).bytes;
     void *memory = device_allocate(context, to, bytes);

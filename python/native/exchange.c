@@ -3,6 +3,8 @@
  * What a type is to us is looked up in the package's table of kinds; see _Kinds in tilec/_values.py. */
 #include "python/native/native.h"
 
+#include "compiler/scope.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -69,23 +71,34 @@ static bool refuse(const State *state, const char *message) {
     return false;
 }
 
+/* The package's table keeps its devices, so this one is borrowed. */
+static bool find_cuda_device(const State *state, Borrowed *borrowed) {
+    PyObject *index = PyLong_FromLong(borrowed->tensor.view.device.device_id);
+    PyObject *device = index ? PyObject_GetItem(state->items[STATE_CUDA_DEVICES], index) : NULL;
+    borrowed->is_foreign = device && native_as_device(device, &borrowed->device);
+    Py_XDECREF(index);
+    Py_XDECREF(device);
+    return borrowed->is_foreign && native_find_stream(borrowed);
+}
+
 static bool borrow_tensor(const State *state, PyObject *object, Borrowed *borrowed) {
     DLTensor view;
     if (!view_tensor(state, object, borrowed, &view))
         return false;
     if (view.device.device_type == kDLCUDAHost)
         view.device = (DLDevice){kDLCPU, 0}; /* pinned memory */
-    if (view.device.device_type != kDLCPU)
-        return refuse(state,
-                      "a tensor is on another library's device, such as CUDA, which tilec cannot reach yet; move "
-                      "it to the CPU, and from there to a GPU with tilec.array");
+    if (view.device.device_type == kDLCUDAManaged)
+        view.device.device_type = kDLCUDA;
+    if (view.device.device_type != kDLCPU && view.device.device_type != kDLCUDA)
+        return refuse(state, "a tensor is on another library's device, and of those tilec reaches only CUDA's; move it "
+                             "to the CPU, and from there to a GPU with tilec.array");
     if (view.ndim > TILE_MAX_RANK)
         return refuse(state, "a tensor has more than 8 axes");
     if (tile_dtype_from_dlpack(view.dtype) == TILE_DTYPE_COUNT)
         return refuse(state, "a tensor's elements are not booleans, integers or floats of a type that tilec has");
     tensor_set(&borrowed->tensor, &view);
     borrowed->device = NULL;
-    return true;
+    return view.device.device_type == kDLCPU || find_cuda_device(state, borrowed);
 }
 
 /* Returns whether the object is None, a number, a string or a dtype. It may have set an exception even so. */
@@ -112,6 +125,7 @@ static bool read_plain(const State *state, PyObject *object, tile_value *value) 
 
 bool native_import(const State *state, PyObject *object, tile_value *value, Borrowed *borrowed) {
     borrowed->capsule = NULL;
+    borrowed->is_foreign = false;
     if (read_plain(state, object, value))
         return !PyErr_Occurred();
 
@@ -191,6 +205,15 @@ static PyObject *versioned_capsule(ArrayObject *array) {
     return capsule;
 }
 
+/* An address on another GPU means nothing outside the driver's context, which DLPack has no way to pass. */
+static bool is_shareable(const ArrayObject *array) {
+    return array->device->device->uses_host_memory || array->tensor.view.device.device_type == kDLCUDA;
+}
+
+static void await_array(Context *context, void *array) {
+    scope_check(context, tile_synchronize(((ArrayObject *)array)->device->device->stream));
+}
+
 PyObject *native_dlpack(PyObject *self, PyObject *arguments, PyObject *keywords) {
     PyObject *stream = Py_None, *version = Py_None, *device = Py_None, *copy = Py_None;
     if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "|$OOOO",
@@ -202,18 +225,22 @@ PyObject *native_dlpack(PyObject *self, PyObject *arguments, PyObject *keywords)
         (device != Py_None && !PyArg_Parse(device, "(ii)", &device_type, &device_index)))
         return NULL;
     ArrayObject *array = (ArrayObject *)self;
-    /* An address on a GPU means nothing outside the driver's context, which DLPack has no way to pass. */
-    if (!array->device->device->uses_host_memory || device_type != kDLCPU || copy == Py_True) {
+    const DLDevice own = array->tensor.view.device;
+    const bool moves = device != Py_None && (device_type != (int)own.device_type || device_index != own.device_id);
+    if (!is_shareable(array) || moves || copy == Py_True) {
         PyErr_SetString(PyExc_BufferError,
-                        "a tilec.Array only shares the host's memory; tilec.array(x) copies it there");
+                        "a tilec.Array only shares the host's memory or CUDA's, in place; tilec.array(x) copies it");
         return NULL;
     }
+    /* The default stream waits for ours by itself. */
+    if (own.device_type == kDLCUDA && stream != Py_None && !native_run(array->device->state, await_array, array))
+        return NULL;
     return major >= DLPACK_MAJOR_VERSION ? versioned_capsule(array) : plain_capsule(array);
 }
 
 PyObject *native_export(ArrayObject *array, Family family) {
     PyObject *object = (PyObject *)array;
-    if (!array->device->device->uses_host_memory)
+    if (!is_shareable(array))
         return Py_NewRef(object);
     if (family.exchange) {
         DLManagedTensorVersioned *managed = manage(array);

@@ -31,12 +31,15 @@ typedef struct {
     PyObject *binding_capsule;
     const Binding *binding;
     bool has_device_tensor;
+    const Borrowed *foreign; /* the first tensor that another library has on a GPU, or NULL */
+    bool is_mixed;           /* some tensor is not ordered by that one's stream */
 
     /* By parameter. */
     tile_value values[LAUNCHER_MAX_ARGUMENTS], staged[LAUNCHER_MAX_ARGUMENTS];
     int origins[LAUNCHER_MAX_ARGUMENTS];
 
     Call call;
+    Loans loans;
     DeviceObject *results_device; /* of call.outputs */
     double seconds;
     bool found_winners;
@@ -67,21 +70,39 @@ static bool read_arguments(Invocation *invocation, Py_ssize_t positional, PyObje
     return true;
 }
 
-static DeviceObject *choose_device(Invocation *invocation) {
-    DeviceObject *device = invocation->self->chosen;
+/* A foreign tensor suits any Device of its GPU, whatever chip that compiles for. */
+static bool is_on(const Borrowed *tensor, const DeviceObject *device) {
+    return tensor->is_foreign ? !strcmp(tensor->device->device->name, device->device->name) : tensor->device == device;
+}
+
+/* Sets `foreign` and `is_mixed`, and returns the device of the first array, or else of the first foreign tensor. */
+static DeviceObject *survey_tensors(Invocation *invocation) {
+    DeviceObject *device = NULL;
     for (int i = 0; i < invocation->arguments.count; i++) {
-        DeviceObject *own = invocation->arguments.values[i].kind == TILE_TENSOR ? invocation->borrowed[i].device : NULL;
-        if (!own)
+        const Borrowed *tensor = &invocation->borrowed[i];
+        if (invocation->arguments.values[i].kind != TILE_TENSOR)
             continue;
-        if (device && own != device) {
+        if (tensor->is_foreign && !invocation->foreign)
+            invocation->foreign = tensor;
+        if (!tensor->is_foreign && !device)
+            device = tensor->device;
+        invocation->is_mixed |= !tensor->is_foreign || !tensor->family.exchange || tensor->stream != invocation->foreign->stream;
+    }
+    return device || !invocation->foreign ? device : invocation->foreign->device;
+}
+
+static DeviceObject *choose_device(Invocation *invocation) {
+    DeviceObject *found = survey_tensors(invocation), *device = invocation->self->chosen ? invocation->self->chosen : found;
+    invocation->has_device_tensor = found != NULL;
+    for (int i = 0; found && i < invocation->arguments.count; i++) {
+        const DeviceObject *own = invocation->arguments.values[i].kind == TILE_TENSOR ? invocation->borrowed[i].device : NULL;
+        if (own && !is_on(&invocation->borrowed[i], device)) {
             PyErr_Format(state_of(invocation)->items[STATE_ERROR],
                          "the call is on %s (%s), but an array is on %s (%s); tilec.array copies it",
                          device->device->name, device->device->destination.chip, own->device->name,
                          own->device->destination.chip);
             return NULL;
         }
-        device = own;
-        invocation->has_device_tensor = true;
     }
     return device ? device : invocation->self->host;
 }
@@ -107,7 +128,10 @@ static bool invoke(Invocation *invocation, PyObject *self, PyObject *const *obje
     invocation->objects = objects;
     invocation->arguments.count = invocation->call.output_count = 0;
     invocation->binding_capsule = NULL;
-    invocation->has_device_tensor = false;
+    invocation->has_device_tensor = invocation->is_mixed = false;
+    invocation->foreign = NULL;
+    invocation->loans.count = 0;
+    invocation->loans.workspace = NULL;
     if (!invocation->self->bindings) {
         PyErr_SetString(PyExc_TypeError, "launchers come from tilec.load");
         return false;
@@ -118,6 +142,7 @@ static bool invoke(Invocation *invocation, PyObject *self, PyObject *const *obje
 
 static PyObject *finish(Invocation *invocation, PyObject *result) {
     call_release(&invocation->call);
+    native_end_loans(&invocation->loans);
     for (int i = 0; i < invocation->arguments.count; i++)
         Py_XDECREF(invocation->borrowed[i].capsule);
     Py_XDECREF(invocation->binding_capsule);
@@ -130,14 +155,26 @@ static const tile_entry *bind_values(Context *context, Invocation *invocation) {
     return signature;
 }
 
+static void await_arguments(Context *context, const Invocation *invocation) {
+    for (int i = 0; i < invocation->arguments.count; i++)
+        native_await(context, &invocation->borrowed[i]);
+}
+
 static const Staging *prepare(Context *context, Invocation *invocation, StagingMode mode) {
     const int count = bind_values(context, invocation)->parameter_count;
     invocation->results_device = invocation->binding->device;
     memcpy(invocation->staged, invocation->values, (size_t)count * sizeof(tile_value));
+    if (invocation->foreign && (invocation->is_mixed || mode == STAGE_ALL)) {
+        await_arguments(context, invocation);
+        scope_check(context, tile_synchronize(invocation->results_device->device->stream));
+    }
     const Staging *staging =
         staging_create(context, invocation->results_device->device, invocation->staged, count, mode);
     launcher_prepare(context, invocation->binding->launcher, invocation->staged, &invocation->call);
-    call_allocate(context, &invocation->call);
+    if (invocation->foreign && invocation->foreign->family.exchange && mode != STAGE_ALL)
+        native_take_loans(context, &invocation->loans, invocation->foreign, &invocation->call);
+    else
+        call_allocate(context, &invocation->call);
     return staging;
 }
 
@@ -146,6 +183,8 @@ static void run_call(Context *context, void *data) {
     const Staging *staging = prepare(context, invocation, STAGE_FOREIGN);
     Call *call = &invocation->call;
     call_run(context, call);
+    if (invocation->foreign && invocation->is_mixed)
+        scope_check(context, tile_synchronize(call->device->stream));
     staging_write_back(context, staging);
     call->arguments = invocation->values;
     if (!call->device->uses_host_memory && !invocation->has_device_tensor) {
@@ -205,12 +244,26 @@ static PyObject *one_result(Invocation *invocation, int index, Family family, Py
 }
 
 static bool choose_family(const Invocation *invocation, Family *family) {
+    if (invocation->foreign) {
+        *family = invocation->foreign->family;
+        return true;
+    }
     for (int i = 0; i < invocation->arguments.count; i++)
         if (invocation->arguments.values[i].kind == TILE_TENSOR) {
-            *family = invocation->borrowed[i].family;
+            *family = invocation->has_device_tensor ? (Family){0} : invocation->borrowed[i].family;
             return true;
         }
     return native_numpy_family(state_of(invocation), family);
+}
+
+static void hand_over_storage(Invocation *invocation, int index, ArrayObject *array) {
+    if (invocation->call.is_lent) {
+        array->loan = invocation->loans.outputs[index];
+        invocation->loans.outputs[index] = NULL;
+    } else {
+        array->storage = invocation->call.outputs[index];
+        invocation->call.outputs[index].data = NULL;
+    }
 }
 
 static PyObject *all_results(Invocation *invocation) {
@@ -232,8 +285,7 @@ static PyObject *all_results(Invocation *invocation) {
     /* Only now does the storage change hands, since later results are found through the call's. */
     for (int i = 0; i < call->results.count; i++)
         if (owners[i]) {
-            ((ArrayObject *)owners[i])->storage = call->outputs[i];
-            call->outputs[i].data = NULL;
+            hand_over_storage(invocation, i, (ArrayObject *)owners[i]);
             Py_DECREF(owners[i]);
         }
     return results;
@@ -264,6 +316,7 @@ static void tune_call(Context *context, void *data) {
     TuningTask task = {.options = &binding->options, .request = binding->request, .device = binding->device->device};
     const tile_entry *signature = bind_values(context, invocation);
     launcher_set_example(context, &task.request, launcher_name_values(context, signature, invocation->values));
+    await_arguments(context, invocation);
     const Tuning tuning = tuner_run(context, &task);
     invocation->found_winners = tuning.winners.count > 0;
     if (invocation->found_winners)

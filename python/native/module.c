@@ -115,6 +115,7 @@ static PyObject *device_repr(PyObject *self) {
 }
 
 static void synchronize(Context *context, void *self) {
+    tile_device_drain(device_of(self)->handle);
     scope_check(context, tile_synchronize(device_of(self)->stream));
 }
 
@@ -159,7 +160,7 @@ static PyObject *dtype_name(PyObject *module, PyObject *name) {
 static PyObject *connect_package(PyObject *module, PyObject *arguments) {
     State *state = PyModule_GetState(module);
     PyObject *given[STATE_COUNT - STATE_DTYPE_TYPE];
-    if (!PyArg_ParseTuple(arguments, "OOO", &given[0], &given[1], &given[2]))
+    if (!PyArg_ParseTuple(arguments, "OOOO", &given[0], &given[1], &given[2], &given[3]))
         return NULL;
     for (int i = 0; i < COUNT_OF(given); i++) {
         Py_XDECREF(state->items[STATE_DTYPE_TYPE + i]);

@@ -23,6 +23,7 @@ typedef enum {
     STATE_DTYPE_TYPE,
     STATE_KINDS,
     STATE_TO_NUMPY,
+    STATE_CUDA_DEVICES,
     STATE_COUNT,
 } StateItem;
 
@@ -53,7 +54,8 @@ typedef struct {
     Tensor tensor;
     DeviceObject *device;
     PyObject *owner;     /* what keeps the memory alive, or NULL... */
-    tile_output storage; /* ...if it is this, from device_allocate */
+    tile_output storage; /* ...if it is this, from device_allocate... */
+    DLManagedTensorVersioned *loan; /* ...or this, from another library's allocator */
 } ArrayObject;
 
 extern const PyType_Spec native_array_spec;
@@ -74,7 +76,28 @@ typedef struct {
     PyObject *capsule;    /* a new reference, or NULL */
     DeviceObject *device; /* NULL if it is in the host's memory */
     Family family;
+    bool is_foreign; /* another library's, on a GPU... */
+    void *stream;    /* ...and the CUDA stream after whose work it is ready */
 } Borrowed;
+
+/* Sets `stream`. */
+bool native_find_stream(Borrowed *borrowed);
+/* Waits until a foreign tensor is ready for any stream. */
+void native_await(Context *context, const Borrowed *borrowed);
+
+/* What a call has from the library of its foreign tensors. Start with no `count` and no `workspace`. */
+typedef struct {
+    const DLPackExchangeAPI *lender;
+    Device device; /* with that library's stream */
+    DLManagedTensorVersioned *outputs[TILE_MAX_RESULTS], *workspace;
+    int count;
+} Loans;
+
+/* In place of call_allocate, for a lender that has DLPack's C interface. It moves the call to the lender's stream. */
+void native_take_loans(Context *context, Loans *loans, const Borrowed *lender, Call *call);
+/* Gives back those that have not been set to NULL. */
+void native_end_loans(Loans *loans);
+void native_repay(DLManagedTensorVersioned *managed);
 
 /* Reads any argument. `borrowed->capsule` is set even on failure, and the rest only for a tensor. */
 bool native_import(const State *state, PyObject *object, tile_value *value, Borrowed *borrowed);

@@ -93,31 +93,45 @@ def _properties(device: Device) -> dict[str, int]:
     return dict(zip(names, Launcher(Program(), body, device)(), strict=True))
 
 
+def _torch_gpu() -> Any:
+    """torch.cuda, if the program has imported PyTorch and that has a GPU."""
+    torch = sys.modules.get("torch")
+    return torch.cuda if torch and hasattr(torch, "cuda") and torch.cuda.is_available() else None
+
+
+def _active_device() -> Device:
+    gpu = _torch_gpu()
+    return settings.device or _values.device(f"cuda:{gpu.current_device()}" if gpu else "cpu")
+
+
 class _Driver:
-    """A program keeps its tensors on the CPU, so that is its device, even if launches are sent to another."""
+    """A program's device is PyTorch's GPU, or without one the CPU, even if launches are sent to another."""
 
     @property
     def utils(self) -> "_Driver":
         return self
 
+    def _gpu(self) -> Any:
+        return _torch_gpu() if _active_device().name.startswith("cuda") else None
+
     def get_device_properties(self, device: object = None) -> dict[str, int]:
-        return dict(_properties(settings.device or _values.device("cpu")))
+        return dict(_properties(_active_device()))
 
     def get_current_target(self) -> GPUTarget:
-        chip = (settings.device or _values.device("cpu")).target.partition(":")[2]
-        return GPUTarget("cpu", chip, self.get_device_properties()["warpSize"])
+        chip, lanes = _active_device().target.partition(":")[2], self.get_device_properties()["warpSize"]
+        return GPUTarget("cuda", int(chip.strip("sm_a")), lanes) if self._gpu() else GPUTarget("cpu", chip, lanes)
 
     def get_active_torch_device(self) -> Any:
-        return importlib.import_module("torch").device("cpu")
+        return importlib.import_module("torch").device(f"cuda:{self.get_current_device()}" if self._gpu() else "cpu")
 
     def get_device_interface(self) -> Any:
-        return importlib.import_module("torch").cpu
+        return self._gpu() or importlib.import_module("torch").cpu
 
     def get_current_device(self) -> int:
-        return 0
+        return int(gpu.current_device()) if (gpu := self._gpu()) else 0
 
     def get_current_stream(self, device: object = None) -> int:
-        return 0
+        return int(gpu.current_stream(device).cuda_stream) if (gpu := self._gpu()) else 0
 
     def get_benchmarker(self) -> Callable[..., Any]:
         return testing.do_bench

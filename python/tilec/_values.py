@@ -78,7 +78,7 @@ def _to_dtype_if_one(value: object) -> dtype:
 def _kind_of(cls: type) -> _Kind:
     libraries = [base.__module__.partition(".")[0] for base in cls.__mro__]
     if hasattr(cls, "__dlpack__"):
-        library = next((name for name in ("torch", "numpy") if name in libraries), None)
+        library = next((name for name in ("torch", "cupy", "numpy") if name in libraries), None)
         from_dlpack = sys.modules[library].from_dlpack if library else None
         return _Kind(None, getattr(cls, "__dlpack_c_exchange_api__", None), from_dlpack, library == "numpy")
     if issubclass(cls, numbers.Integral):
@@ -95,4 +95,11 @@ class _Kinds(dict[type | None, _Kind]):
         return self.setdefault(cls, _kind_of(cls or importlib.import_module("numpy").ndarray))
 
 
-_native.connect(dtype, _Kinds(), _to_numpy)
+class _CudaDevices(dict[int, Device]):
+    """The device of another library's CUDA tensor, by its index."""
+
+    def __missing__(self, index: int) -> Device:
+        return self.setdefault(index, device(f"cuda:{index}"))
+
+
+_native.connect(dtype, _Kinds(), _to_numpy, _CudaDevices())

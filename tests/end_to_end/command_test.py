@@ -34,7 +34,7 @@ def test_a_bundle_holds_every_target_and_runs(command: Command, tmp_path: Path, 
     assert report["outputs"] == ["add.tilebin"]
     assert report["entries"] == ["add"]
     assert {name.split(":")[0] for name in report["targets"]} == (
-        {"interp"} if more else {"cpu", "vulkan", "level-zero"}
+        {"interp"} if more else {"cpu", "cuda", "vulkan", "level-zero"}
     )
 
     succeed(

@@ -344,7 +344,7 @@ static void devices_are_found_by_name(void **state) {
     for (int i = 0; i < COUNT_OF(wrong); i++)
         assert_fails(tile_device_open(wrong[i], &device), TILE_NO_DEVICE,
                      context_format(rig->context,
-                                    "there is no device '%s'; expected auto, cpu, vulkan or level-zero, with an "
+                                    "there is no device '%s'; expected auto, cpu, cuda, vulkan or level-zero, with an "
                                     "optional :INDEX",
                                     wrong[i]));
     assert_fails(tile_device_open("cpu:1", &device), TILE_NO_DEVICE, "cannot open device cpu:1: there is only one CPU");

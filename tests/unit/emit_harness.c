@@ -36,10 +36,14 @@ int bench_open(void **state) {
             continue;
         Platform *platform = &bench->platforms[bench->platform_count++];
         platform->target = target;
-        tile_device *device;
-        SUCCEED(tile_device_open(target->name, &device));
-        assert_true(tile_device_get_info(device)->chip_count > 0);
-        if (runs_chip(device, target->chip))
+        /* There is no software device for CUDA, so it alone may be missing. */
+        tile_device *device = NULL;
+        const tile_status status = tile_device_open(target->name, &device);
+        if (status != TILE_NO_DEVICE || strcmp(target->name, "cuda") != 0) {
+            SUCCEED(status);
+            assert_true(tile_device_get_info(device)->chip_count > 0);
+        }
+        if (device && runs_chip(device, target->chip))
             SUCCEED(tile_stream_open(device, &platform->stream));
         else
             print_message("No device runs %s:%s. Its code is emitted, and its legal IR interpreted.\n", target->name,

@@ -370,7 +370,7 @@ static void what_cannot_be_emitted_is_a_located_error(void **state) {
     expect_refusal(*state, "vulkan", "generic", "%y: f32[8] = read %p align=4", 1,
                    "the SPIR-V for this kernel is not valid");
     expect_refusal(*state, "cpu", "x86-64-v3", "%y: f32 = exp2 %x", 2, "LLVM has no instruction for this `exp2`");
-    expect_refusal(*state, "cpu", "x86-64-v3", "%y: f32 = shuffle %x", 2, "a CPU kernel cannot use `shuffle`");
+    expect_refusal(*state, "cpu", "x86-64-v3", "%y: f32 = shuffle %x", 2, "this target has no `shuffle`");
     expect_refusal(*state, "cpu", "x86-64-v2", "%y: f32 = fma %x, %x, %x", 1, "needs the outside symbol `fmaf`");
 }
 

@@ -65,6 +65,8 @@ TILE_API int tile_device_list(tile_device_info *devices, int capacity);
 TILE_API tile_status tile_device_open(const char *name, tile_device **device);
 TILE_API void tile_device_close(tile_device *device);
 TILE_API const tile_device_info *tile_device_get_info(const tile_device *device);
+/* Waits for all the device's streams. A failure shows in their own next use. */
+TILE_API void tile_device_drain(tile_device *device);
 
 /* Device memory, aligned to 64 bytes. Only on the CPU can the host use the address, and there any memory will do as
  * device memory. Zero bytes give NULL. */

@@ -1,0 +1,52 @@
+"""Fills Triton's and tilec's caches from a process for each row, so that the GPU does not wait for one compiler at a
+time."""
+
+import argparse
+import fnmatch
+import importlib.util
+import multiprocessing
+import os
+import time
+from multiprocessing.connection import wait
+from multiprocessing.process import BaseProcess
+
+from bench import WORKLOADS
+from bench.rows import Row
+
+MOST_PROCESSES = 16  # each has a CUDA context and a row's tensors
+
+
+def _compile(row: Row, dtype: str, device: str, with_triton: bool) -> None:
+    import tilec
+    from bench import peers, running
+
+    tensors = running.make_tensors(row, dtype, "cuda")
+    if with_triton:
+        peers.under_triton(row.workload, 0)(*tensors, **row.scalars)
+    getattr(tilec.load(WORKLOADS / f"{row.workload}.tile", device=device), row.workload)(*tensors, **row.scalars)
+
+
+def run(cases: list[tuple[Row, str]], options: argparse.Namespace) -> list[str]:
+    """Returns the names of the rows that took longer than options.patience. Other faults show when a row is timed."""
+    if not options.peers or not importlib.util.find_spec("triton"):
+        return []
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["bench.running", "triton"])
+    waiting, slow = list(cases), []
+    running: dict[BaseProcess, tuple[str, float]] = {}
+    while waiting or running:
+        while waiting and len(running) < min(len(os.sched_getaffinity(0)), MOST_PROCESSES):
+            row, dtype = waiting.pop()
+            with_triton = not any(fnmatch.fnmatchcase(f"Triton:{row.name}", pattern) for pattern in options.skip)
+            started = context.Process(target=_compile, args=(row, dtype, options.device, with_triton), daemon=True)
+            started.start()
+            running[started] = row.name, time.monotonic() + options.patience
+        wait([process.sentinel for process in running], min(end for _, end in running.values()) - time.monotonic())
+        for process, (name, end) in list(running.items()):
+            if process.is_alive() and time.monotonic() >= end:
+                process.kill()
+                process.join()
+                slow.append(name)
+            if not process.is_alive():
+                del running[process]
+    return slow
