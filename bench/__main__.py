@@ -91,7 +91,9 @@ def speed_ups(measurements: list["Measurement"]) -> dict[str, dict[str, float]]:
 def run_rows(options: argparse.Namespace, device: tilec.Device, rows: list[tuple[str, Row]]) -> dict[str, Any]:
     dtypes = options.dtype or (["fp16"] if device.is_gpu else ["fp32", "bf16"])
     # Attention's annotations allow only 16-bit floats.
-    cases = [(kind, row, dtype) for dtype in dtypes for kind, row in rows if (dtype, row.workload) != ("fp32", "attention")]
+    cases = [
+        (kind, row, dtype) for dtype in dtypes for kind, row in rows if (dtype, row.workload) != ("fp32", "attention")
+    ]
     if device.name.startswith("cuda"):
         for name in precompiling.run([case[1:] for case in cases], options):
             say(options, f"{name}: Triton is left out, as it compiles for over {options.patience:g} s")

@@ -51,5 +51,7 @@ def under_triton(workload: str, tuning_milliseconds: int = 30) -> Any:
     loader.exec_module(module)
     for kernel in vars(module).values():
         if isinstance(kernel, triton.runtime.Autotuner):
-            kernel.do_bench = functools.partial(triton.testing.do_bench, warmup=tuning_milliseconds / 3, rep=tuning_milliseconds)
+            kernel.do_bench = functools.partial(
+                triton.testing.do_bench, warmup=tuning_milliseconds / 3, rep=tuning_milliseconds
+            )
     return getattr(module, workload)

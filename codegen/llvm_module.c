@@ -75,9 +75,9 @@ LlvmEmitter *llvm_create(Context *context, Function *kernel, const char *triple,
     const bool failed = LLVMGetTargetFromTriple(triple, &target, &message);
     check(emitter, failed, message);
 
-    emitter->machine =
-        LLVMCreateTargetMachine(target, triple, processor, features, level ? LLVMCodeGenLevelDefault : LLVMCodeGenLevelNone,
-                                LLVMRelocPIC, LLVMCodeModelSmall);
+    emitter->machine = LLVMCreateTargetMachine(target, triple, processor, features,
+                                               level ? LLVMCodeGenLevelDefault : LLVMCodeGenLevelNone, LLVMRelocPIC,
+                                               LLVMCodeModelSmall);
     emitter->llvm = LLVMContextCreate();
     emitter->module = LLVMModuleCreateWithNameInContext("kernel", emitter->llvm);
     emitter->builder = LLVMCreateBuilderInContext(emitter->llvm);

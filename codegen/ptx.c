@@ -16,17 +16,20 @@ enum { PARAMETER_BLOCK, PARAMETER_MAPS };
 enum { SPACE_GLOBAL = 1, SPACE_SHARED = 3, LANE_BITS = 5 };
 
 static LLVMValueRef special_register(LlvmEmitter *emitter, const char *name, int axis) {
-    const char *intrinsic = axis < 0 ? context_format(emitter->context, "llvm.nvvm.read.ptx.sreg.%s", name)
-                                     : context_format(emitter->context, "llvm.nvvm.read.ptx.sreg.%s.%c", name, 'x' + axis);
+    const char *intrinsic = axis < 0
+                                ? context_format(emitter->context, "llvm.nvvm.read.ptx.sreg.%s", name)
+                                : context_format(emitter->context, "llvm.nvvm.read.ptx.sreg.%s.%c", name, 'x' + axis);
     return ptx_call(emitter, intrinsic, type_scalar(ELEMENT_I32), 0, NULL);
 }
 
 static LLVMValueRef header_field(LlvmEmitter *emitter, size_t offset, int axis, Element element) {
-    return llvm_argument(emitter, LLVMGetParam(emitter->function, PARAMETER_BLOCK), offset + axis * sizeof(uint32_t), element);
+    return llvm_argument(emitter, LLVMGetParam(emitter->function, PARAMETER_BLOCK), offset + axis * sizeof(uint32_t),
+                         element);
 }
 
 static LLVMValueRef program_id(LlvmEmitter *emitter, int axis) {
-    return LLVMBuildNSWAdd(emitter->builder, special_register(emitter, emitter->kernel->cluster > 1 ? "clusterid" : "ctaid", axis),
+    return LLVMBuildNSWAdd(emitter->builder,
+                           special_register(emitter, emitter->kernel->cluster > 1 ? "clusterid" : "ctaid", axis),
                            header_field(emitter, offsetof(KernelHeader, origin), axis, ELEMENT_I32), "");
 }
 
@@ -46,7 +49,8 @@ static LLVMValueRef scratch(LlvmEmitter *emitter) {
 
 /* The shuffle tells ptxas that all lanes have the same number, so what follows from it can use uniform registers. */
 static LLVMValueRef subgroup(LlvmEmitter *emitter) {
-    LLVMValueRef number = LLVMBuildLShr(emitter->builder, special_register(emitter, "tid", 0), ptx_i32(emitter, LANE_BITS), "");
+    LLVMValueRef number =
+        LLVMBuildLShr(emitter->builder, special_register(emitter, "tid", 0), ptx_i32(emitter, LANE_BITS), "");
     return ptx_get(emitter, ELEMENT_I32, 1, &number, "shfl.sync.idx.b32 $0, $1, 0, 31, -1;");
 }
 
@@ -129,7 +133,8 @@ static void define_entry(LlvmEmitter *emitter) {
     llvm_read_parameters(emitter, LLVMGetParam(emitter->function, PARAMETER_BLOCK));
     if (ptx->maps.count) {
         LLVMBasicBlockRef fetch = llvm_block(emitter), after = llvm_block(emitter);
-        LLVMBuildCondBr(emitter->builder, LLVMBuildIsNull(emitter->builder, special_register(emitter, "tid", 0), ""), fetch, after);
+        LLVMBuildCondBr(emitter->builder, LLVMBuildIsNull(emitter->builder, special_register(emitter, "tid", 0), ""),
+                        fetch, after);
         LLVMPositionBuilderAtEnd(emitter->builder, fetch);
         for (int i = 0; i < ptx->maps.count; i++)
             ptx_do(emitter, VALUES(ptx_map(emitter, i)), "prefetch.tensormap [$0];");
@@ -171,7 +176,8 @@ static Code make_image(Context *context, BoxMaps maps, Text ptx, Text cubin) {
 
 Code emit_ptx(Context *context, Function *kernel, const Target *target, CodeForm form, const char *assembler) {
     kernel = legalise_loops(context, kernel);
-    Ptx ptx = {.capability = (int)strtol(target->chip + strlen("sm_"), NULL, 10), .uses = ir_count_uses(context, kernel)};
+    Ptx ptx = {.capability = (int)strtol(target->chip + strlen("sm_"), NULL, 10),
+               .uses = ir_count_uses(context, kernel)};
     LlvmEmitter *emitter = llvm_create(context, kernel, "nvptx64-nvidia-cuda", target->chip, FEATURES, 1);
     emitter->device_space = SPACE_GLOBAL;
     emitter->shared_space = SPACE_SHARED;

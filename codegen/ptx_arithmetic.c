@@ -28,10 +28,12 @@ static LLVMValueRef round_narrow(LlvmEmitter *emitter, LLVMValueRef value, Type 
     LLVMBuilderRef builder = emitter->builder;
     LLVMTypeRef type = llvm_type(emitter, to);
     if (!to.rank)
-        return LLVMBuildTrunc(builder, round_pair(emitter, to.element, value, LLVMConstNull(LLVMTypeOf(value))), type, "");
+        return LLVMBuildTrunc(builder, round_pair(emitter, to.element, value, LLVMConstNull(LLVMTypeOf(value))), type,
+                              "");
     LLVMValueRef word = round_pair(emitter, to.element, element_of(emitter, value, 0), element_of(emitter, value, 1));
     if (is_byte_float(to.element)) {
-        LLVMValueRef high = round_pair(emitter, to.element, element_of(emitter, value, 2), element_of(emitter, value, 3));
+        LLVMValueRef high =
+            round_pair(emitter, to.element, element_of(emitter, value, 2), element_of(emitter, value, 3));
         LLVMValueRef halves = LLVMGetPoison(llvm_type(emitter, type_vector(ELEMENT_U16, 2)));
         halves = LLVMBuildInsertElement(builder, halves, word, ptx_i32(emitter, 0), "");
         word = LLVMBuildInsertElement(builder, halves, high, ptx_i32(emitter, 1), "");
@@ -42,9 +44,10 @@ static LLVMValueRef round_narrow(LlvmEmitter *emitter, LLVMValueRef value, Type 
 /* From one or two f8 to f16. */
 static LLVMValueRef widen_bytes(LlvmEmitter *emitter, LLVMValueRef value, Type from) {
     LLVMTypeRef pair = llvm_type(emitter, type_scalar(ELEMENT_U16));
-    LLVMValueRef halves =
-        ptx_call(emitter, from.element == ELEMENT_F8E4 ? "llvm.nvvm.e4m3x2.to.f16x2.rn" : "llvm.nvvm.e5m2x2.to.f16x2.rn",
-                 type_vector(ELEMENT_F16, 2), VALUES(LLVMBuildZExtOrBitCast(emitter->builder, value, pair, "")));
+    LLVMValueRef halves = ptx_call(
+        emitter, from.element == ELEMENT_F8E4 ? "llvm.nvvm.e4m3x2.to.f16x2.rn" : "llvm.nvvm.e5m2x2.to.f16x2.rn",
+        type_vector(ELEMENT_F16, 2),
+        VALUES(LLVMBuildCast(emitter->builder, from.rank ? LLVMBitCast : LLVMZExt, value, pair, "")));
     return from.rank ? halves : element_of(emitter, halves, 0);
 }
 
@@ -70,10 +73,10 @@ static LLVMValueRef shuffle(LlvmEmitter *emitter, LLVMValueRef value, int64_t la
     LLVMBuilderRef builder = emitter->builder;
     LLVMTypeRef type = LLVMTypeOf(value), bits = llvm_type(emitter, word);
     const bool is_pointer = LLVMGetTypeKind(type) == LLVMPointerTypeKind;
-    value = LLVMBuildCast(builder, is_pointer ? LLVMPtrToInt : LLVMBitCast,
-                          value, bits, "");
-    value = ptx_call(emitter, "llvm.nvvm.shfl.sync.bfly.i32", word,
-                     VALUES(ptx_i32(emitter, ALL_LANES), value, ptx_i32(emitter, lane_xor), ptx_i32(emitter, LAST_LANE)));
+    value = LLVMBuildCast(builder, is_pointer ? LLVMPtrToInt : LLVMBitCast, value, bits, "");
+    value =
+        ptx_call(emitter, "llvm.nvvm.shfl.sync.bfly.i32", word,
+                 VALUES(ptx_i32(emitter, ALL_LANES), value, ptx_i32(emitter, lane_xor), ptx_i32(emitter, LAST_LANE)));
     return LLVMBuildCast(builder, is_pointer ? LLVMIntToPtr : LLVMBitCast, value, type, "");
 }
 

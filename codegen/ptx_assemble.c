@@ -56,7 +56,8 @@ Text ptx_assemble(Context *context, const char *assembler, const char *chip, Tex
     int files[STDERR_FILENO + 1];
     for (int i = 0; i < COUNT_OF(files); i++)
         files[i] = memory_file(context, assembler, i == STDIN_FILENO ? ptx : (Text){0});
-    const char *const words[] = {assembler, "--gpu-name", chip, "--output-file", "/proc/self/fd/1", "/proc/self/fd/0", NULL};
+    const char *const words[] = {assembler,         "--gpu-name",      chip, "--output-file",
+                                 "/proc/self/fd/1", "/proc/self/fd/0", NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     for (int i = 0; i < COUNT_OF(files); i++)
@@ -76,5 +77,6 @@ Text ptx_assemble(Context *context, const char *assembler, const char *chip, Tex
     const char *messages = contents_of(context, assembler, files[STDERR_FILENO]).bytes;
     if (strstr(messages, "Unsupported .version") || strstr(messages, "is not defined for option 'gpu-name'"))
         return (Text){0};
-    context_fail(context, where, "%s cannot assemble this kernel: %.*s", assembler, (int)strcspn(messages, "\n"), messages);
+    context_fail(context, where, "%s cannot assemble this kernel: %.*s", assembler, (int)strcspn(messages, "\n"),
+                 messages);
 }

@@ -18,8 +18,8 @@ static LLVMTypeRef signature_of(const LlvmEmitter *emitter, LLVMTypeRef result, 
 LLVMValueRef ptx_call(LlvmEmitter *emitter, const char *name, Type result, int count, LLVMValueRef *arguments) {
     LLVMValueRef callee = LLVMGetNamedFunction(emitter->module, name);
     if (!callee)
-        callee = LLVMAddFunction(emitter->module, name,
-                                 signature_of(emitter, llvm_type(emitter, result), count, arguments));
+        callee =
+            LLVMAddFunction(emitter->module, name, signature_of(emitter, llvm_type(emitter, result), count, arguments));
     return LLVMBuildCall2(emitter->builder, LLVMGlobalGetValueType(callee), callee, arguments, (unsigned)count, "");
 }
 
@@ -55,9 +55,10 @@ void ptx_instruction(LlvmEmitter *emitter, Instruction instruction, int count, L
     }
     text_printf(context, &constraints, "~{memory}");
 
-    LLVMTypeRef returned = result_count > 1 ? LLVMStructTypeInContext(emitter->llvm, types, (unsigned)result_count, false)
-                           : result_count   ? types[0]
-                                            : LLVMVoidTypeInContext(emitter->llvm);
+    LLVMTypeRef returned = result_count > 1
+                               ? LLVMStructTypeInContext(emitter->llvm, types, (unsigned)result_count, false)
+                           : result_count ? types[0]
+                                          : LLVMVoidTypeInContext(emitter->llvm);
     LLVMTypeRef signature = signature_of(emitter, returned, count, arguments);
     LLVMValueRef assembly = LLVMGetInlineAsm(signature, instruction.text, strlen(instruction.text), constraints.bytes,
                                              constraints.length, true, false, LLVMInlineAsmDialectATT, false);

@@ -43,8 +43,8 @@ LLVMValueRef ptx_call(LlvmEmitter *emitter, const char *name, Type result, int c
 typedef struct {
     const char *text; /* $0 and so on are the results, and after them the inputs that are not tied */
     int result_count;
-    Element result;  /* of each, unless they are tied */
-    bool is_tied;    /* the first inputs are the results' earlier values */
+    Element result; /* of each, unless they are tied */
+    bool is_tied;   /* the first inputs are the results' earlier values */
 } Instruction;
 
 /* Writes the results over the first of `results`, which may be `inputs`. */

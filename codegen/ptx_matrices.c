@@ -28,7 +28,8 @@ static const char *register_list(Context *context, int first, int count) {
 /* Writes the elements of an operand, and returns their end. */
 static LLVMValueRef *take_apart(LlvmEmitter *emitter, const Op *op, int operand, LLVMValueRef *elements) {
     for (int i = 0; i < op->operands[operand]->type.shape[0]; i++)
-        *elements++ = LLVMBuildExtractElement(emitter->builder, llvm_operand(emitter, op, operand), ptx_i32(emitter, i), "");
+        *elements++ =
+            LLVMBuildExtractElement(emitter->builder, llvm_operand(emitter, op, operand), ptx_i32(emitter, i), "");
     return elements;
 }
 
@@ -42,8 +43,9 @@ static LLVMValueRef put_together(LlvmEmitter *emitter, Type type, LLVMValueRef *
 /* Fragments. */
 
 static LLVMValueRef read_fragments(LlvmEmitter *emitter, const Op *op) {
-    const char *text = context_format(emitter->context, "ldmatrix.sync.aligned.m8n8.x4%s.shared.b16 {$0, $1, $2, $3}, [$4];",
-                                      op->attributes[0] ? ".trans" : "");
+    const char *text =
+        context_format(emitter->context, "ldmatrix.sync.aligned.m8n8.x4%s.shared.b16 {$0, $1, $2, $3}, [$4];",
+                       op->attributes[0] ? ".trans" : "");
     LLVMValueRef words[FRAGMENT_WORDS];
     ptx_instruction(emitter, (Instruction){text, FRAGMENT_WORDS, ELEMENT_U32, false},
                     VALUES(llvm_operand(emitter, op, 0)), words);
@@ -61,11 +63,11 @@ static LLVMValueRef multiply_fragments(LlvmEmitter *emitter, const Op *op) {
     const Element a = (Element)op->attributes[0], b = (Element)op->attributes[1], c = op->results[0]->type.element;
     LLVMValueRef x[4 + 2 + 4];
     take_apart(emitter, op, 2, take_apart(emitter, op, 1, take_apart(emitter, op, 0, x)));
-    const char *text = context_format(emitter->context,
-                                      "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s "
-                                      "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};",
-                                      PRODUCT_K_BYTES / element_bytes(a), sum_name(c), operand_name(a), operand_name(b),
-                                      sum_name(c));
+    const char *text =
+        context_format(emitter->context,
+                       "mma.sync.aligned.m16n8k%d.row.col.%s.%s.%s.%s "
+                       "{$0, $1, $2, $3}, {$4, $5, $6, $7}, {$8, $9}, {$10, $11, $12, $13};",
+                       PRODUCT_K_BYTES / element_bytes(a), sum_name(c), operand_name(a), operand_name(b), sum_name(c));
     ptx_instruction(emitter, (Instruction){text, FRAGMENT_WORDS, c, false}, COUNT_OF(x), x, x);
     return put_together(emitter, op->results[0]->type, x);
 }
@@ -83,7 +85,8 @@ static int word_count(Type array) {
 
 /* With room for that many values. */
 static Words new_words(const LlvmEmitter *emitter, int capacity) {
-    return (Words){NEW_ARRAY(emitter->context, LLVMValueRef, capacity), NEW_ARRAY(emitter->context, LLVMValueRef, capacity), 0};
+    return (Words){NEW_ARRAY(emitter->context, LLVMValueRef, capacity),
+                   NEW_ARRAY(emitter->context, LLVMValueRef, capacity), 0};
 }
 
 static LLVMTypeRef word_type(const LlvmEmitter *emitter, const Value *array) {
@@ -91,7 +94,8 @@ static LLVMTypeRef word_type(const LlvmEmitter *emitter, const Value *array) {
 }
 
 static LLVMValueRef word_address(LlvmEmitter *emitter, const Value *array, LLVMValueRef index) {
-    return LLVMBuildInBoundsGEP2(emitter->builder, word_type(emitter, array), emitter->values[array->id], &index, 1, "");
+    return LLVMBuildInBoundsGEP2(emitter->builder, word_type(emitter, array), emitter->values[array->id], &index, 1,
+                                 "");
 }
 
 static void load_word(LlvmEmitter *emitter, Words *words, const Value *array, int64_t index) {
@@ -152,8 +156,10 @@ static LLVMValueRef describe_operand(LlvmEmitter *emitter, const Op *op) {
         offset += bytes;
         base = base->op->operands[0];
     }
-    LLVMValueRef low = LLVMBuildPtrToInt(builder, emitter->values[base->id], llvm_type(emitter, type_scalar(ELEMENT_U32)), "");
-    low = LLVMBuildLShr(builder, LLVMBuildAnd(builder, low, ptx_i32(emitter, ADDRESS_MASK), ""), ptx_i32(emitter, UNIT_BITS), "");
+    LLVMValueRef low =
+        LLVMBuildPtrToInt(builder, emitter->values[base->id], llvm_type(emitter, type_scalar(ELEMENT_U32)), "");
+    low = LLVMBuildLShr(builder, LLVMBuildAnd(builder, low, ptx_i32(emitter, ADDRESS_MASK), ""),
+                        ptx_i32(emitter, UNIT_BITS), "");
     LLVMValueRef halves[] = {
         LLVMBuildAdd(builder, low, ptx_i32(emitter, (offset >> UNIT_BITS) + (leading << LEADING_SHIFT)), ""),
         ptx_i32(emitter, (GROUP_ROWS * swizzle >> UNIT_BITS) + (mode << SWIZZLE_SHIFT))};
@@ -180,9 +186,11 @@ static void multiply_in_crew(LlvmEmitter *emitter, const Op *op) {
 
     Words words = new_words(emitter, count + FRAGMENT_WORDS + 2);
     for (int i = 0; i < count; i++)
-        load_word(emitter, &words, c, 2 * (attributes[PRODUCT_FIRST] + i / 2 % 2 * attributes[PRODUCT_PITCH] + i / 4) + i % 2);
+        load_word(emitter, &words, c,
+                  2 * (attributes[PRODUCT_FIRST] + i / 2 % 2 * attributes[PRODUCT_PITCH] + i / 4) + i % 2);
     for (int i = 0; !a && i < FRAGMENT_WORDS; i++)
-        load_word(emitter, &words, op->operands[PRODUCT_A], attributes[PRODUCT_A_FIRST] + i % 2 * attributes[PRODUCT_A_PITCH] + i / 2);
+        load_word(emitter, &words, op->operands[PRODUCT_A],
+                  attributes[PRODUCT_A_FIRST] + i % 2 * attributes[PRODUCT_A_PITCH] + i / 2);
     if (a)
         words.values[words.count++] = describe_operand(emitter, a);
     words.values[words.count++] = describe_operand(emitter, b);

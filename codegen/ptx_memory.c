@@ -41,17 +41,17 @@ static LLVMValueRef read_memory(LlvmEmitter *emitter, const Op *op) {
 /* Atomics and barriers. */
 
 static LLVMValueRef update(LlvmEmitter *emitter, const Op *op) {
-    static const char *const names[] = {
-        [ATOMIC_ADD] = "add", [ATOMIC_MIN] = "min", [ATOMIC_MAX] = "max",       [ATOMIC_AND] = "and",
-        [ATOMIC_OR] = "or",   [ATOMIC_XOR] = "xor", [ATOMIC_EXCHANGE] = "exch", [ATOMIC_CAS] = "cas"};
+    static const char *const names[] = {[ATOMIC_ADD] = "add",       [ATOMIC_MIN] = "min", [ATOMIC_MAX] = "max",
+                                        [ATOMIC_AND] = "and",       [ATOMIC_OR] = "or",   [ATOMIC_XOR] = "xor",
+                                        [ATOMIC_EXCHANGE] = "exch", [ATOMIC_CAS] = "cas"};
     const Ptx *ptx = emitter->data;
     const AtomicKind kind = (AtomicKind)op->attributes[0];
     const bool is_relaxed = op->attributes[1];
     const Element element = op->results[0]->type.element;
-    const char *class = kind > ATOMIC_MAX                                   ? "b"
-                        : element_is_float(element)                         ? "f"
+    const char *class = kind > ATOMIC_MAX                                  ? "b"
+                        : element_is_float(element)                        ? "f"
                         : kind != ATOMIC_ADD && element_is_signed(element) ? "s"
-                                                                            : "u";
+                                                                           : "u";
     const char *name = context_format(emitter->context, "%s.gpu.%s.%s.%s%d", is_relaxed ? "relaxed" : "acq_rel",
                                       op->operands[0]->type.element == ELEMENT_PTR ? "global" : "shared", names[kind],
                                       class, ir_elements[element].bits);
@@ -88,8 +88,8 @@ static void barrier(LlvmEmitter *emitter, const int64_t *attributes) {
 
 static void start_copy(LlvmEmitter *emitter, const Op *op) {
     const int bytes = (int)op->attributes[0];
-    LLVMValueRef read_bytes =
-        LLVMBuildSelect(emitter->builder, llvm_operand(emitter, op, 2), ptx_i32(emitter, bytes), ptx_i32(emitter, 0), "");
+    LLVMValueRef read_bytes = LLVMBuildSelect(emitter->builder, llvm_operand(emitter, op, 2), ptx_i32(emitter, bytes),
+                                              ptx_i32(emitter, 0), "");
     ptx_do(emitter, VALUES(llvm_operand(emitter, op, 0), llvm_operand(emitter, op, 1), read_bytes),
            "cp.async.%s.shared.global [$0], [$1], %d%s;", bytes == 16 ? "cg" : "ca", bytes,
            ir_is_integer(op->operands[2], 1) ? "" : ", $2");
@@ -136,7 +136,8 @@ static void write_to_peer(LlvmEmitter *emitter, const Op *op) {
     x[1] = LLVMBuildBitCast(emitter->builder, llvm_operand(emitter, op, 1),
                             LLVMIntTypeInContext(emitter->llvm, (unsigned)bits), "");
     x[2] = in_block(emitter, llvm_operand(emitter, op, 2), rank);
-    ptx_do(emitter, COUNT_OF(x), x, "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b%d [$0], $1, [$2];", bits);
+    ptx_do(emitter, COUNT_OF(x), x, "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.b%d [$0], $1, [$2];",
+           bits);
 }
 
 /* Boxes. */
@@ -185,7 +186,8 @@ static void place_box(LlvmEmitter *emitter, const Op *op, LLVMValueRef *coordina
     LLVMValueRef skipped = LLVMBuildSub(builder, rows, height, "");
     LLVMValueRef skipped_bytes = LLVMBuildMul(builder, LLVMBuildZExt(builder, skipped, llvm_type(emitter, wide), ""),
                                               llvm_operand(emitter, op, BOX_PITCH), "");
-    LLVMValueRef address = LLVMBuildPtrToInt(builder, llvm_operand(emitter, op, BOX_POINTER), llvm_type(emitter, wide), "");
+    LLVMValueRef address =
+        LLVMBuildPtrToInt(builder, llvm_operand(emitter, op, BOX_POINTER), llvm_type(emitter, wide), "");
     address = LLVMBuildSub(builder, address, skipped_bytes, "");
     LLVMValueRef low = LLVMBuildLShr(builder, address, llvm_constant(emitter, wide, BOX_LOW_SHIFT), "");
     LLVMValueRef high = LLVMBuildLShr(builder, address, llvm_constant(emitter, wide, BOX_HIGH_SHIFT), "");

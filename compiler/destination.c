@@ -48,8 +48,8 @@ static const Target *find(Context *context, const char *name, const char *chip) 
         text_printf(context, &chips, "%s%s", chips.length ? ", " : "", targets[i].chip);
     }
     if (!chips.length)
-        context_fail(context, NOWHERE, "'%s' is no target or device; there are cpu, cuda, vulkan, level-zero and interp",
-                     name);
+        context_fail(context, NOWHERE,
+                     "'%s' is no target or device; there are cpu, cuda, vulkan, level-zero and interp", name);
     context_fail(context, NOWHERE, "%s has no chip '%s'; it has %s", name, chip, chips.bytes);
 }
 

@@ -63,8 +63,9 @@ static Code emit(Context *context, Function *kernel, const VariantTask *task, co
 static Digest identify(Context *context, Function *kernel, const VariantTask *task, const Queue *queue) {
     const unsigned locations = destination_is_interpreted(task->destination) ? PRINT_LOCATIONS : 0;
     const char *text = ir_print_with(context, kernel, PRINT_WITHOUT_LATE_VALUES | locations);
-    const char *settings = context_format(context, "%s %d %d %s", destination_name(context, task->destination),
-                                          task->options->level, queue->options->form, queue->assembler ? queue->assembler : "");
+    const char *settings =
+        context_format(context, "%s %d %d %s", destination_name(context, task->destination), task->options->level,
+                       queue->options->form, queue->assembler ? queue->assembler : "");
     const Digest parts[] = {digest_of(text, strlen(text)), digest_of(settings, strlen(settings))};
     return digest_of(parts, sizeof parts);
 }

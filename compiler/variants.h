@@ -15,7 +15,7 @@ typedef struct {
 
 typedef struct {
     int threads;              /* zero picks a number */
-    CodeForm form;     /* a bundle needs CODE_IMAGE */
+    CodeForm form;            /* a bundle needs CODE_IMAGE */
     const char *cache_folder; /* or NULL */
 } EmitOptions;
 

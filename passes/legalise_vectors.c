@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     Rewriter rewriter;
     const Target *target;
-    Parts *parts; /* of each old vector, by id */
+    Parts *parts;      /* of each old vector, by id */
     bool *accumulates; /* by id: an array that is the c of a crew's product, which keeps its items whole */
 } Splitter;
 
@@ -328,7 +328,8 @@ static Parts keep_whole(Splitter *splitter, const Op *op) {
     for (int i = 0; i < op->operand_count; i++) {
         const Type type = op->operands[i]->type;
         if (is_vector(type))
-            operands[i] = vector_of(builder, kept_count(type), in_form(splitter, op->operands[i], is_kept_packed(type)));
+            operands[i] =
+                vector_of(builder, kept_count(type), in_form(splitter, op->operands[i], is_kept_packed(type)));
     }
     Op *copy = ir_op(builder, op->opcode, op->operand_count, operands);
     memcpy(copy->attributes, op->attributes, sizeof op->attributes);

@@ -65,7 +65,9 @@ static tile_status describe(PlanRun *run) {
         const tile_kernel *kernel = &dispatch->kernel->info;
         const tile_device_info *device = &run->entry->bundle->device->info;
         uint32_t part[3];
-        scratch_bytes = larger(scratch_bytes, kernel->persistent ? kernel->scratch_bytes * count_persistent_blocks(dispatch, device) : cut_grid(dispatch, device, part));
+        scratch_bytes =
+            larger(scratch_bytes, kernel->persistent ? kernel->scratch_bytes * count_persistent_blocks(dispatch, device)
+                                                     : cut_grid(dispatch, device, part));
     }
     run->results->workspace_bytes = bytes + scratch_bytes;
     return TILE_OK;

@@ -27,7 +27,8 @@ static tile_status check_image(const tile_kernel *kernel, const CudaImage *head,
     return is_sound ? TILE_OK : FAIL(TILE_BAD_BUNDLE, "its image is not one for CUDA");
 }
 
-/* The cubin may be for another chip, or from a toolkit that is newer than the driver. Then the driver compiles the PTX. */
+/* The cubin may be for another chip, or from a toolkit that is newer than the driver. Then the driver compiles the PTX.
+ */
 static tile_status load_module(const CudaDevice *device, const CudaImage *head, size_t bytes, CuModule **module) {
     const char *ptx = (const char *)(head + 1) + (head->map_count * sizeof(BoxMap)), *cubin = ptx + head->ptx_bytes;
     if (cubin < (const char *)head + bytes && device->cu.ModuleLoadDataEx(module, cubin, 0, NULL, NULL) == CU_SUCCESS)
@@ -49,7 +50,8 @@ static CuLaunchConfig configure(const tile_kernel *kernel, CuLaunchAttribute *at
                              .shared_bytes = (unsigned)kernel->shared_bytes,
                              .attributes = attributes};
     if (kernel->cluster > 1)
-        attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_CLUSTER, .cluster = {kernel->cluster, 1, 1}};
+        attributes[config.attribute_count++] =
+            (CuLaunchAttribute){CU_LAUNCH_CLUSTER, .cluster = {kernel->cluster, 1, 1}};
     return config;
 }
 
@@ -66,8 +68,8 @@ static tile_status count_resident_blocks(const CudaDevice *device, const tile_ke
     return count > 0 ? TILE_OK : FAIL(TILE_UNSUPPORTED, "the device has no room for one of its blocks or clusters");
 }
 
-static tile_status set_up_kernel(const CudaDevice *device, const tile_kernel *kernel, const CudaImage *head, size_t bytes,
-                                 LoadedKernel *loaded) {
+static tile_status set_up_kernel(const CudaDevice *device, const tile_kernel *kernel, const CudaImage *head,
+                                 size_t bytes, LoadedKernel *loaded) {
     TRY(load_module(device, head, bytes, &loaded->module));
     TRY(CALL(device, ModuleGetFunction, &loaded->function, loaded->module, "tile_kernel"));
     TRY(CALL(device, FuncSetAttribute, loaded->function, CU_FUNCTION_SHARED_BYTES, (int)kernel->shared_bytes));
@@ -107,13 +109,19 @@ tile_status tile_cuda_load(void *opened, const tile_kernel *kernel, const void *
 }
 
 static tile_status encode_map(const CudaDevice *device, const BoxMap *map, CuTensorMap *encoded) {
-    const int type = map->size == 1 ? CU_MAP_U8 : map->size == 2 ? CU_MAP_U16 : map->size == 4 ? CU_MAP_U32 : CU_MAP_U64;
-    const int swizzle = map->swizzle == 32 ? CU_MAP_SWIZZLE_32 : map->swizzle == 64 ? CU_MAP_SWIZZLE_64 : CU_MAP_SWIZZLE_128;
-    const uint64_t extents[] = {(uint64_t)map->width, map->rows, 1ULL << (BOX_HIGH_SHIFT - BOX_LOW_SHIFT), 1ULL << (64 - BOX_HIGH_SHIFT)};
+    const int type = map->size == 1   ? CU_MAP_U8
+                     : map->size == 2 ? CU_MAP_U16
+                     : map->size == 4 ? CU_MAP_U32
+                                      : CU_MAP_U64;
+    const int swizzle = map->swizzle == 32   ? CU_MAP_SWIZZLE_32
+                        : map->swizzle == 64 ? CU_MAP_SWIZZLE_64
+                                             : CU_MAP_SWIZZLE_128;
+    const uint64_t extents[] = {(uint64_t)map->width, map->rows, 1ULL << (BOX_HIGH_SHIFT - BOX_LOW_SHIFT),
+                                1ULL << (64 - BOX_HIGH_SHIFT)};
     const uint64_t strides[] = {(uint64_t)map->pitch, 1ULL << BOX_LOW_SHIFT, 1ULL << BOX_HIGH_SHIFT};
     const uint32_t box[] = {map->swizzle / map->size, map->rows, 1, 1}, steps[] = {1, 1, 1, 1};
-    tile_status status = CALL(device, TensorMapEncodeTiled, encoded, type, LENGTH_OF(extents), NULL, extents, strides, box,
-                              steps, 0, swizzle, CU_MAP_PROMOTE_128, 0);
+    tile_status status = CALL(device, TensorMapEncodeTiled, encoded, type, LENGTH_OF(extents), NULL, extents, strides,
+                              box, steps, 0, swizzle, CU_MAP_PROMOTE_128, 0);
     if (status == TILE_OK)
         return TILE_OK;
     return FAIL(status, "cannot copy rows of %d elements that are %" PRId64 " bytes apart: %s", map->width, map->pitch,
@@ -158,7 +166,8 @@ static tile_status launch_kernel(CudaStream *stream, const tile_launch *launch) 
         config.grid[0] = (unsigned)smaller(launch->count[0], loaded->resident_blocks);
     if (stream->window.bytes)
         attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_WINDOW, .window = stream->window};
-    return CALL(stream->device, LaunchKernelEx, &config, loaded->function, (void *[]){(void *)launch->block, maps}, NULL);
+    return CALL(stream->device, LaunchKernelEx, &config, loaded->function, (void *[]){(void *)launch->block, maps},
+                NULL);
 }
 
 tile_status tile_cuda_launch(void *opened, const tile_launch *launch) {

@@ -58,7 +58,8 @@ static tile_status map_pages(const CudaDevice *device, uint64_t pages, CudaMappi
     TRY(CALL(device, MemAddressReserve, &mapping->address, mapping->bytes, 0, 0, 0));
     TRY(CALL(device, MemMap, mapping->address, mapping->bytes, 0, pages, 0));
     mapping->is_mapped = true;
-    return CALL(device, MemSetAccess, mapping->address, mapping->bytes, &(CuAccess){granted.location, CU_MEMORY_READ_WRITE}, 1);
+    return CALL(device, MemSetAccess, mapping->address, mapping->bytes,
+                &(CuAccess){granted.location, CU_MEMORY_READ_WRITE}, 1);
 }
 
 static tile_status map_compressible(const CudaDevice *device, size_t bytes, CudaMapping *mapping) {
@@ -66,8 +67,9 @@ static tile_status map_compressible(const CudaDevice *device, size_t bytes, Cuda
     TRY(CALL(device, DeviceGetAttribute, &compresses, CU_DEVICE_COMPRESSES, device->handle));
     if (!compresses)
         return FAIL(TILE_UNSUPPORTED, "the device has no compressible memory");
-    const CuMemoryProperties properties = {
-        .type = CU_MEMORY_PINNED, .location = {CU_MEMORY_ON_DEVICE, device->handle}, .compression = CU_MEMORY_COMPRESSED};
+    const CuMemoryProperties properties = {.type = CU_MEMORY_PINNED,
+                                           .location = {CU_MEMORY_ON_DEVICE, device->handle},
+                                           .compression = CU_MEMORY_COMPRESSED};
     size_t page_bytes;
     TRY(CALL(device, MemGetAllocationGranularity, &page_bytes, &properties, 0));
     mapping->bytes = align_up(smaller(bytes, PLAN_MAX_BYTES), page_bytes);
@@ -117,7 +119,8 @@ static tile_status set_window(CudaStream *stream, const void *address, size_t by
     TRY(cuda_check(device, device->cu.CtxResetPersistingL2Cache(), "cuCtxResetPersistingL2Cache"));
     TRY(CALL(device, CtxSetLimit, CU_LIMIT_PERSISTING_BYTES, kept));
     if (bytes > 0)
-        stream->window = (CuWindow){address, bytes, (float)kept / (float)bytes, CU_ACCESS_PERSISTING, CU_ACCESS_STREAMING};
+        stream->window =
+            (CuWindow){address, bytes, (float)kept / (float)bytes, CU_ACCESS_PERSISTING, CU_ACCESS_STREAMING};
     return TILE_OK;
 }
 

@@ -9,7 +9,8 @@
 enum { MEMORY_ALIGNMENT = 64, MAX_LISTED_DEVICES = 32, DEFAULT_FLUSH_BYTES = 32 << 20 };
 
 /* Of two drivers for GPUs of one class, "auto" takes the earlier. */
-static const tile_driver *const drivers[] = {&tile_cpu_driver, &tile_cuda_driver, &tile_level_zero_driver, &tile_vulkan_driver};
+static const tile_driver *const drivers[] = {&tile_cpu_driver, &tile_cuda_driver, &tile_level_zero_driver,
+                                             &tile_vulkan_driver};
 
 static tile_status ask_driver(const tile_driver *driver, const void *options, int index, tile_device_info *info,
                               void **state) {
@@ -81,7 +82,8 @@ tile_status tile_device_open(const char *name, tile_device **device) {
     size_t digits = strspn(index, "0123456789");
     if (!driver || digits == 0 || digits > 6 || index[digits])
         return FAIL(TILE_NO_DEVICE,
-                    "there is no device '%s'; expected auto, cpu, cuda, vulkan or level-zero, with an optional :INDEX", name);
+                    "there is no device '%s'; expected auto, cpu, cuda, vulkan or level-zero, with an optional :INDEX",
+                    name);
     return tile_device_open_driver(driver, NULL, (int)strtol(index, NULL, 10), device);
 }
 

@@ -22,7 +22,7 @@ enum {
 #define OPTIONS(X)                                                                                                     \
     X(OUTPUT, 'o', "output", "FILE", COMPILE | TUNE, "where to write")                                                 \
     X(TARGET, 't', "target", "NAME[:CHIP]", COMPILE | CHECK,                                                           \
-      "cpu, cuda, vulkan, level-zero or interp; may repeat (default: all but interp; for check, cpu)")                       \
+      "cpu, cuda, vulkan, level-zero or interp; may repeat (default: all but interp; for check, cpu)")                 \
     X(DEVICE, 'd', "device", "D", CALLS, "auto (default), or a name that `tilec devices` lists")                       \
     X(LEVEL, 'O', "optimise", "0..3", SOURCES, "how hard to optimise (default: 3)")                                    \
     X(DEFINE, 'D', "define", "NAME=VALUE", SOURCES | CHECK, "set a constexpr or a global")                             \
@@ -35,7 +35,7 @@ enum {
     X(STAGES, 0, "num-stages", "N", SOURCES, "a hint for a kernel")                                                    \
     X(OUT_NAME, 0, "out-name", "PREFIX", COMPILE,                                                                      \
       "what the generated C names start with (default: the output's stem)")                                            \
-    X(VARIANT, 0, "variant", "N", COMPILE, "which variant goes into a .spv, .ll or .s file (default: 0)")              \
+    X(VARIANT, 0, "variant", "N", COMPILE, "which variant goes into a .ptx, .spv, .ll or .s file (default: 0)")        \
     X(TUNED, 0, "tuned", "FILE", COMPILE | RUN, "read tuning results here, not beside the source; may repeat")         \
     X(SWEEP, 0, "sweep", "[KERNEL.]NAME=A,B", TUNE, "try these values of a constexpr, num_warps or num_stages")        \
     X(SAVE, 0, "save", "DIR", RUN, "write the array arguments and the results as .npy files")                          \
@@ -91,7 +91,8 @@ static const struct {
                          "Each command has its own --help. The output's extension says what to write:\n"
                          "  .tilebin       a bundle (the default)\n"
                          "  .o             the same to link with libtile, and a C header beside it\n"
-                         "  .spv .ll .s    one variant's code, for one target\n"},
+                         "  .ptx .spv      one variant's code, for one target\n"
+                         "  .ll .s         likewise\n"},
     [COMMAND_RUN] = {"run", "FILE NAME ARG...", 2, INT_MAX,
                      "usage: tilec run FILE NAME ARG... [OPTION]...\n\n"
                      "Calls a function of a source or a .tilebin.\n" ARGUMENT_HELP},

@@ -86,16 +86,19 @@ static DeviceObject *survey_tensors(Invocation *invocation) {
             invocation->foreign = tensor;
         if (!tensor->is_foreign && !device)
             device = tensor->device;
-        invocation->is_mixed |= !tensor->is_foreign || !tensor->family.exchange || tensor->stream != invocation->foreign->stream;
+        invocation->is_mixed |=
+            !tensor->is_foreign || !tensor->family.exchange || tensor->stream != invocation->foreign->stream;
     }
     return device || !invocation->foreign ? device : invocation->foreign->device;
 }
 
 static DeviceObject *choose_device(Invocation *invocation) {
-    DeviceObject *found = survey_tensors(invocation), *device = invocation->self->chosen ? invocation->self->chosen : found;
+    DeviceObject *found = survey_tensors(invocation),
+                 *device = invocation->self->chosen ? invocation->self->chosen : found;
     invocation->has_device_tensor = found != NULL;
     for (int i = 0; found && i < invocation->arguments.count; i++) {
-        const DeviceObject *own = invocation->arguments.values[i].kind == TILE_TENSOR ? invocation->borrowed[i].device : NULL;
+        const DeviceObject *own =
+            invocation->arguments.values[i].kind == TILE_TENSOR ? invocation->borrowed[i].device : NULL;
         if (own && !is_on(&invocation->borrowed[i], device)) {
             PyErr_Format(state_of(invocation)->items[STATE_ERROR],
                          "the call is on %s (%s), but an array is on %s (%s); tilec.array copies it",

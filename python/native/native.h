@@ -53,8 +53,8 @@ typedef struct {
     PyObject base;
     Tensor tensor;
     DeviceObject *device;
-    PyObject *owner;     /* what keeps the memory alive, or NULL... */
-    tile_output storage; /* ...if it is this, from device_allocate... */
+    PyObject *owner;                /* what keeps the memory alive, or NULL... */
+    tile_output storage;            /* ...if it is this, from device_allocate... */
     DLManagedTensorVersioned *loan; /* ...or this, from another library's allocator */
 } ArrayObject;
 

@@ -44,7 +44,7 @@ def assert_refused(command: Command, folder: Path, words: str, message: str, sta
         ("add.tile -o ''", "--output needs a value"),
         ("add.tile -O4", "--optimise takes a number from 0 to 3, not '4'"),
         ("add.tile -D N", "--define takes NAME=VALUE, not 'N'"),
-        ("add.tile -o add.tile", "the output's name must end in .tilebin, .o, .spv, .ll or .s"),
+        ("add.tile -o add.tile", "the output's name must end in .tilebin, .o, .ptx, .spv, .ll or .s"),
         ("add.tile --target cpu -o add.spv", "the cpu target has no .spv form"),
         ("add.tile --target vulkan,level-zero -o add.spv", "a .spv file holds code for one target"),
         ("add.tile -o add.s --variant 999", "--variant must be below"),

@@ -87,7 +87,9 @@ def test_schedules_in_the_interpreter(row: Row, dtype: str, schedule: str) -> No
 
 
 def plainest_chip(device: str) -> str:
-    return {"cpu": "cpu:x86-64-v2", "vulkan": "vulkan:generic", "interp": "interp:generic"}.get(device, device)
+    return {"cpu": "cpu:x86-64-v2", "cuda": "cuda:sm_80", "vulkan": "vulkan:generic", "interp": "interp:generic"}.get(
+        device, device
+    )
 
 
 @LONG

@@ -208,7 +208,10 @@ static bool is_subnormal(Element element, Scalar bits) {
 static Scalar allowed_error(const Row *row, Element element, const Target *target) {
     switch (row->opcode) {
     case OP_DIV:
-    case OP_SQRT: return row->attribute || (target->exact_division && !target->quick_division) ? 0 : element == ELEMENT_F32 ? 3 : 1;
+    case OP_SQRT:
+        return row->attribute || (target->exact_division && !target->quick_division) ? 0
+               : element == ELEMENT_F32                                              ? 3
+                                                                                     : 1;
     case OP_EXP2: return target->native_exp2 ? 4 : 2;
     case OP_RSQRT: return element_bytes(element) < 4 ? 1 : 2;
     case OP_FMA: return element_bytes(element) < 4;

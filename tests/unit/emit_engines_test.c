@@ -1,5 +1,6 @@
 /* Boxes, signals, fragments, crews and clusters: hand-written kernels whose results are worked out here. Without a GPU
- * their PTX is assembled and their legal IR interpreted, so the interpreter and the hardware answer to one reference. */
+ * their PTX is assembled and their legal IR interpreted, so the interpreter and the hardware answer to one reference.
+ */
 #include "tests/unit/emit_harness.h"
 #include "tests/unit/ir_harness.h"
 
@@ -26,10 +27,12 @@ static Listing begin(Context *context, const char *properties, const char *param
          parameters);
     for (int i = 0; i <= 16; i++)
         LINE(&listing, "%%%d: i32 = constant %d", i, i);
-    LINE(&listing, "%%31: i32 = constant 31\n %%side: i32 = constant %d\n %%yes: i1 = constant 1\n %%no: i1 = constant 0", SIDE);
+    LINE(&listing,
+         "%%31: i32 = constant 31\n %%side: i32 = constant %d\n %%yes: i1 = constant 1\n %%no: i1 = constant 0", SIDE);
     LINE(&listing, "%%t: i32 = thread\n %%w: i32 = subgroup\n %%lane: i32 = and %%t, %%31\n %%first: i1 = eq %%t, %%0");
     LINE(&listing, "%%g: i32 = shr %%lane, %%2\n %%q: i32 = and %%lane, %%3");
-    LINE(&listing, "%%a: sptr = shared\n %%b: sptr = offset %%a, %%1 scale=8192\n %%signal: sptr = offset %%a, %%2 scale=8192");
+    LINE(&listing,
+         "%%a: sptr = shared\n %%b: sptr = offset %%a, %%1 scale=8192\n %%signal: sptr = offset %%a, %%2 scale=8192");
     LINE(&listing, "%%second: ptr = offset %%in, %%1 scale=%d", MATRIX_BYTES);
     return listing;
 }
@@ -43,12 +46,14 @@ static char *make_matrices(Context *context, Element element) {
 }
 
 static double number_at(const char *matrix, Element element, int row, int column) {
-    const Scalar bits = scalar_read(element, matrix + (ptrdiff_t)row * PITCH + (ptrdiff_t)column * element_bytes(element));
+    const Scalar bits =
+        scalar_read(element, matrix + (ptrdiff_t)row * PITCH + (ptrdiff_t)column * element_bytes(element));
     return element_is_float(element) ? scalar_to_double(element, bits) : (double)(int64_t)bits;
 }
 
 /* Returns the output, which has the size and the pitch of the input. */
-static char *run_listing(Listing *listing, const Platform *platform, char *in, const Scalar *scalars, uint32_t programs) {
+static char *run_listing(Listing *listing, const Platform *platform, char *in, const Scalar *scalars,
+                         uint32_t programs) {
     LINE(listing, "yield }");
     char *out = context_allocate(listing->context, 2, MATRIX_BYTES);
     const size_t bytes = (size_t)2 * MATRIX_BYTES;
@@ -76,9 +81,11 @@ static void expect_box(Context *context, const Platform *platform, BoxCase box) 
     LINE(&k, "%%column: i32 = constant %d\n %%stored_width: i32 = constant %d", box.column, box.stored_width);
     LINE(&k, "%%one: i1 = elect\n if %%one { signal_init %%signal count=1\n yield } { yield }\n barrier");
     LINE(&k, "if %%one { signal_arrive %%signal bytes=%d", SIDE * box.swizzle);
-    LINE(&k, "box_load %%a, %%in, %%pitch, %%width, %%column, %%height, %%signal rows=%d swizzle=%d size=%d", SIDE, box.swizzle, box.size);
+    LINE(&k, "box_load %%a, %%in, %%pitch, %%width, %%column, %%height, %%signal rows=%d swizzle=%d size=%d", SIDE,
+         box.swizzle, box.size);
     LINE(&k, "signal_wait %%signal, %%0");
-    LINE(&k, "box_store %%a, %%out, %%pitch, %%stored_width, %%column, %%stored_height rows=%d swizzle=%d size=%d", SIDE, box.swizzle, box.size);
+    LINE(&k, "box_store %%a, %%out, %%pitch, %%stored_width, %%column, %%stored_height rows=%d swizzle=%d size=%d",
+         SIDE, box.swizzle, box.size);
     LINE(&k, "box_commit\n box_wait\n yield } { yield }");
     char *in = make_matrices(context, ELEMENT_I8);
     const Scalar scalars[] = {PITCH, (Scalar)box.width, (Scalar)box.height, (Scalar)box.stored_height};
@@ -88,7 +95,8 @@ static void expect_box(Context *context, const Platform *platform, BoxCase box) 
         const bool is_copied = row < MIN(SIDE, MIN(box.height, box.stored_height)) && column >= box.column &&
                                column < MIN(box.column + box.swizzle / box.size, MIN(box.width, box.stored_width));
         if (out[at] != (is_copied ? in[at] : 0))
-            fail_msg("swizzle %d, width %d, height %d: [%d, %d] is wrong", box.swizzle, box.width, box.height, row, column);
+            fail_msg("swizzle %d, width %d, height %d: [%d, %d] is wrong", box.swizzle, box.width, box.height, row,
+                     column);
     }
 }
 
@@ -126,8 +134,9 @@ static void expect_sums(const char *in, const char *out, ProductCase test, int r
                 sum += number_at(in, element, test.a_transposed ? i : m, test.a_transposed ? m : i) *
                        number_at(in + MATRIX_BYTES, element, test.b_transposed ? i : n, test.b_transposed ? n : i);
             if (number_at(out, sum_of(element), m, n) != sum)
-                fail_msg("%s, swizzle %d, %d%d%d: [%d, %d] is %g and should be %g", ir_elements[element].name, test.swizzle,
-                         test.a_transposed, test.b_transposed, test.a_in_registers, m, n, number_at(out, sum_of(element), m, n), sum);
+                fail_msg("%s, swizzle %d, %d%d%d: [%d, %d] is %g and should be %g", ir_elements[element].name,
+                         test.swizzle, test.a_transposed, test.b_transposed, test.a_in_registers, m, n,
+                         number_at(out, sum_of(element), m, n), sum);
         }
 }
 
@@ -136,7 +145,8 @@ static void load_operand(Listing *k, const char *name, const char *from, Product
     for (int slab = 0; slab < SIDE / rows; slab++) {
         LINE(k, "%%%s_slab%d: sptr = offset %%%s, %%%d scale=%d", name, slab, name, slab, rows * test.swizzle);
         LINE(k, "%%%s_column%d: i32 = constant %d", name, slab, slab * test.swizzle / size);
-        LINE(k, "box_load %%%s_slab%d, %%%s, %%pitch, %%width, %%%s_column%d, %%side, %%signal rows=%d swizzle=%d size=%d",
+        LINE(k,
+             "box_load %%%s_slab%d, %%%s, %%pitch, %%width, %%%s_column%d, %%side, %%signal rows=%d swizzle=%d size=%d",
              name, slab, from, name, slab, rows, test.swizzle, size);
     }
 }
@@ -154,11 +164,12 @@ static void read_a(Listing *k, ProductCase test) {
     LINE(k, "%%start: i32 = mul %%row, %%swizzle\n %%steps: i32 = constant %d", test.swizzle / STEP_BYTES);
     LINE(k, "for %%steps unroll=1 (%%step: i32) {\n %%j: i32 = mul %%step, %%2\n %%piece: i32 = add %%j, %%half");
     LINE(k, "%%within: i32 = mul %%piece, %%16\n %%o: i32 = add %%start, %%within\n %%shifted: i32 = shr %%o, %%3");
-    LINE(k, "%%flip: i32 = and %%shifted, %%mask\n %%place: i32 = xor %%o, %%flip\n %%at: sptr = offset %%a, %%place scale=1");
+    LINE(k, "%%flip: i32 = and %%shifted, %%mask\n %%place: i32 = xor %%o, %%flip\n %%at: sptr = offset %%a, %%place "
+            "scale=1");
     LINE(k, "%%words: u32[4] = fragment_read %%at");
     for (int i = 0; i < 4; i++)
-        LINE(k, "%%word%d: u32 = extract %%words, %%%d\n %%item%d: i32 = add %%j, %%%d\n set %%x, %%item%d, %%word%d", i, i, i,
-             i % 2 * 8 + i / 2, i, i);
+        LINE(k, "%%word%d: u32 = extract %%words, %%%d\n %%item%d: i32 = add %%j, %%%d\n set %%x, %%item%d, %%word%d",
+             i, i, i, i % 2 * 8 + i / 2, i, i);
     LINE(k, "yield }");
 }
 
@@ -177,8 +188,9 @@ static void expect_crew_product(Context *context, const Platform *platform, Prod
     for (int step = 0; step < test.swizzle / STEP_BYTES; step++) {
         name_operand(&k, "a", test, test.a_transposed, step);
         name_operand(&k, "b", test, test.b_transposed, step);
-        LINE(&k, "crew_multiply %%c, %s, %%b%d, %%%s n=%d pitch=8 %s", test.a_in_registers ? "%x" : context_format(context, "%%a%d", step),
-             step, step ? "yes" : "no", SIDE, test.a_in_registers ? context_format(context, "a_first=%d a_pitch=8", 2 * step) : "");
+        LINE(&k, "crew_multiply %%c, %s, %%b%d, %%%s n=%d pitch=8 %s",
+             test.a_in_registers ? "%x" : context_format(context, "%%a%d", step), step, step ? "yes" : "no", SIDE,
+             test.a_in_registers ? context_format(context, "a_first=%d a_pitch=8", 2 * step) : "");
     }
     LINE(&k, "crew_commit\n crew_wait %%c, %%x\n %%mine: i32 = add %%top, %%g");
     LINE(&k, "%%line: ptr = offset %%out, %%mine scale=%d\n %%corner: ptr = offset %%line, %%q scale=8", PITCH);
@@ -192,10 +204,12 @@ static void expect_crew_product(Context *context, const Platform *platform, Prod
 
 static void crews_multiply(void **state) {
     static const ProductCase cases[] = {
-        {ELEMENT_F16, 128, false, false, false}, {ELEMENT_F16, 64, false, false, true},  {ELEMENT_BF16, 32, false, false, false},
-        {ELEMENT_BF16, 128, false, true, true},  {ELEMENT_F16, 64, true, true, false},   {ELEMENT_F16, 32, false, true, false},
-        {ELEMENT_F16, 128, true, false, false},  {ELEMENT_F32, 128, false, false, true}, {ELEMENT_F8E4, 64, false, false, false},
-        {ELEMENT_F8E5, 32, false, false, true},  {ELEMENT_I8, 128, false, false, true},
+        {ELEMENT_F16, 128, false, false, false}, {ELEMENT_F16, 64, false, false, true},
+        {ELEMENT_BF16, 32, false, false, false}, {ELEMENT_BF16, 128, false, true, true},
+        {ELEMENT_F16, 64, true, true, false},    {ELEMENT_F16, 32, false, true, false},
+        {ELEMENT_F16, 128, true, false, false},  {ELEMENT_F32, 128, false, false, true},
+        {ELEMENT_F8E4, 64, false, false, false}, {ELEMENT_F8E5, 32, false, false, true},
+        {ELEMENT_I8, 128, false, false, true},
     };
     const Bench *bench = *state;
     EACH_PLATFORM(platform, bench) {
@@ -222,8 +236,10 @@ static void expect_fragment_product(Context *context, const Platform *platform, 
     LINE(&k, "%%c: %s[4] = fragment_multiply %%x, %%y, %%zeros a=%s b=%s", sum, element, element);
     LINE(&k, "%%line: ptr = offset %%out, %%g scale=%d\n %%corner: ptr = offset %%line, %%q scale=8", PITCH);
     for (int i = 0; i < 4; i++)
-        LINE(&k, "%%c%d: %s = extract %%c, %%%d\n %%to%d: ptr = offset %%corner, %%1 scale=%d\n write %%to%d, %%c%d align=4", i, sum,
-             i, i, i / 2 * 8 * PITCH + i % 2 * 4, i, i);
+        LINE(
+            &k,
+            "%%c%d: %s = extract %%c, %%%d\n %%to%d: ptr = offset %%corner, %%1 scale=%d\n write %%to%d, %%c%d align=4",
+            i, sum, i, i, i / 2 * 8 * PITCH + i % 2 * 4, i, i);
     char *in = make_matrices(context, test.element);
     expect_sums(in, run_listing(&k, platform, in, NULL, 1), test, 16, 8);
 }
@@ -233,7 +249,8 @@ static void fragments_multiply(void **state) {
     const Bench *bench = *state;
     EACH_PLATFORM(platform, bench) {
         for (int i = 0; is_cuda(platform) && i < COUNT_OF(elements); i++)
-            expect_fragment_product(bench->context, platform, (ProductCase){elements[i], STEP_BYTES, false, i == 1, false});
+            expect_fragment_product(bench->context, platform,
+                                    (ProductCase){elements[i], STEP_BYTES, false, i == 1, false});
     }
 }
 
@@ -242,21 +259,28 @@ static void fragments_multiply(void **state) {
 /* Each block of a pair loads half of a tile for both, and sends the other its number. Each thread writes a piece of the
  * tile, through fragments, and that number. */
 static void expect_cluster(Context *context, const Platform *platform, bool is_persistent) {
-    Listing k = begin(context, is_persistent ? "threads=32 cluster=2 persistent=1" : "threads=32 cluster=2", ", %pitch: i64");
+    Listing k =
+        begin(context, is_persistent ? "threads=32 cluster=2 persistent=1" : "threads=32 cluster=2", ", %pitch: i64");
     LINE(&k, "%%rank: i32 = block_rank\n %%other: i32 = xor %%rank, %%1");
-    LINE(&k, is_persistent ? "%%id: i32 = block_id" : "%%p: i32 = program_id\n %%pair: i32 = mul %%p, %%2\n %%id: i32 = add %%pair, %%rank");
-    LINE(&k, "%%mail: sptr = offset %%signal, %%1 scale=8\n %%done: sptr = offset %%signal, %%2 scale=8\n %%letter: sptr = offset %%signal, %%3 scale=8");
-    LINE(&k, "if %%first { signal_init %%signal count=1\n signal_init %%mail count=1\n signal_init %%done count=32\n yield } { yield }");
+    LINE(&k, is_persistent ? "%%id: i32 = block_id"
+                           : "%%p: i32 = program_id\n %%pair: i32 = mul %%p, %%2\n %%id: i32 = add %%pair, %%rank");
+    LINE(&k, "%%mail: sptr = offset %%signal, %%1 scale=8\n %%done: sptr = offset %%signal, %%2 scale=8\n %%letter: "
+             "sptr = offset %%signal, %%3 scale=8");
+    LINE(&k, "if %%first { signal_init %%signal count=1\n signal_init %%mail count=1\n signal_init %%done count=32\n "
+             "yield } { yield }");
     LINE(&k, "barrier cluster=1\n if %%first { signal_arrive %%signal bytes=512\n signal_arrive %%mail bytes=4");
     LINE(&k, "%%half: sptr = offset %%a, %%rank scale=256\n %%from: ptr = offset %%in, %%rank scale=%d", 8 * PITCH);
     LINE(&k, "box_load %%half, %%from, %%pitch, %%side, %%0, %%8, %%signal rows=8 swizzle=32 size=2 multicast=1");
     LINE(&k, "peer_write %%letter, %%id, %%mail, %%other\n yield } { yield }");
     LINE(&k, "signal_wait %%signal, %%0\n signal_wait %%mail, %%0 cluster=1");
     LINE(&k, "%%piece: sptr = offset %%a, %%lane scale=16\n %%copy: sptr = offset %%b, %%lane scale=16");
-    LINE(&k, "%%words: u32[4] = fragment_read %%piece transposed=1\n fragment_write %%copy, %%words transposed=1\n barrier");
+    LINE(
+        &k,
+        "%%words: u32[4] = fragment_read %%piece transposed=1\n fragment_write %%copy, %%words transposed=1\n barrier");
     LINE(&k, "%%mine: u32[4] = read %%copy align=16\n %%sender: i32 = read %%letter align=4");
     LINE(&k, "%%block: ptr = offset %%out, %%id scale=1024\n %%to: ptr = offset %%block, %%lane scale=32");
-    LINE(&k, "write %%to, %%mine align=16\n %%after: ptr = offset %%to, %%1 scale=16\n write %%after, %%sender align=4");
+    LINE(&k,
+         "write %%to, %%mine align=16\n %%after: ptr = offset %%to, %%1 scale=16\n write %%after, %%sender align=4");
     LINE(&k, "signal_arrive %%done, %%other\n signal_wait %%done, %%0\n barrier cluster=1");
     char *in = make_matrices(context, ELEMENT_I8);
     const int blocks = is_persistent ? 2 : 6;
