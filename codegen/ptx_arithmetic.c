@@ -55,9 +55,11 @@ static LLVMValueRef convert(LlvmEmitter *emitter, const Op *op) {
     const Type from = op->operands[0]->type, to = op->results[0]->type;
     if (is_byte_float(from.element))
         return widen_bytes(emitter, llvm_operand(emitter, op, 0), from);
-    if (is_byte_float(to.element) || to.element == ELEMENT_BF16)
-        return round_narrow(emitter, llvm_operand(emitter, op, 0), to);
-    return NULL;
+    if (!is_byte_float(to.element) && to.element != ELEMENT_BF16)
+        return NULL;
+    /* The source is an f16 where folding has dropped its exact step to f32. */
+    LLVMTypeRef single = llvm_type(emitter, type_with_element(from, ELEMENT_F32));
+    return round_narrow(emitter, LLVMBuildFPCast(emitter->builder, llvm_operand(emitter, op, 0), single, ""), to);
 }
 
 static LLVMValueRef approximate(LlvmEmitter *emitter, const Op *op, const char *intrinsic) {
