@@ -23,7 +23,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "rows",
         nargs="*",
-        help="a workload, a row such as add/268435456, a pattern, round, ragged, compile or call (default: all)",
+        help="a workload, a row such as add/268435456, a pattern, round, ragged, forms, compile or call (default: all)",
     )
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", action="append", choices=["fp32", "fp16", "bf16"], help="may repeat")
@@ -79,7 +79,7 @@ def speed_ups(measurements: list["Measurement"]) -> dict[str, dict[str, float]]:
         for own in ("tilec", "tilec tuned"):
             for rival, seconds in rivals.items():
                 if own in row.seconds and not math.isnan(seconds):
-                    for kind in (row.kind, "all"):
+                    for kind in (row.kind, "all") if row.kind in ("round", "ragged") else (row.kind,):
                         ratios.setdefault(f"{own} over {rival}", {}).setdefault(kind, []).append(
                             seconds / row.seconds[own]
                         )

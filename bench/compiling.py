@@ -19,9 +19,10 @@ class Build:
     output_bytes: int
 
 
-def _variant(workload: str, signature: str, grid: str) -> list[str]:
+def _variant(workload: str, signature: str, grid: str, target: str = "vulkan:matrix16") -> list[str]:
     kernel = ["--kernel-name", f"{workload}_kernel", "--signature", signature, "--grid", grid]
-    return [str(WORKLOADS / f"{workload}.tile"), "--target", "vulkan:matrix16", *kernel, "-o", "variant.spv"]
+    output = "variant.spv" if target.startswith("vulkan") else "variant.tilebin"
+    return [str(WORKLOADS / f"{workload}.tile"), "--target", target, *kernel, "-o", output]
 
 
 _MATMUL = "*fp16:16, " * 3 + "i32:16, " * 3 + "i32:16, i32:1, " * 3 + "128, 128, 32, 8"

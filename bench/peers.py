@@ -4,12 +4,11 @@ import functools
 import importlib.machinery
 import importlib.util
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch.nn import functional
-
-from bench import WORKLOADS
 
 
 def _conv2d(x: Any, w: Any, step: int, pad: int) -> Any:
@@ -22,7 +21,8 @@ LIBRARY: dict[str, Callable[..., Any]] = {
     "layer_norm": lambda x, scale, shift: functional.layer_norm(x, x.shape[1:], scale, shift),
     "cross_entropy": lambda logits, labels: functional.cross_entropy(logits, labels, reduction="none"),
     "embedding": lambda table, ids: functional.embedding(ids, table),
-    "matmul": lambda a, b: a @ b,
+    **dict.fromkeys(("matmul", "masks", "block_pointers", "descriptors"), lambda a, b: a @ b),
+    "linear": lambda x, w, bias: functional.leaky_relu_(functional.linear(x, w, bias)),
     "attention": lambda q, k, v, causal: functional.scaled_dot_product_attention(q, k, v, is_causal=causal),
     "conv2d": _conv2d,
 }
@@ -42,11 +42,12 @@ def cudnn_attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
 
 
 @functools.cache
-def under_triton(workload: str, tuning_milliseconds: int = 30) -> Any:
+def under_triton(path: Path, workload: str, tuning_milliseconds: int = 30) -> Any:
     """Its autotuner times each config for that long."""
     import triton
 
-    loader = importlib.machinery.SourceFileLoader(f"workload_{workload}", str(WORKLOADS / f"{workload}.tile"))
+    triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))  # for descriptors
+    loader = importlib.machinery.SourceFileLoader(f"workload_{workload}", str(path))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path))
     loader.exec_module(module)
     for kernel in vars(module).values():

@@ -10,7 +10,6 @@ import time
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
-from bench import WORKLOADS
 from bench.rows import Row
 
 MOST_PROCESSES = 16  # each has a CUDA context and a row's tensors
@@ -22,8 +21,8 @@ def _compile(row: Row, dtype: str, device: str, with_triton: bool) -> None:
 
     tensors = running.make_tensors(row, dtype, "cuda")
     if with_triton:
-        peers.under_triton(row.workload, 0)(*tensors, **row.scalars)
-    getattr(tilec.load(WORKLOADS / f"{row.workload}.tile", device=device), row.workload)(*tensors, **row.scalars)
+        peers.under_triton(row.path, row.workload, 0)(*tensors, **row.scalars)
+    getattr(tilec.load(row.path, device=device), row.workload)(*tensors, **row.scalars)
 
 
 def run(cases: list[tuple[Row, str]], options: argparse.Namespace) -> list[str]:

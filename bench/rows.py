@@ -1,7 +1,10 @@
 """The benchmark's rows, and the arguments, memory traffic and arithmetic that follow from each."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from bench import WORKLOADS
 
 
 @dataclass(frozen=True)
@@ -20,10 +23,26 @@ class Row:
     elements_moved: int  # floats that must be read or written
     flops: int = 0
     scalars: dict[str, int] = field(default_factory=dict)
+    file: Path | None = None  # of a launcher that is not one of the workloads
+
+    @property
+    def path(self) -> Path:
+        return self.file or WORKLOADS / f"{self.workload}.tile"
 
     @property
     def name(self) -> str:
         return f"{self.workload}/{self.label}"
+
+    def caller(self, dtype: str = "float16") -> str:
+        """A source whose launcher `call` makes this row's call, and so compiles only to the variants that it takes."""
+        arrays = [
+            f"torch.empty({array.count}, dtype=torch.int64)"
+            if isinstance(array, Indices)
+            else f"torch.empty({array}, dtype=torch.{dtype})"
+            for array in self.arrays
+        ]
+        arguments = ", ".join(arrays + [f"{name}={value}" for name, value in self.scalars.items()])
+        return f"import torch\nimport {self.path.stem}\n\ndef call():\n    return {self.path.stem}.{self.workload}({arguments})\n"
 
     def bytes_moved(self, element_bytes: int) -> int:
         indices = sum(array.count for array in self.arrays if isinstance(array, Indices))
@@ -57,6 +76,12 @@ def embedding(tokens: int, entries: int, width: int) -> Row:
 
 def matmul(m: int, n: int, k: int) -> Row:
     return Row("matmul", _label(m, n, k), ((m, k), (k, n)), m * k + k * n + m * n, 2 * m * n * k)
+
+
+def matmul_form(form: str, m: int, n: int, k: int) -> Row:
+    """The same product, written in another of Triton's habits."""
+    row = replace(matmul(m, n, k), workload=form, file=WORKLOADS.parent / "forms.tile")
+    return replace(row, arrays=((m, k), (n, k), (n,))) if form == "linear" else row
 
 
 def attention(batch: int, heads: int, queries: int, keys: int, d: int, causal: bool = False) -> Row:
@@ -113,6 +138,7 @@ GPU_ROWS = {
         attention(1, 32, 1, 32768, 128),
         conv2d(128, 224, 3, 64, 7, 2),
     ],
+    "forms": [matmul_form(form, 4096, 4096, 4096) for form in ("masks", "block_pointers", "descriptors", "linear")],
 }
 
 CPU_ROWS = {

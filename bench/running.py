@@ -19,7 +19,7 @@ from typing import Any
 import torch
 
 import tilec
-from bench import WORKLOADS, peers, references
+from bench import peers, references
 from bench.rows import Indices, Row
 from bench.timers import CudaTimer, HostTimer
 
@@ -79,9 +79,7 @@ class Bench:
         if self.on_cpu:
             torch.set_num_threads(device.cores)
             _keep_freed_memory()
-        # Tuning stores its winners beside the source, and the untuned rows must not find them.
         self._folder = tempfile.TemporaryDirectory()
-        self._tuned = shutil.copytree(WORKLOADS, Path(self._folder.name) / "workloads")
         self.copy_bytes_per_second, self.peak_flops = self._measure_copy(), self._peak_flops()
 
     def _for_tilec(self, tensors: list[Any]) -> list[Any]:
@@ -128,17 +126,18 @@ class Bench:
     def _contenders(self, row: Row, tensors: list[Any], dtype: str) -> dict[str, Contender]:
         arguments = self._for_tilec(tensors)
         contenders = {}
-        for name, folder in [("tilec", WORKLOADS)] + [("tilec tuned", self._tuned)] * self.options.tune:
-            launcher = getattr(tilec.load(folder / f"{row.workload}.tile", device=self.device), row.workload)
+        copy = Path(shutil.copy(row.path, self._folder.name))  # winners are stored beside it, out of the other's sight
+        for name, path in [("tilec", row.path)] + [("tilec tuned", copy)] * self.options.tune:
+            launcher = getattr(tilec.load(path, device=self.device), row.workload)
             contenders[name] = self._own(launcher, arguments, row.scalars)
-            if folder != WORKLOADS:
+            if path == copy:
                 contenders[name].prepare = functools.partial(launcher.tune, *arguments, **row.scalars)
         if not self.has_peers:
             return contenders
 
         functions = {"PyTorch": peers.LIBRARY[row.workload]}
         if self.place == "cuda" and importlib.util.find_spec("triton"):
-            functions["Triton"] = peers.under_triton(row.workload)
+            functions["Triton"] = peers.under_triton(row.path, row.workload)
         if self.place == "cuda" and row.workload == "attention":
             functions["cuDNN"] = peers.cudnn_attention
         if self.options.torch_compile and row.workload in peers.COMPILABLE:

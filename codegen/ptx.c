@@ -127,20 +127,38 @@ static void declare_entry(LlvmEmitter *emitter, const Target *target) {
     LLVMSetAlignment(ptx->shared, (unsigned)target->shared_alignment);
 }
 
+static void prefetch_maps(LlvmEmitter *emitter, int count) {
+    LLVMBasicBlockRef fetch = llvm_block(emitter), after = llvm_block(emitter);
+    LLVMValueRef is_first = LLVMBuildIsNull(emitter->builder, special_register(emitter, "tid", 0), "");
+    LLVMBuildCondBr(emitter->builder, is_first, fetch, after);
+    LLVMPositionBuilderAtEnd(emitter->builder, fetch);
+    for (int i = 0; i < count; i++)
+        ptx_do(emitter, VALUES(ptx_map(emitter, i)), "prefetch.tensormap [$0];");
+    LLVMBuildBr(emitter->builder, after);
+    LLVMPositionBuilderAtEnd(emitter->builder, after);
+}
+
+/* Waits for the kernel before, and lets the one after start. An ld.global.nc is ordered with nothing, so the wait is in
+ * a loop that no compiler can prove to end. It never repeats, since no grid is empty. */
+static void follow_earlier_kernel(LlvmEmitter *emitter) {
+    LLVMBasicBlockRef wait = llvm_block(emitter), after = llvm_block(emitter);
+    LLVMValueRef programs = header_field(emitter, offsetof(KernelHeader, grid), 0, ELEMENT_I32);
+    LLVMBuildBr(emitter->builder, wait);
+    LLVMPositionBuilderAtEnd(emitter->builder, wait);
+    ptx_do(emitter, 0, NULL, "griddepcontrol.wait;");
+    LLVMBuildCondBr(emitter->builder, LLVMBuildIsNull(emitter->builder, programs, ""), wait, after);
+    LLVMPositionBuilderAtEnd(emitter->builder, after);
+    ptx_do(emitter, 0, NULL, "griddepcontrol.launch_dependents;");
+}
+
 static void define_entry(LlvmEmitter *emitter) {
     const Ptx *ptx = emitter->data;
     LLVMPositionBuilderAtEnd(emitter->builder, llvm_block(emitter));
+    if (ptx->maps.count)
+        prefetch_maps(emitter, ptx->maps.count);
+    if (ptx->capability >= PTX_HOPPER)
+        follow_earlier_kernel(emitter);
     llvm_read_parameters(emitter, LLVMGetParam(emitter->function, PARAMETER_BLOCK));
-    if (ptx->maps.count) {
-        LLVMBasicBlockRef fetch = llvm_block(emitter), after = llvm_block(emitter);
-        LLVMBuildCondBr(emitter->builder, LLVMBuildIsNull(emitter->builder, special_register(emitter, "tid", 0), ""),
-                        fetch, after);
-        LLVMPositionBuilderAtEnd(emitter->builder, fetch);
-        for (int i = 0; i < ptx->maps.count; i++)
-            ptx_do(emitter, VALUES(ptx_map(emitter, i)), "prefetch.tensormap [$0];");
-        LLVMBuildBr(emitter->builder, after);
-        LLVMPositionBuilderAtEnd(emitter->builder, after);
-    }
     llvm_translate(emitter, emitter->kernel->body);
     LLVMBuildRetVoid(emitter->builder);
 }
@@ -161,8 +179,10 @@ static Text tighten(Context *context, Text ptx) {
     return tight;
 }
 
-static Code make_image(Context *context, BoxMaps maps, Text ptx, Text cubin) {
-    const CudaImage head = {(uint32_t)maps.count, (uint32_t)round_up((int64_t)ptx.length + 1, sizeof(uint64_t))};
+static Code make_image(Context *context, const Ptx *facts, Text ptx, Text cubin) {
+    const BoxMaps maps = facts->maps;
+    const CudaImage head = {facts->capability >= PTX_HOPPER, (uint16_t)maps.count,
+                            (uint32_t)round_up((int64_t)ptx.length + 1, sizeof(uint64_t))};
     Text image = {0};
     text_append(context, &image, &head, sizeof head);
     for (int i = 0; i < maps.count; i++)
@@ -191,6 +211,6 @@ Code emit_ptx(Context *context, Function *kernel, const Target *target, CodeForm
     if (form != CODE_IMAGE)
         return (Code){text.bytes, text.length, 0};
     text = tighten(context, text);
-    return make_image(context, ptx.maps, text,
+    return make_image(context, &ptx, text,
                       assembler ? ptx_assemble(context, assembler, target->chip, text, kernel->location) : (Text){0});
 }

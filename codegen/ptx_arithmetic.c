@@ -106,6 +106,7 @@ static LLVMValueRef compute(LlvmEmitter *emitter, const Op *op) {
     case OP_EXP2: return approximate(emitter, op, "llvm.nvvm.ex2.approx.ftz.f32");
     case OP_SHUFFLE: return shuffle(emitter, llvm_operand(emitter, op, 0), op->attributes[0]);
     case OP_LANE_FOLD: return fold_lanes(emitter, op);
+    case OP_ASSEMBLY: return ptx_assembly(emitter, op);
     default: return NULL;
     }
 }

@@ -23,6 +23,30 @@ LLVMValueRef ptx_call(LlvmEmitter *emitter, const char *name, Type result, int c
     return LLVMBuildCall2(emitter->builder, LLVMGlobalGetValueType(callee), callee, arguments, (unsigned)count, "");
 }
 
+static LLVMTypeRef tuple_type(const LlvmEmitter *emitter, int count, LLVMTypeRef *types) {
+    if (count > 1)
+        return LLVMStructTypeInContext(emitter->llvm, types, (unsigned)count, false);
+    return count ? types[0] : LLVMVoidTypeInContext(emitter->llvm);
+}
+
+static LLVMValueRef output_of(const LlvmEmitter *emitter, LLVMValueRef call, int count, int index) {
+    return count > 1 ? LLVMBuildExtractValue(emitter->builder, call, (unsigned)index, "") : call;
+}
+
+/* Assembly without effects touches no memory either, so equal calls of it are merged. */
+static LLVMValueRef call_assembly(LlvmEmitter *emitter, const char *text, const char *constraints, bool has_effects,
+                                  LLVMTypeRef result, int count, LLVMValueRef *arguments) {
+    LLVMTypeRef signature = signature_of(emitter, result, count, arguments);
+    LLVMValueRef assembly = LLVMGetInlineAsm(signature, text, strlen(text), constraints, strlen(constraints),
+                                             has_effects, false, LLVMInlineAsmDialectATT, false);
+    LLVMValueRef call = LLVMBuildCall2(emitter->builder, signature, assembly, arguments, (unsigned)count, "");
+    const char *const attributes[] = {"convergent", "nounwind", "memory", "willreturn"};
+    for (int i = 0; i < (has_effects ? 1 : COUNT_OF(attributes)); i++)
+        LLVMAddCallSiteAttribute(call, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
+                                 llvm_attribute(emitter, attributes[i], 0));
+    return call;
+}
+
 /* The letter of the kind of register that holds the type. */
 static char constraint_of(const LlvmEmitter *emitter, LLVMTypeRef type) {
     switch (LLVMSizeOfTypeInBits(LLVMGetModuleDataLayout(emitter->module), type)) {
@@ -55,18 +79,29 @@ void ptx_instruction(LlvmEmitter *emitter, Instruction instruction, int count, L
     }
     text_printf(context, &constraints, "~{memory}");
 
-    LLVMTypeRef returned = result_count > 1
-                               ? LLVMStructTypeInContext(emitter->llvm, types, (unsigned)result_count, false)
-                           : result_count ? types[0]
-                                          : LLVMVoidTypeInContext(emitter->llvm);
-    LLVMTypeRef signature = signature_of(emitter, returned, count, arguments);
-    LLVMValueRef assembly = LLVMGetInlineAsm(signature, instruction.text, strlen(instruction.text), constraints.bytes,
-                                             constraints.length, true, false, LLVMInlineAsmDialectATT, false);
-    LLVMValueRef call = LLVMBuildCall2(emitter->builder, signature, assembly, arguments, (unsigned)count, "");
-    LLVMAddCallSiteAttribute(call, (LLVMAttributeIndex)LLVMAttributeFunctionIndex,
-                             llvm_attribute(emitter, "convergent", 0));
+    LLVMValueRef call = call_assembly(emitter, instruction.text, constraints.bytes, true,
+                                      tuple_type(emitter, result_count, types), count, arguments);
     for (int i = 0; i < result_count; i++)
-        results[i] = result_count > 1 ? LLVMBuildExtractValue(emitter->builder, call, (unsigned)i, "") : call;
+        results[i] = output_of(emitter, call, result_count, i);
+}
+
+LLVMValueRef ptx_assembly(LlvmEmitter *emitter, const Op *op) {
+    static const Element registers[] = {['b'] = ELEMENT_I1,  ['c'] = ELEMENT_U16, ['h'] = ELEMENT_U16,
+                                        ['r'] = ELEMENT_U32, ['l'] = ELEMENT_U64, ['f'] = ELEMENT_F32,
+                                        ['d'] = ELEMENT_F64};
+    Context *context = emitter->context;
+    const size_t length = strcspn(op->text, "\n");
+    const char *constraints = context_copy(context, op->text, length);
+    LLVMTypeRef *types = NEW_ARRAY(context, LLVMTypeRef, length);
+    int count = 0;
+    for (const char *output = strchr(constraints, '='); output; output = strchr(output + 1, '='))
+        types[count++] = llvm_type(emitter, type_scalar(registers[(int)output[1 + (output[1] == '&')]]));
+    LLVMValueRef *inputs = NEW_ARRAY(context, LLVMValueRef, op->operand_count);
+    for (int i = 0; i < op->operand_count; i++)
+        inputs[i] = llvm_operand(emitter, op, i);
+    LLVMValueRef call = call_assembly(emitter, op->text + length + 1, constraints, !op->attributes[1],
+                                      tuple_type(emitter, count, types), op->operand_count, inputs);
+    return output_of(emitter, call, count, (int)op->attributes[0]);
 }
 
 void ptx_do(LlvmEmitter *emitter, int count, LLVMValueRef *inputs, const char *format, ...) {

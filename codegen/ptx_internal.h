@@ -54,4 +54,7 @@ void ptx_instruction(LlvmEmitter *emitter, Instruction instruction, int count, L
 void ptx_do(LlvmEmitter *emitter, int count, LLVMValueRef *inputs, const char *format, ...) PRINTF_LIKE(4, 5);
 LLVMValueRef ptx_get(LlvmEmitter *emitter, Element result, int count, LLVMValueRef *inputs, const char *text);
 
+/* The user's own: an `assembly` operation. */
+LLVMValueRef ptx_assembly(LlvmEmitter *emitter, const Op *op);
+
 #endif

@@ -103,12 +103,23 @@ static void load_word(LlvmEmitter *emitter, Words *words, const Value *array, in
     words->values[words->count++] = LLVMBuildLoad2(emitter->builder, word_type(emitter, array), address, "");
 }
 
-/* Runs an instruction that changes the first `tied_count` words, and reads the others. */
-static void change_words(LlvmEmitter *emitter, Words words, int tied_count, const char *text) {
-    ptx_instruction(emitter, (Instruction){.text = text, .result_count = tied_count, .is_tied = true}, words.count,
-                    words.values, words.values);
-    for (int i = 0; i < tied_count; i++)
+static void store_words(LlvmEmitter *emitter, Words words, int count) {
+    for (int i = 0; i < count; i++)
         LLVMBuildStore(emitter->builder, words.values[i], words.addresses[i]);
+}
+
+/* Runs an instruction that changes the first `count` words, and reads the others. */
+static void change_words(LlvmEmitter *emitter, Words words, int count, const char *text) {
+    ptx_instruction(emitter, (Instruction){.text = text, .result_count = count, .is_tied = true}, words.count,
+                    words.values, words.values);
+    store_words(emitter, words, count);
+}
+
+/* Likewise, but what the first words held is of no account. */
+static void replace_words(LlvmEmitter *emitter, Words words, int count, Element element, const char *text) {
+    ptx_instruction(emitter, (Instruction){text, count, element, false}, words.count - count, words.values + count,
+                    words.values);
+    store_words(emitter, words, count);
 }
 
 /* A get or a set of an accumulator's item. */
@@ -210,7 +221,10 @@ static void multiply_in_crew(LlvmEmitter *emitter, const Op *op) {
     if (element_bytes(element) == 2)
         text_printf(context, &text, ", %d", b->attributes[OPERAND_TRANSPOSED] != 0);
     text_printf(context, &text, ";");
-    change_words(emitter, words, count, text.bytes);
+    if (ir_is_integer(op->operands[PRODUCT_ACCUMULATE], 0))
+        replace_words(emitter, words, count, c->type.element, text.bytes);
+    else
+        change_words(emitter, words, count, text.bytes);
 }
 
 bool ptx_matrices(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result) {

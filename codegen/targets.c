@@ -10,6 +10,7 @@ static const MatrixShape half_8x8x8[] = {{ELEMENT_F16, ELEMENT_F32, 8, 8, 8, UNI
 #define CREWS(operands, sums, k) {ELEMENT_##operands, ELEMENT_##sums, 64, 16, k, UNIT_CREWS}
 #define EACH_TYPE(UNIT) UNIT(F16, F32, 16), UNIT(BF16, F32, 16), UNIT(F32, F32, 8), UNIT(I8, I32, 32)
 
+static const MatrixShape ampere[] = {EACH_TYPE(FRAGMENTS)};
 static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CREWS(F8E5, F32, 32),
                                      EACH_TYPE(FRAGMENTS)};
 
@@ -28,7 +29,7 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 
 #define CUDA                                                                                                           \
     .name = "cuda", .device_type = "cuda", GPU, NVIDIA, .shared_alignment = 1024, .bfloat_conversions = true,          \
-    .exact_division = true, .quick_division = true, .async_copies = true
+    .exact_division = true, .quick_division = true, .async_copies = true, .fragments = true
 
 /* What nearly every Vulkan device has. Chips that share it also share each kernel that has no use for their extras. */
 #define SMALL_GPU .cores = 16, .subgroup_size = 8, .max_threads = 256, .thread_registers = 64, .shared_bytes = 32 << 10
@@ -43,8 +44,9 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 /* clang-format off */
 const Target targets[] = {
     /* Hopper; and any chip since Ampere, of which the smallest gives a block 99 KiB. */
-    {CUDA, .chip = "sm_90a", .shared_bytes = 227 << 10, .byte_conversions = true},
-    {CUDA, .chip = "sm_80", .shared_bytes = 99 << 10},
+    {CUDA, .chip = "sm_90a", .shared_bytes = 227 << 10, .byte_conversions = true, .box_copies = true,
+     .crews = true, .max_cluster = 8, MATRICES(hopper)},
+    {CUDA, .chip = "sm_80", .shared_bytes = 99 << 10, MATRICES(ampere)},
 
     /* Subgroups of 32 with 16x16x16 matrices and 48 KiB of shared memory, as NVIDIA's driver offers. */
     {VULKAN, .chip = "matrix16", NVIDIA, .shared_bytes = 48 << 10, MATRICES(half_16x16x16)},
@@ -61,13 +63,8 @@ const Target targets[] = {
     {CPU(32, 16), .chip = "x86-64-v3", .masked_bytes = 4, .native_fma = true, .half_conversions = true},
     {CPU(16, 16), .chip = "x86-64-v2"},
 
-    /* The interpreter runs the source's meaning, or the schedule for any target here. Its second entry describes a GPU
-     * with asynchronous copies and an H100's shared memory, for which there is no emitter. */
+    /* The interpreter runs the source's meaning, or the schedule for any target here. */
     {.name = "interp", .chip = "generic", .device_type = "cpu", GPU, NVIDIA, .shared_bytes = 48 << 10},
-    {.name = "interp", .chip = "async", .device_type = "cpu", GPU, NVIDIA, .shared_bytes = 227 << 10,
-     .async_copies = true, MATRICES(half_16x16x16)},
-    {.name = "interp", .chip = "hopper", .device_type = "cpu", GPU, NVIDIA, .shared_bytes = 227 << 10,
-     .async_copies = true, .box_copies = true, .crews = true, .fragments = true, .max_cluster = 8, .shared_alignment = 1024, MATRICES(hopper)},
 };
 /* clang-format on */
 

@@ -18,7 +18,6 @@ typedef VEC(Destination) Destinations;
  *     vulkan                           each of its chips
  *     vulkan:matrix16                  one chip
  *     interp                           the source's meaning, at the tile level
- *     interp:async                     the lane schedule for one of the interpreter's own chips
  *     interp:vulkan:matrix16:mapped    any chip's schedule, at the tile, mapped or (by default) lane level */
 void destination_add(Context *context, Destinations *destinations, const char *name);
 /* Appends every chip that has an emitter. */

@@ -244,7 +244,13 @@ static tile_status launch(const tile_stream *stream, const Dispatch *dispatch) {
     memcpy(block.header.grid, dispatch->grid, sizeof dispatch->grid);
     block.header.scratch = spans[run->storage_count].begin;
 
-    tile_launch launch = {kernel, dispatch->kernel->loaded, &block, {0}, spans + 1, (int)run->storage_count};
+    tile_launch launch = {kernel,
+                          dispatch->kernel->loaded,
+                          &block,
+                          {0},
+                          spans + 1,
+                          (int)run->storage_count,
+                          dispatch != first_dispatch(run)};
     const uint32_t *grid = dispatch->grid;
     uint32_t part[3], *origin = block.header.origin;
     if (kernel->persistent) {

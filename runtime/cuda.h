@@ -13,6 +13,7 @@ typedef struct {
     CuDevice handle;
     CuContext *context;
     bool is_primary;
+    bool overlaps_kernels; /* those of one call, by programmatic dependent launch */
     int major, cores, shared_bytes;
 
     pthread_mutex_t lock;

@@ -105,7 +105,9 @@ static tile_status cuda_open(const void *options, int index, tile_device_info *i
     CudaDevice *device = malloc(sizeof *device);
     if (!device)
         return OUT_OF_MEMORY();
-    *device = (CudaDevice){.lock = PTHREAD_MUTEX_INITIALIZER};
+    const char *overlap = getenv("TILE_CUDA_OVERLAP");
+    *device =
+        (CudaDevice){.overlaps_kernels = !overlap || strcmp(overlap, "0") != 0, .lock = PTHREAD_MUTEX_INITIALIZER};
     tile_status status = set_up_device(device, info, opened != NULL);
     if (status == TILE_OK && opened)
         *opened = device;

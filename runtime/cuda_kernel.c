@@ -13,6 +13,7 @@ typedef struct {
     CuModule *module;
     CuFunction *function;
     uint32_t resident_blocks; /* of a persistent kernel: how many the device runs at once */
+    bool waits;
     uint32_t map_count;
     BoxMap maps[];
 } LoadedKernel;
@@ -96,6 +97,7 @@ tile_status tile_cuda_load(void *opened, const tile_kernel *kernel, const void *
     LoadedKernel *made = calloc(1, sizeof *made + (head->map_count * sizeof(BoxMap)));
     if (!made)
         return OUT_OF_MEMORY();
+    made->waits = head->waits;
     made->map_count = head->map_count;
     memcpy(made->maps, head + 1, head->map_count * sizeof(BoxMap));
     const CudaVisit visit = cuda_enter(device);
@@ -164,6 +166,8 @@ static tile_status launch_kernel(CudaStream *stream, const tile_launch *launch) 
         config.grid[axis] *= launch->count[axis];
     if (kernel->persistent)
         config.grid[0] = (unsigned)smaller(launch->count[0], loaded->resident_blocks);
+    if (launch->follows && loaded->waits && stream->device->overlaps_kernels)
+        attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_MAY_OVERLAP, .may_overlap = true};
     if (stream->window.bytes)
         attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_WINDOW, .window = stream->window};
     return CALL(stream->device, LaunchKernelEx, &config, loaded->function, (void *[]){(void *)launch->block, maps},

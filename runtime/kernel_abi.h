@@ -30,7 +30,9 @@ typedef struct {
 /* After this come `map_count` BoxMaps, the PTX with a zero byte at its end, and the cubin if there is one. The PTX's
  * size is a multiple of 8. */
 typedef struct {
-    uint32_t map_count, ptx_bytes;
+    uint16_t waits; /* for the kernel before it in the stream, so it may be started before that has ended */
+    uint16_t map_count;
+    uint32_t ptx_bytes;
 } CudaImage;
 
 /* A tensor map that serves boxes at any address. Its own address is zero, and it has four axes:

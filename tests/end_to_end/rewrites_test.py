@@ -5,7 +5,7 @@ import pytest
 
 from tests.conftest import Command, LoadSource
 
-SCHEDULES = ["cpu", "interp:vulkan:matrix16", "interp:async"]
+SCHEDULES = ["cpu", "interp:vulkan:matrix16", "interp:cuda:sm_80"]
 
 
 @pytest.fixture(params=[*SCHEDULES, "gpu"])

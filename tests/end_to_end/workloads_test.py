@@ -65,9 +65,9 @@ def test_levels(row: Row, dtype: str, level: int, device: str) -> None:
 
 SCHEDULES = {
     "interp:vulkan:matrix16": WIDE,
-    "interp:async": WIDE,
+    "interp:cuda:sm_90a": WIDE,
     "interp:vulkan:matrix16:mapped": WIDE,
-    "interp:async:mapped": LONG,
+    "interp:cuda:sm_80": LONG,
     "interp:level-zero:generic": LONG,
     "interp:cpu:x86-64-v4": LONG,
 }

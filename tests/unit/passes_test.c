@@ -141,7 +141,7 @@ static void a_pipelined_loop_has_one_barrier_and_keeps_its_sums_in_matrices(void
 
 static void asynchronous_copies_run_further_ahead(void **state) {
     Pass *const passes[] = {raise_accesses, lay_out, pipeline, allocate, synchronise, vectorise, NULL};
-    const char *text = after_on(*state, target_find("interp", "async"), multiplying(*state, 128), passes);
+    const char *text = after_on(*state, target_find("cuda", "sm_80"), multiplying(*state, 128), passes);
     assert_occurs(text, "copy_commit", 6);
     assert_occurs(text, "copy_wait pending=2", 1);
 }

@@ -51,6 +51,7 @@ typedef struct {
      */
     const tile_span *spans;
     int span_count;
+    bool follows; /* a kernel of the same call comes just before it */
 } tile_launch;
 
 typedef enum { TILE_UPLOAD, TILE_DOWNLOAD, TILE_WITHIN_DEVICE } tile_direction;
