@@ -1,6 +1,6 @@
 /* Places shared tiles, largest first, each at the lowest offset that is free for as long as it lives. What does not
  * fit goes to the block's scratch memory on the device, where it is slower and still right. Swizzled operands cannot go
- * there, so they come before all else, with the longest-lived first; earlier passes have left room for them. What
+ * there, so they come before all else, with the lasting ones first; earlier passes have left room for them. What
  * those passes have placed themselves lies below the function's shared_bytes.
  *
  * All the names of a carried tile share one place. What a loop yields is made in that place too, when the tile that it
@@ -17,6 +17,7 @@ typedef struct {
     int64_t bytes;
     Span span;
     int order;
+    bool lasts; /* it is an operand that outlives one run of one dot */
 } Buffer;
 
 typedef struct {
@@ -41,7 +42,7 @@ static Buffer *new_buffer(Allocating *allocating, Placement placement, int64_t s
     *buffer = (Buffer){context_copy(context, &placement, sizeof placement),
                        placement.bytes * slots,
                        {INT32_MAX, 0},
-                       allocating->buffers.count};
+                       .order = allocating->buffers.count};
     VEC_PUSH(context, &allocating->buffers, buffer);
     return buffer;
 }
@@ -50,10 +51,15 @@ static void place_dot_operand(Allocating *allocating, const Op *dot, int operand
     Value *tile = dot->operands[operand];
     const Op *await = ir_made_by(tile, OP_AWAIT);
     Value *owner = await ? await->operands[1] : tile;
-    if (tile->home != HOME_SHARED || ir_made_by(tile, OP_RECEIVE) || allocating->of[owner->id])
+    if (tile->home != HOME_SHARED || ir_made_by(tile, OP_RECEIVE))
         return;
+    if (allocating->of[owner->id]) {
+        allocating->of[owner->id]->lasts = true;
+        return;
+    }
     const Placement placement = dot_operand_placement(allocating->job, dot, operand, layout_fast_axis(tile->layout));
     assign(allocating, owner, new_buffer(allocating, placement, await ? owner->op->attributes[0] : 1));
+    allocating->of[owner->id]->lasts = owner->region != dot->parent;
 }
 
 /* Each subgroup passes one matrix at a time through a strip of its own. */
@@ -122,15 +128,15 @@ static void collect(Allocating *allocating) {
     }
 }
 
-static int swizzled_life(const Buffer *buffer) {
-    return buffer->placement->swizzle ? buffer->span.last - buffer->span.first + 1 : 0;
+static int priority(const Buffer *buffer) {
+    return buffer->placement->swizzle ? 1 + buffer->lasts : 0;
 }
 
 static int by_size(const void *a, const void *b) {
     const Buffer *x = *(Buffer *const *)a;
     const Buffer *y = *(Buffer *const *)b;
-    if (swizzled_life(x) != swizzled_life(y))
-        return swizzled_life(y) - swizzled_life(x);
+    if (priority(x) != priority(y))
+        return priority(y) - priority(x);
     return x->bytes != y->bytes ? (x->bytes < y->bytes) - (x->bytes > y->bytes) : x->order - y->order;
 }
 

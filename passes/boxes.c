@@ -17,17 +17,13 @@ typedef struct {
     BoxSizes sizes;
 } Boxing;
 
-static const Op *viewed_load(const Value *tile, int *axis) {
+const Op *box_behind(const Value *tile, int axis) {
     for (; ir_made_by(tile, OP_BROADCAST); tile = tile->op->operands[0]) {
         if (type_count(tile->type) != type_count(tile->op->operands[0]->type))
             return NULL;
-        *axis = source_axis(tile->op, *axis);
+        axis = source_axis(tile->op, axis);
     }
-    return ir_made_by(tile, OP_LOAD);
-}
-
-const Op *box_behind(const Value *tile, int axis) {
-    const Op *load = viewed_load(tile, &axis);
+    const Op *load = ir_made_by(tile, OP_LOAD);
     return load && is_box(load) && load->attributes[ACCESS_AXIS] == axis ? load : NULL;
 }
 
@@ -129,7 +125,7 @@ static Value *remaining(Builder *builder, const Box *box, int axis, Value *least
 static void mark_box(Boxing *boxing, Op *access) {
     Builder *builder = &boxing->builder;
     Box box;
-    if (is_box(access) || !find_box(boxing, access, &box))
+    if (!find_box(boxing, access, &box))
         return;
     ir_build_before(builder, access);
     builder->location = access->location;
@@ -172,18 +168,16 @@ static bool stands_alone(const Boxing *boxing, int position) {
     return true;
 }
 
-static void mark_operand(Boxing *boxing, const Value *operand) {
-    Op *load = (Op *)viewed_load(operand, &(int){0});
+static bool reads_zeros_outside(const Op *load) {
     Scalar other;
-    if (load && !load->attributes[ACCESS_VOLATILE] &&
-        (ir_is_integer(load->operands[LOAD_MASK], 1) || (ir_constant_of(load->operands[LOAD_OTHER], &other) && !other)))
-        mark_box(boxing, load);
+    return ir_is_integer(load->operands[LOAD_MASK], 1) ||
+           (ir_constant_of(load->operands[LOAD_OTHER], &other) && !other);
 }
 
 BoxSizes find_boxes(const Job *job, Function *kernel) {
     Context *context = job->context;
     if (!job->target->box_copies || job->options->level < LEVEL_RESCHEDULING ||
-        job->options->last_level == LEVEL_TILE || !kernel_sizes(job, kernel).fragment_warps)
+        job->options->last_level == LEVEL_TILE || !kernel_sizes(job, kernel).count)
         return (BoxSizes){0};
     Boxing boxing = {job,
                      ir_builder(context, kernel),
@@ -191,8 +185,8 @@ BoxSizes find_boxes(const Job *job, Function *kernel) {
                      .liveness = find_liveness(context, kernel)};
     for (int at = 0; at < boxing.liveness.positions.count; at++) {
         Op *op = boxing.liveness.positions.items[at].op;
-        for (int side = DOT_A; dot_is_open(job, op) && side <= DOT_B; side++)
-            mark_operand(&boxing, op->operands[side]);
+        if (op->opcode == OP_LOAD && !op->attributes[ACCESS_VOLATILE] && reads_zeros_outside(op))
+            mark_box(&boxing, op);
         if (op->opcode == OP_STORE && op->operands[0]->type.rank == 2 && stands_alone(&boxing, at))
             mark_box(&boxing, op);
     }

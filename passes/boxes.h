@@ -1,4 +1,4 @@
-/* Finds the loads and stores around a kernel's dots that are boxes (ir/ops.def): rows at one pitch, under a mask that
+/* In a kernel with dots, finds the loads and stores that are boxes (ir/ops.def): rows at one pitch, under a mask that
  * only cuts off the last rows and columns. A copy engine must know the pitch before the kernel starts, so this is part
  * of planning: the kernel gets parameters for such sizes, and the launch plan computes and checks them. */
 #ifndef TILEC_PASSES_BOXES_H

@@ -10,6 +10,10 @@ enum { SIGNAL_BYTES = 8 };
 /* Whether the target, the knobs and the kernel's control flow allow it. */
 bool may_have_producers(const Job *job, Function *function);
 
+static inline int crew_threads(const Function *function) {
+    return CREW_SUBGROUPS * function->subgroup_size;
+}
+
 /* The channels are a function's first operations. */
 #define EACH_CHANNEL(channel, function)                                                                                \
     for (Op *channel = (function)->body->first; channel->opcode == OP_CHANNEL; channel = channel->next)

@@ -33,8 +33,8 @@ typedef struct {
     Builder builder;
     int64_t spare_bytes; /* shared memory that no single dot needs */
     bool whole_rows;
-    const int *uses;
-    Map hoisted; /* staged operands */
+    int *dot_uses[2]; /* by side and id */
+    Map hoisted;      /* staged operands */
     bool *data;
     int *costs;
     Reading *readings;
@@ -72,8 +72,8 @@ static const Layout *layout_to_keep_a(const Homes *homes, const Op *dot) {
     return grid.columns == 1 && !layout_is_rolled(job->target, homes->function, layout) ? layout : NULL;
 }
 
-/* An operand that a loop does not change is staged before the loop, if there is room to keep it; and once for all the
- * dots that read it in the same way. */
+/* If there is room to keep it, an operand is staged before any loop that does not change it, and once for all the dots
+ * that read it in the same way. */
 static Value *stage_operand(Homes *homes, Op *dot, int side) {
     Builder *builder = &homes->builder;
     Value *operand = dot->operands[side];
@@ -86,8 +86,9 @@ static Value *stage_operand(Homes *homes, Op *dot, int side) {
     const int64_t bytes = dot_operand_bytes(homes->job, dot, side, dot_sizes(dot).k);
     Op *before = dot;
     const bool read_again = in_deeper_loop(dot->parent, operand->region) ||
-                            (dot->parent != operand->region && homes->uses[operand->id] > 1);
-    if (!kept && read_again && bytes <= homes->spare_bytes) {
+                            (homes->dot_uses[side][operand->id] > 1 && dot_matrix(homes->job, dot));
+    const bool stays = !kept && read_again && bytes <= homes->spare_bytes;
+    if (stays) {
         homes->spare_bytes -= bytes;
         while (before->parent != operand->region)
             before = before->parent->owner;
@@ -97,9 +98,15 @@ static Value *stage_operand(Homes *homes, Op *dot, int side) {
     staged = ir_unary(builder, OP_MOVE, ir_cast(builder, operand, element));
     staged->home = kept ? HOME_REGISTERS : HOME_SHARED;
     staged->layout = kept;
-    if (before != dot)
+    if (stays)
         *map_slot(builder->context, &homes->hoisted, key, sizeof key) = staged;
     return staged;
+}
+
+static void count_dot_uses(Op *op, void *data) {
+    const Homes *homes = data;
+    for (int side = DOT_A; op->opcode == OP_DOT && side <= DOT_B; side++)
+        homes->dot_uses[side][op->operands[side]->id]++;
 }
 
 static void stage_operands(Op *op, void *homes) {
@@ -242,12 +249,12 @@ static void recall_unsafe_loads(Homes *homes) {
 const bool *choose_homes(const Job *job, Function *function) {
     Context *context = job->context;
     const KernelSizes sizes = kernel_sizes(job, function);
-    Homes homes = {job,
-                   function,
-                   ir_builder(context, function),
+    Homes homes = {job, function, ir_builder(context, function),
                    .spare_bytes = job->target->shared_bytes - function->shared_bytes - sizes.most_bytes,
-                   .whole_rows = sizes.reduces_rows,
-                   .uses = ir_count_uses(context, function)};
+                   .whole_rows = sizes.reduces_rows};
+    for (int side = DOT_A; side <= DOT_B; side++)
+        homes.dot_uses[side] = NEW_ARRAY(context, int, function->value_count);
+    ir_walk(function->body, count_dot_uses, &homes);
     ir_walk(function->body, stage_operands, &homes);
     homes.data = NEW_ARRAY(context, bool, function->value_count);
     homes.costs = NEW_ARRAY(context, int, function->value_count);

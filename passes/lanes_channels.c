@@ -12,7 +12,7 @@
 #include "passes/lanes.h"
 #include "passes/runs.h"
 
-enum { MOST_BOX_ROWS = 256, SWIZZLE_ROWS = 8 };
+enum { MOST_BOX_ROWS = 256 };
 enum { CURSOR_NEXT, CURSOR_OLDEST, CURSORS };
 typedef enum { FULL, EMPTY } Signal;
 

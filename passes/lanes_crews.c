@@ -11,10 +11,6 @@ enum { NAME_CONSUMERS = 1, NAME_FIRST_TURN };
 /* Programs of uneven length are run in pairs, a long one and a short one, if each block has at least so many. */
 enum { FEWEST_TO_BALANCE = 4 };
 
-static int crew_threads(const Lanes *lanes) {
-    return CREW_SUBGROUPS * lanes->mapped->subgroup_size;
-}
-
 Value *lanes_leads_producers(Lanes *lanes) {
     const Function *block = lanes->builder->function;
     return ir_binary_with(lanes->builder, OP_EQ, lanes->subgroup,
@@ -140,7 +136,7 @@ typedef struct {
 static Registers share_registers(const Lanes *lanes, int64_t sums, bool gathers) {
     const Target *target = lanes->job->target;
     const Function *block = lanes->builder->function;
-    const int64_t crews = lanes->mapped->threads / crew_threads(lanes);
+    const int64_t crews = lanes->mapped->threads / crew_threads(lanes->mapped);
     const int64_t at_start =
         target->block_registers / block->threads / block->resident_blocks / REGISTER_STEP * REGISTER_STEP;
     const int64_t all = at_start * (crews + 1);
@@ -177,7 +173,7 @@ static void produce(Lanes *consumers, bool gathers, bool uneven) {
 void lower_specialised(Lanes *lanes) {
     Builder *builder = lanes->builder;
     const Function *mapped = lanes->mapped;
-    builder->function->threads += crew_threads(lanes);
+    builder->function->threads += crew_threads(lanes->mapped);
     builder->function->persistent = true;
     Demand demand = {0};
     ir_walk(mapped->body, note_demand, &demand);

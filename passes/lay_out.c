@@ -222,8 +222,7 @@ static void map_store(Mapping *mapping, Op *op) {
     if (!mapping->function->shared_bytes || !op->attributes[ACCESS_RUN] || !layout_is_fragments(op->layout) ||
         op->attributes[ACCESS_AXIS] != 1)
         return;
-    const Type strip = strip_type(op->layout, op->operands[STORE_VALUE]->type.element);
-    bool suits = strip.shape[1] * element_bytes(strip.element) >= NARROWEST_SWIZZLE;
+    bool suits = can_swizzle(strip_type(op->layout, op->operands[STORE_VALUE]->type.element), 1);
     for (int i = 0; i < op->operand_count; i++)
         suits &= i == STORE_VALUE || !is_bound(op->operands[i]);
     op->attributes[STORE_STRIPS] = suits;

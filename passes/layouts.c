@@ -237,6 +237,11 @@ Placement placement_for(const Target *target, Type type, int axis, int granule) 
     return placement;
 }
 
+bool can_swizzle(Type type, int axis) {
+    return type.rank == 2 && type.shape[axis] * element_bytes(type.element) % NARROWEST_SWIZZLE == 0 &&
+           type.shape[1 - axis] % SWIZZLE_ROWS == 0;
+}
+
 Placement placement_swizzled(Type type, int axis) {
     const int bytes = element_bytes(type.element);
     const int row_bytes = type.shape[axis] * bytes;

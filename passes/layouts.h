@@ -49,9 +49,15 @@ bool layout_is_rolled(const Target *target, const Function *function, const Layo
 /* Rows along `axis`, padded against bank conflicts, and each extent rounded up to `granule`. The offset is left 0. */
 Placement placement_for(const Target *target, Type type, int axis, int granule);
 
-enum { NARROWEST_SWIZZLE = 32, WIDEST_SWIZZLE = 128, SWIZZLE_ALIGN_BYTES = 8 * WIDEST_SWIZZLE };
+enum {
+    NARROWEST_SWIZZLE = 32,
+    WIDEST_SWIZZLE = 128,
+    SWIZZLE_ROWS = 8,
+    SWIZZLE_ALIGN_BYTES = SWIZZLE_ROWS * WIDEST_SWIZZLE
+};
 
-/* For a tile of two axes, whose rows along `axis` are a multiple of the narrowest swizzle. */
+/* With rows along `axis`. A matrix unit's operands always can be. */
+bool can_swizzle(Type type, int axis);
 Placement placement_swizzled(Type type, int axis);
 
 /* A warp stores a tile in fragments piece by piece, each through a strip that turns it into whole rows. The strips are

@@ -12,6 +12,7 @@ typedef struct {
     const Job *job;
     Builder builder;
     const int *uses;
+    bool *trailed;      /* by id: a received tile that the next iteration releases */
     const Op **visited; /* by id: the last reader for which it was looked at */
 } Overlapping;
 
@@ -145,10 +146,17 @@ static void release(Builder *builder, const Op *receive, Value *condition) {
     ir_op(builder, OP_RELEASE, OPERANDS(receive->operands[0], condition));
 }
 
+static bool feeds_dot(const Op *receive) {
+    for (const Op *op = receive->next; op; op = op->next)
+        if (op->opcode == OP_DOT && (op->operands[DOT_A]->op == receive || op->operands[DOT_B]->op == receive))
+            return true;
+    return false;
+}
+
 static void release_iteration(Builder *builder, const Region *body, Value *iterations_before) {
     Value *any = ir_binary(builder, OP_LT, ir_integer(builder, iterations_before->type.element, 0), iterations_before);
     IR_EACH_OP (op, body)
-        if (op->opcode == OP_RECEIVE)
+        if (op->opcode == OP_RECEIVE && feeds_dot(op))
             release(builder, op, any);
 }
 
@@ -163,6 +171,8 @@ static void trail(Overlapping *overlapping, Op *loop) {
     release_iteration(builder, body, loop->operands[0]);
     IR_EACH_OP (op, body) {
         earlier->attributes[0] += op->opcode == OP_DOT;
+        if (op->opcode == OP_RECEIVE)
+            overlapping->trailed[op->results[0]->id] = feeds_dot(op);
         for (int side = DOT_A; op->opcode == OP_DOT && side <= DOT_B; side++)
             if (op->operands[side]->region != body)
                 ir_add_operand(builder->context, last, op->operands[side]);
@@ -172,27 +182,23 @@ static void trail(Overlapping *overlapping, Op *loop) {
             ir_add_operand(builder->context, last, loop->results[i]);
 }
 
-typedef struct {
-    const Op *receive;
-    bool found;
-} Search;
-
-static void note_use(Op *op, void *data) {
-    Search *search = data;
-    for (int i = 0; i < op->operand_count; i++)
-        search->found |= op->operands[i]->op == search->receive;
-}
-
-static void release_after_last_use(Builder *builder, const Op *receive) {
-    Op *user = receive->parent->last;
-    for (Search search = {receive, false}; !search.found;) {
-        user = user->previous;
-        note_use(user, &search);
-        for (int r = 0; r < user->region_count; r++)
-            ir_walk(user->regions[r], note_use, &search);
+static void release_after_last_uses(Overlapping *overlapping) {
+    Builder *builder = &overlapping->builder;
+    const Liveness liveness = find_liveness(builder->context, builder->function);
+    for (int at = 0; at < liveness.positions.count; at++) {
+        const Op *receive = liveness.positions.items[at].op;
+        if (receive->opcode != OP_RECEIVE || overlapping->trailed[receive->results[0]->id])
+            continue;
+        int last = at;
+        for (int i = 0; i < receive->result_count; i++)
+            last = MAX(last, liveness.spans[receive->results[i]->id].last);
+        Op *user = liveness.positions.items[last].op;
+        while (user->parent != receive->parent)
+            user = user->parent->owner;
+        ir_build_after(builder, user);
+        builder->location = receive->location;
+        release(builder, receive, ir_bool(builder, true));
     }
-    ir_build_after(builder, user);
-    release(builder, receive, ir_bool(builder, true));
 }
 
 static void overlap_region(Overlapping *overlapping, const Region *region) {
@@ -218,17 +224,17 @@ static void overlap_region(Overlapping *overlapping, const Region *region) {
             finish(overlapping, &running, may_run_on(op) ? 0 : running.count);
         }
     }
-    IR_EACH_OP (op, region)
-        if (op->opcode == OP_RECEIVE)
-            release_after_last_use(builder, op);
 }
 
 Function *overlap(const Job *job, Function *function) {
     Context *context = job->context;
-    if (kernel_sizes(job, function).fragment_warps)
-        overlap_region(&(Overlapping){job, ir_builder(context, function), ir_count_uses(context, function),
-                                      NEW_ARRAY(context, const Op *, function->value_count)},
-                       function->body);
+    if (!kernel_sizes(job, function).fragment_warps)
+        return function;
+    Overlapping overlapping = {job, ir_builder(context, function), ir_count_uses(context, function),
+                               NEW_ARRAY(context, bool, function->value_count),
+                               NEW_ARRAY(context, const Op *, function->value_count)};
+    overlap_region(&overlapping, function->body);
+    release_after_last_uses(&overlapping);
     return function;
 }
 

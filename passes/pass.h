@@ -37,6 +37,8 @@ Function *unwrap(const Job *job, Function *function);
 Function *rotate(const Job *job, Function *function);
 /* Tile level. Writes scans, scalar atomics and carried truth values in forms that the later passes take. */
 Function *expand(const Job *job, Function *function);
+/* Tile level. Gives dots the types that the matrix unit has, where that keeps their accuracy. */
+Function *adapt_products(const Job *job, Function *function);
 /* Tile level. Finds each load's and store's runs of consecutive elements. */
 Function *raise_accesses(const Job *job, Function *function);
 /* Tile level. Cuts along K each dot whose operands do not fit in shared memory together. */

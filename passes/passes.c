@@ -19,6 +19,7 @@ static Function *legalise_lanes(const Job *job, Function *function) {
 #define AFTER_PLANNING(X)                                                                                              \
     X("rotate", rotate, LEVEL_MAPPED)                                                                                  \
     X("expand", expand, LEVEL_MAPPED)                                                                                  \
+    X("products", adapt_products, LEVEL_MAPPED)                                                                        \
     X("raise", raise_accesses, LEVEL_MAPPED)                                                                           \
     X("split-dots", split_dots, LEVEL_MAPPED)                                                                          \
     X("skew", skew, LEVEL_MAPPED)                                                                                      \

@@ -31,6 +31,7 @@ typedef struct {
     const Fact *facts;
     Liveness liveness;
     uint32_t value_count;
+    const int *uses;
 } Pipelining;
 
 typedef struct {
@@ -61,13 +62,18 @@ static bool trace(const Pipelining *pipelining, const Region *body, Stream *stre
     return true;
 }
 
+static bool is_read_again(const Pipelining *pipelining, const Op *dot, int side) {
+    return pipelining->uses[dot->operands[side]->id] > 1;
+}
+
 static void find_streams(const Pipelining *pipelining, const Position *loop, Pipeline *pipeline) {
     const Region *body = loop->op->regions[0];
     const Span whole_loop = {(int)(loop - pipelining->liveness.positions.items), loop->end};
     IR_EACH_OP (dot, body) {
         for (int i = DOT_A; dot->opcode == OP_DOT && i <= DOT_B; i++) {
             Stream stream = {.move = ir_made_by(dot->operands[i], OP_MOVE), .dot = dot};
-            if (!stream.move || stream.move->parent != body || dot->operands[i]->home != HOME_SHARED)
+            if (!stream.move || stream.move->parent != body || dot->operands[i]->home != HOME_SHARED ||
+                is_read_again(pipelining, dot, i))
                 continue;
             stream.load = load_behind(stream.move->operands[0]);
             if (stream.load && stream.load->parent == body &&
@@ -252,7 +258,8 @@ Function *pipeline(const Job *job, Function *function) {
                              ir_builder(context, function),
                              find_facts(context, function),
                              find_liveness(context, function),
-                             function->value_count};
+                             function->value_count,
+                             ir_count_uses(context, function)};
     VEC(Pipeline) found = {0};
     for (int at = 0; at < pipelining.liveness.positions.count; at++) {
         const Position *loop = &pipelining.liveness.positions.items[at];
