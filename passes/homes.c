@@ -110,8 +110,11 @@ static void count_dot_uses(Op *op, void *data) {
 }
 
 static void stage_operands(Op *op, void *homes) {
-    for (int side = DOT_A; op->opcode == OP_DOT && side <= DOT_B; side++)
-        op->operands[side] = stage_operand(homes, op, side);
+    if (op->opcode != OP_DOT)
+        return;
+    Value *a = stage_operand(homes, op, DOT_A);
+    op->operands[DOT_B] = stage_operand(homes, op, DOT_B);
+    op->operands[DOT_A] = a;
 }
 
 static bool is_pure_tile(const Op *op) {

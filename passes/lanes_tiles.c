@@ -145,7 +145,8 @@ static Value *swizzled_address(Builder *builder, Value *start, const Value *tile
     const int fast = tile->placement->strides[1] == 1;
     Value *row = ir_binary_with(builder, OP_MUL, at->axes[1 - fast].index, swizzle);
     Value *byte = ir_binary_with(builder, OP_MUL, at->axes[fast].index, element_bytes(tile->type.element));
-    Value *turn = ir_binary_with(builder, OP_AND, ir_binary_with(builder, OP_SHR, row, 3), swizzle - 16);
+    Value *turn =
+        ir_binary_with(builder, OP_AND, ir_binary_with(builder, OP_SHR, row, 3), swizzle - SWIZZLE_UNIT_BYTES);
     Value *within = ir_binary(builder, OP_XOR, ir_binary_with(builder, OP_AND, byte, swizzle - 1), turn);
     Value *slab = ir_binary_with(builder, OP_SHR, byte, trailing_zeros((uint64_t)swizzle));
     return ir_offset(builder, ir_offset(builder, ir_offset(builder, start, within, 1), row, 1), slab, slab_bytes(tile));
@@ -185,11 +186,22 @@ void shared_write(Lanes *lanes, Value *address, Value *value) {
     write->attributes[MEMORY_COHERENT] = address->type.element == ELEMENT_PTR;
 }
 
+/* How many of the elements lie one after the other. */
+static int shared_run(const Value *tile, const At *at) {
+    const int most = tile->placement->swizzle ? SWIZZLE_UNIT_BYTES / element_bytes(tile->type.element) : at_width(at);
+    return is_consecutive(tile, at) ? MIN(at_width(at), most) : 1;
+}
+
 static Value *read_shared(Lanes *lanes, Value *tile, const At *at) {
-    if (!is_consecutive(tile, at))
-        return read_each(lanes, tile, NULL, at);
-    const Type type = type_vector(memory_element(tile->type.element), at_width(at));
-    return as_lane(lanes, shared_read(lanes, shared_address(lanes, tile, at), type), tile->type.element, at_width(at));
+    const int width = shared_run(tile, at);
+    Value **parts = NEW_ARRAY(lanes->builder->context, Value *, at_width(at) / width);
+    for (int first = 0; first < at_width(at); first += width) {
+        const At part = at_part(lanes, at, ir_i32(lanes->builder, first), width);
+        Value *stored = shared_read(lanes, shared_address(lanes, tile, &part),
+                                    type_vector(memory_element(tile->type.element), width));
+        parts[first / width] = as_lane(lanes, stored, tile->type.element, width);
+    }
+    return lanes_join(lanes, at_width(at) / width, parts);
 }
 
 void lanes_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk) {
@@ -199,7 +211,7 @@ void lanes_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk) {
         array_set(lanes, storage, chunk_number(lanes, tile->layout, at), chunk);
     } else if (storage) {
         chunk = ir_cast(builder, chunk, memory_element(tile->type.element));
-        const int width = is_consecutive(tile, at) ? at_width(at) : 1;
+        const int width = shared_run(tile, at);
         Value *owns = owns_chunk(lanes, tile->layout, at);
         Op *branch = ir_is_integer(owns, 1) ? NULL : ir_if(builder, owns);
         for (int first = 0; first < at_width(at); first += width) {

@@ -50,6 +50,7 @@ bool layout_is_rolled(const Target *target, const Function *function, const Layo
 Placement placement_for(const Target *target, Type type, int axis, int granule);
 
 enum {
+    SWIZZLE_UNIT_BYTES = 16,
     NARROWEST_SWIZZLE = 32,
     WIDEST_SWIZZLE = 128,
     SWIZZLE_ROWS = 8,

@@ -35,7 +35,7 @@ typedef struct {
     bool unrolls_loops;     /* whether its own compiler unrolls a loop when asked, and keeps the arrays in registers */
     bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */
     bool box_copies;        /* whether it has boxes and signals (ir/ops.def) */
-    bool fragments;         /* whether it has fragment_read and fragment_multiply */
+    
     bool crews;             /* whether it has crews, and fragment_write */
     int max_cluster;        /* blocks; 0 if it has no clusters */
 

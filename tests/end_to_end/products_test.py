@@ -97,7 +97,7 @@ def test_other_types(where: str, dtype: Any, sums: Any, precision: str | None, o
     multiply(load(where), a, b, np.zeros((70, 48), sums), (rows, 32, 64), precision)
 
 
-@pytest.mark.parametrize("dtype", ["fp8e4m3", pytest.param("fp8e5m2", marks=LONG), pytest.param("bf16", marks=LONG)])
+@pytest.mark.parametrize("dtype", ["fp8e4nv", pytest.param("fp8e5", marks=LONG), pytest.param("bf16", marks=LONG)])
 def test_types_that_numpy_lacks(where: str, dtype: str) -> None:
     a, b, c = integers(64, 128), integers(32, 128), np.zeros((64, 32), np.float32)
     operands = tilec.array(a, dtype=dtype), tilec.array(b, dtype=dtype)
