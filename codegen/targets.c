@@ -29,7 +29,7 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 
 #define CUDA                                                                                                           \
     .name = "cuda", .device_type = "cuda", GPU, NVIDIA, .shared_alignment = 1024, .bfloat_conversions = true,          \
-    .exact_division = true, .quick_division = true, .async_copies = true, .fragments = true
+    .exact_division = true, .quick_division = true, .async_copies = true
 
 /* What nearly every Vulkan device has. Chips that share it also share each kernel that has no use for their extras. */
 #define SMALL_GPU .cores = 16, .subgroup_size = 8, .max_threads = 256, .thread_registers = 64, .shared_bytes = 32 << 10
