@@ -1,0 +1,1 @@
+"""Tests of kernels/ and of examples/generate."""
