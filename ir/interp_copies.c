@@ -47,7 +47,7 @@ const Step *step_copy_wait(Machine *machine, Scalar *registers, const Step *step
     View *views = machine->thread->knowledge.views;
     const Time finished = batches_wait(&machine->thread->copies, step->op->attributes[0]);
     if (finished)
-        views[CHANNEL_SHARED].own[AGENT_COPIES] = views[CHANNEL_DEVICE].own[AGENT_COPIES] = finished;
+        views[TOPIC_SHARED].own[AGENT_COPIES] = views[TOPIC_DEVICE].own[AGENT_COPIES] = finished;
     return step + 1;
 }
 
@@ -56,7 +56,7 @@ const Step *step_copy_signal(Machine *machine, Scalar *registers, const Step *st
     Thread *thread = machine->thread;
     Order *order = &machine->order;
     Signal *signal = signals_open(machine, step, thread->block, registers[step->operands[0]]);
-    order_note(order, signals_gathering(signal), 1u << CHANNEL_SHARED | 1u << CHANNEL_DEVICE,
+    order_note(order, signals_gathering(signal), 1u << TOPIC_SHARED | 1u << TOPIC_DEVICE,
                order_agent(order, AGENT_COPIES, thread->knowledge.number), order_tick(order, &thread->knowledge));
     signals_send(machine, (Transfer){.step = step, .thread = thread, .signal = signal});
     return step + 1;
@@ -190,12 +190,12 @@ const Step *step_box_wait(Machine *machine, Scalar *registers, const Step *step)
     (void)registers;
     const Time finished = batches_wait(&machine->thread->stores, step->op->attributes[0]);
     if (finished)
-        machine->thread->knowledge.views[CHANNEL_ORDER].own[AGENT_STORES] = finished;
+        machine->thread->knowledge.views[TOPIC_ORDER].own[AGENT_STORES] = finished;
     return step + 1;
 }
 
 void copies_finish(Machine *machine) {
     const Thread *thread = machine->thread;
-    if (thread->last_store && thread->last_store_time >= thread->knowledge.views[CHANNEL_ORDER].own[AGENT_STORES])
+    if (thread->last_store && thread->last_store_time >= thread->knowledge.views[TOPIC_ORDER].own[AGENT_STORES])
         interp_fail(machine, thread->last_store, "the thread ends, and this `box_store` has not been waited for");
 }

@@ -183,8 +183,8 @@ void meetings_start(Machine *machine);
 /* Makes the running thread wait at the step. If it is the last of its subgroup to do so, returns the first of them. */
 Thread *meetings_join_subgroup(Machine *machine, const Step *step);
 Thread *meetings_join_crew(Machine *machine, const Step *step);
-/* Lets threads that have met learn from each other, in these channels, and from the gathering, which is cleared. */
-void meetings_exchange(Machine *machine, Thread *threads, int count, unsigned channels, Gathering *gathering);
+/* Lets threads that have met learn from each other, on these topics, and from the gathering, which is cleared. */
+void meetings_exchange(Machine *machine, Thread *threads, int count, unsigned topics, Gathering *gathering);
 /* Fails if a thread still waits. */
 void meetings_check_deadlock(Machine *machine);
 StepFunction step_barrier;

@@ -80,21 +80,21 @@ Thread *meetings_join_crew(Machine *machine, const Step *step) {
     return arrive(machine, step, &machine->meetings->crews[subgroup_number(machine, crew)], crew, count) ? crew : NULL;
 }
 
-void meetings_exchange(Machine *machine, Thread *threads, int count, unsigned channels, Gathering *gathering) {
+void meetings_exchange(Machine *machine, Thread *threads, int count, unsigned topics, Gathering *gathering) {
     for (int i = 0; i < count; i++)
-        order_release(&machine->order, &threads[i].knowledge, channels, gathering);
+        order_release(&machine->order, &threads[i].knowledge, topics, gathering);
     for (int i = 0; i < count; i++)
         order_adopt(&machine->order, &threads[i].knowledge, gathering);
     order_clear(&machine->order, gathering);
 }
 
-static unsigned barrier_channels(const Machine *machine, const Step *step) {
-    const unsigned channels = step->op->attributes[BARRIER_GLOBAL] ? ALL_CHANNELS : WITHOUT_DEVICE;
-    return machine->program.uses[OP_PUBLISH] ? channels : channels & ~(1u << CHANNEL_PUBLISHED);
+static unsigned barrier_topics(const Machine *machine, const Step *step) {
+    const unsigned topics = step->op->attributes[BARRIER_GLOBAL] ? ALL_TOPICS : WITHOUT_DEVICE;
+    return machine->program.uses[OP_PUBLISH] ? topics : topics & ~(1u << TOPIC_PUBLISHED);
 }
 
 static void pass_barrier(Machine *machine, const Step *step, Thread *threads, int count) {
-    meetings_exchange(machine, threads, count, barrier_channels(machine, step), &(Gathering){0});
+    meetings_exchange(machine, threads, count, barrier_topics(machine, step), &(Gathering){0});
     interp_release(machine, threads, count);
 }
 
@@ -136,7 +136,7 @@ static void arrive_at_name(Machine *machine, const Step *step, Thread *lanes) {
         barrier->members.count = 0;
     }
     for (int lane = 0; lane < machine->subgroup_size; lane++)
-        order_release(order, &lanes[lane].knowledge, barrier_channels(machine, step), &barrier->gathering);
+        order_release(order, &lanes[lane].knowledge, barrier_topics(machine, step), &barrier->gathering);
     const bool waits = !step->op->attributes[BARRIER_ARRIVE];
     VEC_PUSH(machine->context, &barrier->members, (Member){lanes, waits});
     if (!waits)

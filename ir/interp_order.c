@@ -42,17 +42,17 @@ Order order_create(Context *context, const int agent_counts[AGENT_KINDS]) {
     Order order = {.context = context, .now = 1};
     for (int kind = 0; kind < AGENT_KINDS; kind++)
         order.first_agents[kind + 1] = order.first_agents[kind] + (int)round_up(agent_counts[kind], AGENT_GROUP);
-    for (Channel channel = 0; channel < CHANNEL_COUNT; channel++)
-        order.starts[channel] = new_clock(&order, NULL);
+    for (Topic topic = 0; topic < TOPIC_COUNT; topic++)
+        order.starts[topic] = new_clock(&order, NULL);
     return order;
 }
 
 void order_forget(Order *order, Knowledge *thread) {
     thread->ticked = 0;
-    for (Channel channel = 0; channel < CHANNEL_COUNT; channel++) {
-        View *view = &thread->views[channel];
-        assign(order, &view->clock, order->starts[channel]);
-        *view = (View){view->clock, {[AGENT_THREAD] = channel == CHANNEL_PUBLISHED ? 0 : UINT32_MAX}};
+    for (Topic topic = 0; topic < TOPIC_COUNT; topic++) {
+        View *view = &thread->views[topic];
+        assign(order, &view->clock, order->starts[topic]);
+        *view = (View){view->clock, {[AGENT_THREAD] = topic == TOPIC_PUBLISHED ? 0 : UINT32_MAX}};
     }
 }
 
@@ -64,13 +64,13 @@ static void raise_time(Clock *clock, int agent, Time time) {
     clock->times[agent] = MAX(clock->times[agent], time);
 }
 
-void order_release(Order *order, Knowledge *thread, unsigned channels, Gathering *gathering) {
+void order_release(Order *order, Knowledge *thread, unsigned topics, Gathering *gathering) {
     const Time now = order_tick(order, thread);
-    for (Channel channel = 0; channel < CHANNEL_COUNT; channel++) {
-        if (!(channels >> channel & 1))
+    for (Topic topic = 0; topic < TOPIC_COUNT; topic++) {
+        if (!(topics >> topic & 1))
             continue;
-        const View *view = &thread->views[channel];
-        Clock **all = &gathering->clocks[channel];
+        const View *view = &thread->views[topic];
+        Clock **all = &gathering->clocks[topic];
         if (!*all)
             *all = new_clock(order, view->clock);
         else if (view->clock->gathered_into != (*all)->serial)
@@ -82,13 +82,13 @@ void order_release(Order *order, Knowledge *thread, unsigned channels, Gathering
     }
 }
 
-void order_note(Order *order, Gathering *gathering, unsigned channels, int agent, Time time) {
-    for (Channel channel = 0; channel < CHANNEL_COUNT; channel++) {
-        if (!(channels >> channel & 1))
+void order_note(Order *order, Gathering *gathering, unsigned topics, int agent, Time time) {
+    for (Topic topic = 0; topic < TOPIC_COUNT; topic++) {
+        if (!(topics >> topic & 1))
             continue;
-        if (!gathering->clocks[channel])
-            gathering->clocks[channel] = new_clock(order, NULL);
-        raise_time(gathering->clocks[channel], agent, time);
+        if (!gathering->clocks[topic])
+            gathering->clocks[topic] = new_clock(order, NULL);
+        raise_time(gathering->clocks[topic], agent, time);
     }
 }
 
@@ -105,20 +105,20 @@ static void join(Order *order, Clock **holder, const Clock *other) {
 }
 
 void order_acquire(Order *order, Knowledge *thread, const Gathering *gathering) {
-    for (Channel channel = 0; channel < CHANNEL_COUNT; channel++)
-        if (gathering->clocks[channel])
-            join(order, &thread->views[channel].clock, gathering->clocks[channel]);
+    for (Topic topic = 0; topic < TOPIC_COUNT; topic++)
+        if (gathering->clocks[topic])
+            join(order, &thread->views[topic].clock, gathering->clocks[topic]);
 }
 
 void order_adopt(Order *order, Knowledge *thread, const Gathering *gathering) {
-    for (Channel channel = 0; channel < CHANNEL_COUNT; channel++)
-        if (gathering->clocks[channel])
-            assign(order, &thread->views[channel].clock, gathering->clocks[channel]);
+    for (Topic topic = 0; topic < TOPIC_COUNT; topic++)
+        if (gathering->clocks[topic])
+            assign(order, &thread->views[topic].clock, gathering->clocks[topic]);
 }
 
 void order_intersect(Order *order, const Knowledge *thread, Gathering *gathering) {
-    for (Channel channel = 0; channel < CHANNEL_COUNT; channel++) {
-        Clock *known = thread->views[channel].clock, **common = &gathering->clocks[channel];
+    for (Topic topic = 0; topic < TOPIC_COUNT; topic++) {
+        Clock *known = thread->views[topic].clock, **common = &gathering->clocks[topic];
         if (!*common)
             assign(order, common, known);
         if (*common == known || !memcmp((*common)->times, known->times, clock_bytes(order)))
@@ -132,13 +132,13 @@ void order_intersect(Order *order, const Knowledge *thread, Gathering *gathering
 }
 
 void order_clear(Order *order, Gathering *gathering) {
-    for (Channel channel = 0; channel < CHANNEL_COUNT; channel++)
-        assign(order, &gathering->clocks[channel], NULL);
+    for (Topic topic = 0; topic < TOPIC_COUNT; topic++)
+        assign(order, &gathering->clocks[topic], NULL);
 }
 
 void order_publish(Order *order, Knowledge *thread) {
-    View *published = &thread->views[CHANNEL_PUBLISHED];
-    const View *seen = &thread->views[CHANNEL_SHARED];
+    View *published = &thread->views[TOPIC_PUBLISHED];
+    const View *seen = &thread->views[TOPIC_SHARED];
     join(order, &published->clock, seen->clock);
     published->own[AGENT_THREAD] = order_tick(order, thread);
     published->own[AGENT_COPIES] = seen->own[AGENT_COPIES];

@@ -24,18 +24,18 @@ typedef enum {
 
 /* Each way of synchronising passes on only some kinds of knowledge. */
 typedef enum {
-    CHANNEL_ORDER,     /* that an event is over, so that the shared memory that it read may change */
-    CHANNEL_SHARED,    /* writes to shared memory */
-    CHANNEL_PUBLISHED, /* those of them that products and box stores see */
-    CHANNEL_DEVICE,    /* accesses to device memory */
-    CHANNEL_COUNT,
-} Channel;
+    TOPIC_ORDER,     /* that an event is over, so that the shared memory that it read may change */
+    TOPIC_SHARED,    /* writes to shared memory */
+    TOPIC_PUBLISHED, /* those of them that products and box stores see */
+    TOPIC_DEVICE,    /* accesses to device memory */
+    TOPIC_COUNT,
+} Topic;
 
-/* Sets of channels are bits. Agents are numbered so that AGENT_GROUP consecutive ones are of one kind. */
+/* Sets of topics are bits. Agents are numbered so that AGENT_GROUP consecutive ones are of one kind. */
 enum {
-    ONLY_ORDER = 1 << CHANNEL_ORDER,
-    ALL_CHANNELS = (1 << CHANNEL_COUNT) - 1,
-    WITHOUT_DEVICE = ALL_CHANNELS & ~(1 << CHANNEL_DEVICE),
+    ONLY_ORDER = 1 << TOPIC_ORDER,
+    ALL_TOPICS = (1 << TOPIC_COUNT) - 1,
+    WITHOUT_DEVICE = ALL_TOPICS & ~(1 << TOPIC_DEVICE),
     AGENT_GROUP = 64,
 };
 
@@ -48,7 +48,7 @@ typedef struct Clock {
     Time times[];
 } Clock;
 
-/* What a thread knows in one channel. What it knows of its own agents is kept apart, so that the clock stays shared. */
+/* What a thread knows on one topic. What it knows of its own agents is kept apart, so that the clock stays shared. */
 typedef struct {
     Clock *clock;
     Time own[OWN_AGENTS];
@@ -57,12 +57,12 @@ typedef struct {
 typedef struct {
     int number;  /* of the thread, in its cluster */
     Time ticked; /* when it last told anyone its time */
-    View views[CHANNEL_COUNT];
+    View views[TOPIC_COUNT];
 } Knowledge;
 
 /* What those who have arrived somewhere know together. It is empty when zeroed, and must not grow once acquired. */
 typedef struct {
-    Clock *clocks[CHANNEL_COUNT];
+    Clock *clocks[TOPIC_COUNT];
 } Gathering;
 
 typedef struct {
@@ -70,7 +70,7 @@ typedef struct {
     int first_agents[AGENT_KINDS + 1];
     Time now;
     uint64_t serials;
-    Clock *spare, *starts[CHANNEL_COUNT];
+    Clock *spare, *starts[TOPIC_COUNT];
 } Order;
 
 Order order_create(Context *context, const int agent_counts[AGENT_KINDS]);
@@ -79,12 +79,12 @@ void order_forget(Order *order, Knowledge *thread);
 /* A time that is after all events so far. The thread's later events are not before it. */
 Time order_tick(Order *order, Knowledge *thread);
 
-/* Adds what the thread knows in these channels. */
-void order_release(Order *order, Knowledge *thread, unsigned channels, Gathering *gathering);
+/* Adds what the thread knows on these topics. */
+void order_release(Order *order, Knowledge *thread, unsigned topics, Gathering *gathering);
 /* Adds an agent's events from before the time. */
-void order_note(Order *order, Gathering *gathering, unsigned channels, int agent, Time time);
+void order_note(Order *order, Gathering *gathering, unsigned topics, int agent, Time time);
 void order_acquire(Order *order, Knowledge *thread, const Gathering *gathering);
-/* The same, and quicker, for a thread that has released all that it knows in the gathering's channels into it. */
+/* The same, and quicker, for a thread that has released all that it knows on the gathering's topics into it. */
 void order_adopt(Order *order, Knowledge *thread, const Gathering *gathering);
 /* Keeps only what the thread knows too, apart from its own agents. An empty gathering takes all that. */
 void order_intersect(Order *order, const Knowledge *thread, Gathering *gathering);
@@ -98,12 +98,12 @@ static inline int order_agent(const Order *order, AgentKind kind, int number) {
 
 /* The time before which the gathering knows the agent's events to be over. */
 static inline Time order_gathered(const Gathering *gathering, int agent) {
-    return gathering->clocks[CHANNEL_ORDER]->times[agent];
+    return gathering->clocks[TOPIC_ORDER]->times[agent];
 }
 
 /* The same for a thread, and an agent that is not its own. */
 static inline Time order_known(const Knowledge *thread, int agent) {
-    return thread->views[CHANNEL_ORDER].clock->times[agent];
+    return thread->views[TOPIC_ORDER].clock->times[agent];
 }
 
 #endif

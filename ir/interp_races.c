@@ -89,8 +89,8 @@ Actor actor_together(Machine *machine, const Thread *threads, int count) {
     for (int i = 0; i < count; i++)
         order_intersect(&machine->order, &threads[i].knowledge, &shadow->common);
     shadow->common_knowledge = (Knowledge){.number = threads->knowledge.number, .ticked = machine->order.now};
-    for (Channel channel = 0; channel < CHANNEL_COUNT; channel++)
-        shadow->common_knowledge.views[channel].clock = shadow->common.clocks[channel];
+    for (Topic topic = 0; topic < TOPIC_COUNT; topic++)
+        shadow->common_knowledge.views[topic].clock = shadow->common.clocks[topic];
     return (Actor){AGENT_THREAD, threads->knowledge.number, MIN(count, AGENT_GROUP), &shadow->common_knowledge};
 }
 
@@ -192,8 +192,8 @@ static uint64_t own_agent(const Pass *pass, const Mark *mark) {
 }
 
 /* The mark's agents whose access the actor does not know. */
-static uint64_t unknown(const Pass *pass, const Mark *mark, Channel channel) {
-    const View *view = &pass->actor->knowledge->views[channel];
+static uint64_t unknown(const Pass *pass, const Mark *mark, Topic topic) {
+    const View *view = &pass->actor->knowledge->views[topic];
     const uint64_t own = own_agent(pass, mark);
     uint64_t agents = own && mark->time < view->own[mark->kind] ? mark->agents & ~own : mark->agents;
     for (uint64_t left = agents; left; left &= left - 1)
@@ -206,9 +206,9 @@ static uint64_t unknown(const Pass *pass, const Mark *mark, Channel channel) {
 static uint64_t unfinished(const Pass *pass, const Mark *mark) {
     const bool only_over = mark->use == USE_READ || mark->kind == AGENT_SIGNAL || mark->kind == AGENT_PEERS;
     return unknown(pass, mark,
-                   pass->access->space == SPACE_DEVICE ? CHANNEL_DEVICE
-                   : only_over                         ? CHANNEL_ORDER
-                                                       : CHANNEL_SHARED);
+                   pass->access->space == SPACE_DEVICE ? TOPIC_DEVICE
+                   : only_over                         ? TOPIC_ORDER
+                                                       : TOPIC_SHARED);
 }
 
 /* Adds the access to the run's history. It stands for the same agents' earlier ones, and a write for all that it knows.
@@ -277,14 +277,14 @@ static _Noreturn void report(const Pass *pass, const Mark *mark, uint64_t agents
 
 /* Unordered plain writes in one history wrote the same bytes, so it is enough to see one. Returns a write that is
  * missed, or NULL. */
-static const Mark *missed_write(const Pass *pass, Channel channel) {
+static const Mark *missed_write(const Pass *pass, Topic topic) {
     const Mark *missed = NULL;
     bool seen = false;
     for (const Mark *mark = pass->cells[0]; mark; mark = mark->next) {
         if (mark->use == USE_READ)
             continue;
-        const bool needs_no_publish = channel == CHANNEL_PUBLISHED && mark->kind == AGENT_SIGNAL;
-        const uint64_t agents = unknown(pass, mark, needs_no_publish ? CHANNEL_SHARED : channel);
+        const bool needs_no_publish = topic == TOPIC_PUBLISHED && mark->kind == AGENT_SIGNAL;
+        const uint64_t agents = unknown(pass, mark, needs_no_publish ? TOPIC_SHARED : topic);
         if (agents && mark->use == USE_ATOMIC)
             return mark;
         seen |= mark->together ? !agents : agents != mark->agents;
@@ -316,16 +316,16 @@ static void check_coherent(const Pass *pass) {
 }
 
 static void check_read(const Pass *pass) {
-    const Channel channel = pass->access->space == SPACE_SHARED ? CHANNEL_SHARED : CHANNEL_DEVICE;
-    const Mark *missed = missed_write(pass, channel);
+    const Topic topic = pass->access->space == SPACE_SHARED ? TOPIC_SHARED : TOPIC_DEVICE;
+    const Mark *missed = missed_write(pass, topic);
     if (missed)
-        report(pass, missed, unknown(pass, missed, channel), what_is_missing(pass, missed));
-    if (channel == CHANNEL_DEVICE) {
+        report(pass, missed, unknown(pass, missed, topic), what_is_missing(pass, missed));
+    if (topic == TOPIC_DEVICE) {
         check_coherent(pass);
     } else if (pass->actor->kind == AGENT_CREW || pass->actor->kind == AGENT_STORES) {
-        missed = missed_write(pass, CHANNEL_PUBLISHED);
+        missed = missed_write(pass, TOPIC_PUBLISHED);
         if (missed)
-            report(pass, missed, unknown(pass, missed, CHANNEL_PUBLISHED), "with no `publish` between");
+            report(pass, missed, unknown(pass, missed, TOPIC_PUBLISHED), "with no `publish` between");
     }
 }
 

@@ -188,12 +188,12 @@ static void end_phase_if_complete(Machine *machine, Signal *signal) {
                     signal->phase, signal_name(machine, signal), signal->arrivals, signal->announced);
     check_waits_are_over(machine, signal);
     const Time now = ++order->now;
-    order_note(order, &signal->present, ALL_CHANNELS, agent_of(machine, signal), now);
+    order_note(order, &signal->present, ALL_TOPICS, agent_of(machine, signal), now);
     if (machine->program.uses[OP_PEER_WRITE]) {
         const int peers = order_agent(order, AGENT_PEERS, signal->number);
         order_note(order, &signal->present, ONLY_ORDER, peers, now);
         order_clear(order, &signal->ended_for_cluster);
-        order_note(order, &signal->ended_for_cluster, 1u << CHANNEL_SHARED, peers, now);
+        order_note(order, &signal->ended_for_cluster, 1u << TOPIC_SHARED, peers, now);
     }
     order_clear(order, &signal->ended);
     signal->ended = signal->present;
@@ -232,7 +232,7 @@ const Step *step_signal_arrive(Machine *machine, Scalar *registers, const Step *
     Signal *signal = signals_open(machine, step, block, registers[step->operands[0]]);
     if (has_rank)
         block->signals->visits[thread->knowledge.number] = (Event){step, machine->order.now};
-    order_release(&machine->order, &thread->knowledge, has_rank ? ONLY_ORDER : ALL_CHANNELS, &signal->present);
+    order_release(&machine->order, &thread->knowledge, has_rank ? ONLY_ORDER : ALL_TOPICS, &signal->present);
     signal->announced += step->op->attributes[0];
     count_arrival(machine, step, signal);
     return step + 1;
