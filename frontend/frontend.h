@@ -9,6 +9,8 @@
 #include "passes/passes.h"
 #include "tile/value.h"
 
+#include <stdio.h>
+
 typedef struct Frontend Frontend;
 
 typedef struct {
@@ -23,6 +25,7 @@ typedef struct {
     int define_count;
     const Setting *environment; /* --env: all that os.environ holds */
     int environment_count;
+    FILE *notes; /* where tl.static_print writes, or NULL */
 } FrontendOptions;
 
 /* Reads and parses the file. `options` may be NULL. */
@@ -50,7 +53,7 @@ typedef struct {
 typedef struct {
     const char *name; /* of a launcher or a kernel */
     const Target *target;
-    bool checks_claims; /* whether a kernel's assertions and hints become `check` operations */
+    bool checks_claims; /* whether assertions and hints become `check` operations, and a kernel can print */
 
     /* With `by_example` the function is compiled for this call, and ends with a miss on calls that need other code.
      * Otherwise it serves every call that the launcher's annotations, or the kernel's signature, allow. */

@@ -62,7 +62,9 @@ static Value *count_trips(Evaluator *evaluator, Value *start, Value *stop, Objec
     Value *size = ir_cast(builder, step->value, element);
     Value *low = ir_ternary(builder, OP_SELECT, down, stop, start);
     Value *high = ir_ternary(builder, OP_SELECT, down, start, stop);
-    high = ir_ternary(builder, OP_SELECT, ir_binary_with(builder, OP_EQ, size, 0), low, high);
+    Value *stands_still = ir_binary_with(builder, OP_EQ, size, 0);
+    tensor_warn(evaluator, stands_still, "this range has a step of zero, so its loop does not run");
+    high = ir_ternary(builder, OP_SELECT, stands_still, low, high);
     return count_steps(builder, low, high, ir_ternary(builder, OP_SELECT, down, ir_unary(builder, OP_NEG, size), size));
 }
 

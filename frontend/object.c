@@ -89,7 +89,7 @@ bool object_identical(const Object *a, const Object *b) {
     case OBJECT_INT: return a->integer == b->integer;
     case OBJECT_FLOAT: return a->real == b->real;
     case OBJECT_STRING: return a->length == b->length && !memcmp(a->text, b->text, a->length);
-    case OBJECT_DTYPE: return a->element == b->element;
+    case OBJECT_DTYPE: return a->element == b->element && a->own_fp8 == b->own_fp8;
     case OBJECT_MODULE: return a->module == b->module;
     case OBJECT_FUNCTION:
     case OBJECT_JIT: return a->closure == b->closure;

@@ -103,6 +103,7 @@ struct Object {
             Element element;
             bool from_torch; /* which only changes how it is printed */
             Object *pointee;
+            const char *own_fp8; /* interned: the name of a format that library/fp8.tile keeps in this element's bits */
         };
         struct { /* TENSOR and PARAMETER; a NUMBER has no dtype */
             Value *value;

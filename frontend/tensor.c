@@ -17,6 +17,10 @@ static int bits_of(Element element) {
     return ir_elements[element].bits;
 }
 
+static bool is_fp8(const Object *dtype) {
+    return element_is_float(dtype->element) && bits_of(dtype->element) == 8;
+}
+
 static bool holds(Element element, Integer value) {
     const int bits = bits_of(element) - element_is_signed(element);
     return value < (Integer)1 << bits && value >= (element_is_signed(element) ? -((Integer)1 << bits) : 0);
@@ -86,11 +90,16 @@ static Object *cast_pointer(Evaluator *evaluator, Object *tensor, Object *dtype)
 Object *tensor_cast(Evaluator *evaluator, Object *operand, Object *dtype, bool toward_zero) {
     if (dtype->from_torch)
         dtype = object_dtype(evaluator, dtype->element);
+    if (operand->kind != OBJECT_TENSOR && dtype->own_fp8)
+        operand = tensor_cast(evaluator, operand, object_dtype(evaluator, ELEMENT_F64), false);
     if (operand->kind != OBJECT_TENSOR && !dtype->pointee && !toward_zero)
         return object_tensor(evaluator, constant_as(evaluator, operand, dtype->element), dtype);
     operand = tensor_from(evaluator, operand);
     if (operand->dtype->pointee || dtype->pointee)
         return cast_pointer(evaluator, operand, dtype);
+    if (operand->dtype->own_fp8 != dtype->own_fp8)
+        return call_library(evaluator, "tilec.fp8", "convert",
+                            OBJECTS(operand, dtype, object_bool(evaluator, toward_zero)));
     const Type type = type_with_element(operand->value->type, dtype->element);
     return object_tensor(
         evaluator, ir_value(tensor_builder(evaluator), OP_CAST, type, 1, &operand->value, ATTRIBUTES(toward_zero)),
@@ -197,6 +206,11 @@ void tensor_promote(Evaluator *evaluator, Object **a, Object **b, Promotion prom
     const Element left = meeting_element(evaluator, *a, *b, promotion);
     const Element right = meeting_element(evaluator, *b, *a, promotion);
     Object *dtype = object_dtype(evaluator, common_element(evaluator, left, right, promotion == PROMOTE_DIVIDING));
+    if (is_fp8(dtype)) { /* which a constant has adopted, or both tensors have as their element */
+        dtype = ((*a)->kind == OBJECT_TENSOR ? *a : *b)->dtype;
+        if ((*b)->kind == OBJECT_TENSOR && !object_identical(dtype, (*b)->dtype))
+            dtype = object_dtype(evaluator, ELEMENT_F16);
+    }
     *a = tensor_cast(evaluator, *a, dtype, false);
     *b = tensor_cast(evaluator, *b, dtype, false);
 }
@@ -234,9 +248,6 @@ static void check_operation(Evaluator *evaluator, Operator operation, Element el
         evaluator_raise(evaluator, "TypeError", "tensors have no '**'; multiply, or use libdevice.pow");
     if (element_is_float(element) && (operation <= OPERATOR_SHIFT_RIGHT || operation == OPERATOR_FLOOR_DIVIDE))
         evaluator_raise(evaluator, "TypeError", "'%s' needs integers, not %s", text, element_name(evaluator, element));
-    if (element_is_float(element) && bits_of(element) == 8)
-        evaluator_raise(evaluator, "TypeError", "'%s' does not apply to %s; cast to a wider float", text,
-                        element_name(evaluator, element));
 }
 
 /* Whether `>>` fills with the sign follows the left operand as it was before promotion. */
@@ -261,6 +272,11 @@ Object *tensor_operate(Evaluator *evaluator, Operator operation, Object *a, Obje
                    : dividing                   ? PROMOTE_DIVIDING
                                                 : PROMOTE_ADOPTING);
     check_operation(evaluator, operation, a->dtype->element);
+    if (is_fp8(a->dtype)) {
+        Object *wide = tensor_cast(evaluator, a, object_dtype(evaluator, ELEMENT_F32), false);
+        wide = tensor_operate(evaluator, operation, wide, b);
+        return operator_compares(operation) ? wide : tensor_cast(evaluator, wide, a->dtype, false);
+    }
     if (operation == OPERATOR_DIVIDE && element_is_integer(a->dtype->element)) {
         a = tensor_cast(evaluator, a, object_dtype(evaluator, ELEMENT_F32), false);
         b = tensor_cast(evaluator, b, a->dtype, false);
@@ -282,6 +298,8 @@ Object *tensor_operate_unary(Evaluator *evaluator, int sign, Object *a) {
         evaluator_raise(evaluator, "TypeError", "'%c' does not apply to %s", sign, object_describe(evaluator, a));
     if (sign == '+' || (sign == '-' && element == ELEMENT_I1))
         return a;
+    if (is_fp8(a->dtype))
+        return call_library(evaluator, "tilec.fp8", "negated", OBJECTS(a));
     Builder *builder = tensor_builder(evaluator);
     return object_tensor(evaluator, sign == '~' ? ir_not(builder, a->value) : ir_unary(builder, OP_NEG, a->value),
                          NULL);
@@ -291,6 +309,14 @@ void tensor_check_logical(Evaluator *evaluator, Object *tensor, const char *word
     if (tensor->dtype->element != ELEMENT_I1)
         evaluator_raise(evaluator, "TypeError", "'%s' needs int1, not %s; compare it with 0", word,
                         object_describe(evaluator, tensor));
+}
+
+void tensor_warn(Evaluator *evaluator, Value *condition, const char *message) {
+    if (!evaluator->request->checks_claims)
+        return;
+    Op *op = ir_op(tensor_builder(evaluator), OP_PRINT, OPERANDS(condition));
+    op->attributes[1] = true;
+    op->text = message;
 }
 
 void tensor_claim(Evaluator *evaluator, Object *tensor, Object *message) {

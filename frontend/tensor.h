@@ -32,6 +32,8 @@ void tensor_promote(Evaluator *evaluator, Object **a, Object **b, Promotion prom
 
 /* Has the interpreter check that no element is zero. */
 void tensor_claim(Evaluator *evaluator, Object *tensor, Object *message);
+/* Has the interpreter give this warning if any element is true. */
+void tensor_warn(Evaluator *evaluator, Value *condition, const char *message);
 
 Object *tensor_operate(Evaluator *evaluator, Operator operation, Object *a, Object *b);
 Object *tensor_operate_unary(Evaluator *evaluator, int sign, Object *a);

@@ -1,6 +1,8 @@
 /* What `tl` is written over. `build` makes any operation, so the library checks shapes and types itself. */
 #include "frontend/tensor.h"
 
+#include "ir/lift.h"
+
 #include <assert.h>
 #include <string.h>
 
@@ -71,7 +73,8 @@ static _Noreturn void refuse_combiner(Evaluator *evaluator) {
                      "a function that combines elements can only compute with scalars, and cannot reach memory");
 }
 
-/* build(operation's name, dtype or None for no result, shape, operands, attributes) */
+/* build(operation's name, dtype or None for no result, shape, operands, attributes). An operation that has a text
+ * takes it after its attributes. */
 static Object *build(Evaluator *evaluator, Object **arguments) {
     const Opcode opcode = opcode_named(arguments[0]->text);
     const Objects *shape = &arguments[2]->items;
@@ -82,18 +85,22 @@ static Object *build(Evaluator *evaluator, Object **arguments) {
     Object *dtype = arguments[1]->kind == OBJECT_DTYPE ? arguments[1] : NULL;
     const Type type = tensor_shape(evaluator, dtype ? dtype->element : ELEMENT_I1, shape->count, extents);
     int64_t attributes[IR_MAX_ATTRIBUTES] = {0};
-    for (int i = 0; i < arguments[4]->items.count; i++)
-        attributes[i] = collection_integer(evaluator, arguments[4]->items.items[i], "this option");
+    const bool has_text = opcode == OP_PRINT || opcode == OP_ASSEMBLY;
+    const Objects *options = &arguments[4]->items;
+    for (int i = 0; i < options->count - has_text; i++)
+        attributes[i] = collection_integer(evaluator, options->items[i], "this option");
 
     Value **values = values_of(evaluator, operands);
     Builder *builder = tensor_builder(evaluator);
     if (evaluator->combining && ir_ops[opcode].effect != EFFECT_PURE)
         refuse_combiner(evaluator);
-    if (dtype)
-        return object_tensor(evaluator, ir_value(builder, opcode, type, operands->count, values, attributes),
-                             dtype->pointee ? dtype : NULL);
-    memcpy(ir_op(builder, opcode, operands->count, values)->attributes, attributes, sizeof attributes);
-    return evaluator->none;
+    Object *kept = dtype && (dtype->pointee || dtype->own_fp8) ? dtype : NULL;
+    if (dtype && !has_text)
+        return object_tensor(evaluator, ir_value(builder, opcode, type, operands->count, values, attributes), kept);
+    Op *op = ir_op(builder, opcode, operands->count, values);
+    memcpy(op->attributes, attributes, sizeof attributes);
+    op->text = has_text ? options->items[options->count - 1]->text : NULL;
+    return dtype ? object_tensor(evaluator, ir_result(builder, op, type), NULL) : evaluator->none;
 }
 
 /* Code that is generic over types makes tiles only to ask for their dtype. The region must not hold them. */
@@ -150,48 +157,21 @@ static void fill_combiner(Evaluator *evaluator, Region *region, const Objects *t
     drop_unused(evaluator, region, region->parameters.items[0]->id);
 }
 
-/* The tile that stands for a scalar of the region, or for one from outside it. */
-static Value *lifted(Builder *builder, Value *const *tiles, const Region *region, Value *scalar, Type shape) {
-    if (scalar->region == region)
-        return tiles[scalar->id - region->parameters.items[0]->id];
-    return ir_splat(builder, scalar, type_with_element(shape, scalar->type.element));
-}
-
 /* map(tensors of one shape, function) -> tuple. The function runs on scalars, and its operations are then built again
  * on tiles. */
 static Object *map(Evaluator *evaluator, Object **arguments) {
     const Objects *inputs = &arguments[0]->items;
-    const Type shape = inputs->items[0]->value->type;
     Builder *builder = tensor_builder(evaluator);
     Op *holder = ir_op(builder, OP_REDUCE, 0, NULL);
     Region *region = ir_add_region(evaluator->context, holder);
     const Objects results = run_on_scalars(evaluator, region, inputs, 1, arguments[1]);
-    const uint32_t first = region->parameters.items[0]->id;
-    drop_unused(evaluator, region, first);
+    drop_unused(evaluator, region, region->parameters.items[0]->id);
     ir_build_after(builder, holder);
-
-    Value **tiles = NEW_ARRAY(evaluator->context, Value *, builder->function->value_count - first);
-    for (int i = 0; i < inputs->count; i++)
-        tiles[i] = inputs->items[i]->value;
-    for (const Op *op = region->first; op != region->last; op = op->next) {
-        Value *operands[3] = {0};
-        for (int i = 0; i < op->operand_count; i++)
-            operands[i] = lifted(builder, tiles, region, op->operands[i], shape);
-        const Type type = type_with_element(shape, op->results[0]->type.element);
-        Value **tile = &tiles[op->results[0]->id - first];
-        if (op->operand_count < 1)
-            *tile =
-                ir_splat(builder, ir_value(builder, op->opcode, op->results[0]->type, 0, NULL, op->attributes), type);
-        else if (ir_is_elementwise(op->opcode) && op->opcode != OP_ASSUME)
-            *tile = ir_value(builder, op->opcode, type, op->operand_count, operands, op->attributes);
-        else /* a view of a scalar is that scalar */
-            *tile = operands[0];
-    }
+    Rewriter rewriter = rewrite_into(*builder, builder->function);
+    Value **tiles = ir_lift(&rewriter, region, values_of(evaluator, inputs));
     Object *mapped = object_new(evaluator, OBJECT_TUPLE);
     for (int i = 0; i < results.count; i++)
-        object_append(evaluator, mapped,
-                      object_tensor(evaluator, lifted(builder, tiles, region, results.items[i]->value, shape),
-                                    results.items[i]->dtype));
+        object_append(evaluator, mapped, object_tensor(evaluator, tiles[i], results.items[i]->dtype));
     ir_remove(holder);
     return mapped;
 }
@@ -199,6 +179,22 @@ static Object *map(Evaluator *evaluator, Object **arguments) {
 static Object *checks_claims(Evaluator *evaluator, Object **arguments) {
     (void)arguments;
     return object_bool(evaluator, evaluator->request->checks_claims);
+}
+
+/* Whether the library was called by code that is written in the kernel language. */
+static Object *in_kernel(Evaluator *evaluator, Object **arguments) {
+    (void)arguments;
+    const Frame *frame = evaluator->frame;
+    while (frame->in_library && frame->caller)
+        frame = frame->caller;
+    return object_bool(evaluator, evaluator->kernel && frame->jit);
+}
+
+/* note(text): shows it while compiling */
+static Object *note(Evaluator *evaluator, Object **arguments) {
+    if (evaluator->options.notes)
+        (void)fputs(object_plain_text(evaluator, arguments[0]), evaluator->options.notes);
+    return evaluator->none;
 }
 
 /* check(tensor, message) */
@@ -240,10 +236,18 @@ static Object *dtype(Evaluator *evaluator, Object **arguments) {
     return object;
 }
 
+/* own_fp8(name) */
+static Object *own_fp8(Evaluator *evaluator, Object **arguments) {
+    Object *object = object_new(evaluator, OBJECT_DTYPE);
+    object->element = ELEMENT_F8E5;
+    object->own_fp8 = evaluator_name(evaluator, arguments[0]->text);
+    return object;
+}
+
 static Object *pointer_to(Evaluator *evaluator, Object **arguments) {
     Object *object = object_new(evaluator, OBJECT_DTYPE);
     object->element = ELEMENT_PTR;
-    object->pointee = arguments[0]->pointee ? arguments[0] : object_dtype(evaluator, arguments[0]->element);
+    object->pointee = arguments[0]->from_torch ? object_dtype(evaluator, arguments[0]->element) : arguments[0];
     return object;
 }
 
@@ -252,6 +256,9 @@ static Object *pointee(Evaluator *evaluator, Object **arguments) {
 }
 
 static Object *dtype_number(Evaluator *evaluator, Object **arguments) {
+    if (arguments[0]->own_fp8)
+        evaluator_refuse(evaluator, "no array holds %s; pass one of uint8, and cast its pointer in the kernel",
+                         arguments[0]->own_fp8);
     return object_int(evaluator, arguments[0]->element);
 }
 
@@ -284,8 +291,11 @@ const Primitive tensor_primitives[] = {
     {"combine", "Ksqii.", combine},
     {"map", "Kq.", map},
     {"checks_claims", "", checks_claims},
+    {"in_kernel", "", in_kernel},
+    {"note", "m", note},
     {"check", "Ktm", check},
     {"dtype", "ii", dtype},
+    {"own_fp8", "s", own_fp8},
     {"pointer_to", "d", pointer_to},
     {"pointee", "d", pointee},
     {"dtype_number", "d", dtype_number},

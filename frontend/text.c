@@ -86,7 +86,7 @@ const char *object_dtype_name(Evaluator *evaluator, const Object *dtype) {
         [ELEMENT_F64] = {"fp64", "torch.float64"},
     };
     if (!dtype->pointee)
-        return names[dtype->element][dtype->from_torch];
+        return dtype->own_fp8 ? dtype->own_fp8 : names[dtype->element][dtype->from_torch];
     evaluator_descend(evaluator);
     const char *name = context_format(evaluator->context, "pointer<%s>", object_dtype_name(evaluator, dtype->pointee));
     evaluator->depth--;

@@ -303,6 +303,18 @@ static Value *compute_elementwise(Lanes *lanes, const Op *op, const At *at) {
     return lanes_elementwise(lanes, op, lane_type(op->results[0]->type.element, at_width(at)), operands);
 }
 
+static Value *compute_assembly(Lanes *lanes, const Op *op, const At *at) {
+    if (at_width(at) > 1)
+        return read_each(lanes, NULL, op, at);
+    Value **operands = NEW_ARRAY(lanes->builder->context, Value *, op->operand_count);
+    for (int i = 0; i < op->operand_count; i++)
+        operands[i] = lanes_read(lanes, op->operands[i], at);
+    Value *result = ir_value(lanes->builder, OP_ASSEMBLY, type_scalar(op->results[0]->type.element), op->operand_count,
+                             operands, op->attributes);
+    result->op->text = op->text;
+    return result;
+}
+
 Value *lanes_compute(Lanes *lanes, const Op *op, const At *at) {
     Builder *builder = lanes->builder;
     const int width = at_width(at);
@@ -318,6 +330,7 @@ Value *lanes_compute(Lanes *lanes, const Op *op, const At *at) {
     }
     case OP_RESHAPE: return compute_reshape(lanes, op, at);
     case OP_GATHER: return compute_gather(lanes, op, at);
+    case OP_ASSEMBLY: return compute_assembly(lanes, op, at);
     case OP_LOAD: return load_chunk(lanes, op, at);
     default: return compute_elementwise(lanes, op, at);
     }

@@ -2,6 +2,8 @@
  * vectors as it does scalars. */
 #include "passes/legalise_internal.h"
 
+#include <math.h>
+
 static Value *add(Builder *builder, Value *a, Value *b) {
     return ir_binary(builder, OP_ADD, a, b);
 }
@@ -157,16 +159,66 @@ static Value *sum_to_odd(Builder *builder, Value *a, Value *b) {
     return choose(builder, is_nonzero_number(builder, sum.error), ir_bitcast(builder, odd, ELEMENT_F64), sum.rounded);
 }
 
-/* For f64 this is exact unless the product overflows or its error underflows. */
-static Value *fuse(Builder *builder, Value **x) {
-    if (x[0]->type.element == ELEMENT_F32) {
-        Value *product = multiply(builder, ir_cast(builder, x[0], ELEMENT_F64), ir_cast(builder, x[1], ELEMENT_F64));
-        return ir_cast(builder, sum_to_odd(builder, product, ir_cast(builder, x[2], ELEMENT_F64)), ELEMENT_F32);
-    }
-    const Exact product = exact_product(builder, x[0], x[1]);
-    const Exact sum = exact_sum(builder, x[2], product.rounded);
+static Value *is_below(Builder *builder, Value *real, double limit) {
+    return ir_binary(builder, OP_LT, ir_unary(builder, OP_ABS, real), ir_float(builder, ELEMENT_F64, limit));
+}
+
+static Value *is_ordinary(Builder *builder, Value *real) {
+    return ir_binary(builder, OP_AND, is_nonzero_number(builder, real), is_below(builder, real, INFINITY));
+}
+
+static Value *with_sign_of(Builder *builder, Value *magnitude, Value *real) {
+    Value *sign = ir_binary_with(builder, OP_AND, bits_of(builder, real), INT64_MIN);
+    return ir_bitcast(builder, ir_binary(builder, OP_OR, bits_of(builder, magnitude), sign), ELEMENT_F64);
+}
+
+/* a b + c, rounded as it would be if `smallest_normal` were the smallest normal number. No step may overflow. */
+static Value *fuse_in_range(Builder *builder, Value *a, Value *b, Value *c, Value *smallest_normal) {
+    const Exact product = exact_product(builder, a, b);
+    const Exact sum = exact_sum(builder, c, product.rounded);
     Value *rest = sum_to_odd(builder, sum.error, product.error);
-    return choose(builder, is_nonzero_number(builder, rest), add(builder, sum.rounded, rest), sum.rounded);
+    const Exact total = exact_sum(builder, sum.rounded, rest);
+    Value *magnitude = ir_unary(builder, OP_ABS, total.rounded);
+
+    /* Beside the smallest normal number, the last digit is where a subnormal has it. */
+    Value *bias = with_sign_of(builder, smallest_normal, total.rounded);
+    const Exact biased = exact_sum(builder, bias, total.rounded);
+    Value *subnormal =
+        subtract(builder, add(builder, biased.rounded, sum_to_odd(builder, biased.error, total.error)), bias);
+    return choose(builder, ir_binary(builder, OP_LT, magnitude, smallest_normal),
+                  with_sign_of(builder, subnormal, total.rounded),
+                  choose(builder, is_nonzero_number(builder, rest), total.rounded, sum.rounded));
+}
+
+/* The factor that is further from the middle of the range, and the addend, are scaled toward it. An addend that would
+ * then underflow can only break a tie, and is left as it is. */
+static Value *fuse_doubles(Builder *builder, Value *a, Value *b, Value *c) {
+    Value *product = multiply(builder, a, b), *one = ir_float(builder, ELEMENT_F64, 1);
+    Value *largest = ir_unary(builder, OP_ABS, product);
+    for (int i = 0; i < 3; i++)
+        largest = ir_binary(builder, OP_MAX, largest, ir_unary(builder, OP_ABS, (Value *[]){a, b, c}[i]));
+    Value *is_huge = ir_not(builder, is_below(builder, largest, 0x1p1000));
+    Value *is_tiny = ir_binary(builder, OP_AND, is_below(builder, product, 0x1p-900), is_below(builder, c, 0x1p-800));
+    Value *scale = choose(builder, is_huge, ir_float(builder, ELEMENT_F64, 0x1p-64),
+                          choose(builder, is_tiny, ir_float(builder, ELEMENT_F64, 0x1p600), one));
+    Value *a_is_smaller = ir_binary(builder, OP_LT, ir_unary(builder, OP_ABS, a), ir_unary(builder, OP_ABS, b));
+    Value *scales_a = ir_binary(builder, OP_XOR, a_is_smaller, is_huge);
+    Value *keeps_c = ir_binary(builder, OP_AND, is_huge, is_below(builder, c, 0x1p-900));
+    Value *fused =
+        fuse_in_range(builder, multiply(builder, choose(builder, scales_a, a, b), scale),
+                      choose(builder, scales_a, b, a), choose(builder, keeps_c, c, multiply(builder, c, scale)),
+                      choose(builder, is_tiny, ir_float(builder, ELEMENT_F64, 0x1p-422), number_like(builder, c, 0)));
+    fused = choose(builder, is_ordinary(builder, c), ir_binary(builder, OP_DIV, fused, scale),
+                   choose(builder, ir_binary_with(builder, OP_EQ, c, 0), product, c));
+    return choose(builder, ir_binary(builder, OP_AND, is_ordinary(builder, a), is_ordinary(builder, b)), fused,
+                  add(builder, product, c));
+}
+
+static Value *fuse(Builder *builder, Value **x) {
+    if (x[0]->type.element == ELEMENT_F64)
+        return fuse_doubles(builder, x[0], x[1], x[2]);
+    Value *product = multiply(builder, ir_cast(builder, x[0], ELEMENT_F64), ir_cast(builder, x[1], ELEMENT_F64));
+    return ir_cast(builder, sum_to_odd(builder, product, ir_cast(builder, x[2], ELEMENT_F64)), ELEMENT_F32);
 }
 
 /* 2^floor(x) times a polynomial in the fraction. At the two limits the power's bits are those of zero and infinity,
@@ -200,8 +252,7 @@ static Value *round_double(Builder *builder, Opcode opcode, Value *x) {
         whole = subtract(builder, add(builder, magnitude, no_fraction), no_fraction);
         whole = choose(builder, ir_binary(builder, OP_LT, magnitude, no_fraction), whole, magnitude);
     }
-    Value *sign = ir_binary_with(builder, OP_AND, bits_of(builder, x), INT64_MIN);
-    return ir_bitcast(builder, ir_binary(builder, OP_OR, bits_of(builder, whole), sign), ELEMENT_F64);
+    return with_sign_of(builder, whole, x);
 }
 
 Value *legalise_float(Builder *builder, const Target *target, const Op *op, Value **x) {

@@ -48,7 +48,7 @@ static void survey_op(Op *op, void *data) {
             survey->varies[op->regions[0]->parameters.items[i + 1]->id] = true;
     }
     survey->loops |= op->opcode == OP_FOR;
-    if (op->opcode == OP_WHILE || op->opcode == OP_DOT || (lifted && in_combiner(op)) ||
+    if (op->opcode == OP_WHILE || op->opcode == OP_DOT || op->opcode == OP_ASSEMBLY || (lifted && in_combiner(op)) ||
         (op->opcode == OP_LOAD && op->attributes[ACCESS_VOLATILE]) ||
         (op->opcode == OP_FOR && (survey->varies[op->operands[0]->id] || in_varying_branch(survey->varies, op))) ||
         (op->opcode == OP_SLICE && survey->varies[op->operands[1]->id]))

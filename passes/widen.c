@@ -13,7 +13,7 @@ typedef struct {
     bool *wanted, *differs;
     Value **twins;
     Values pending;
-    bool changed;
+    bool changed, warns;
 } Widening;
 
 static bool can_widen(Element element) {
@@ -190,6 +190,21 @@ static void carry_twins(Widening *widening, Op *op) {
     }
 }
 
+/* Has the interpreter say when a twin differs from Triton's wrapped value. */
+static Value *take_twin(Widening *widening, Value *wrapped) {
+    Builder *builder = &widening->builder;
+    Value *twin = widening->twins[wrapped->id];
+    if (!widening->warns)
+        return twin;
+    Op *warning = ir_op(builder, OP_PRINT,
+                        OPERANDS(ir_binary(builder, OP_NE, twin, ir_cast(builder, wrapped, twin->type.element)), twin));
+    warning->attributes[1] = true;
+    warning->text = twin->type.element == ELEMENT_I1
+                        ? "this mask's 32-bit arithmetic overflows; Triton would wrap it, and tilec takes "
+                        : "this offset's 32-bit arithmetic overflows; Triton would wrap it, and tilec takes ";
+    return twin;
+}
+
 static void widen_region(Widening *widening, Region *region) {
     IR_EACH_OP (op, region) {
         ir_build_before(&widening->builder, op);
@@ -198,7 +213,7 @@ static void widen_region(Widening *widening, Region *region) {
         if (ir_ops[op->opcode].effect == EFFECT_REGIONS)
             carry_twins(widening, op);
         else if (address >= 0 && widening->twins[op->operands[address]->id])
-            op->operands[address] = widening->twins[op->operands[address]->id];
+            op->operands[address] = take_twin(widening, op->operands[address]);
         else if (op->result_count && widening->differs[op->results[0]->id])
             make_twin(widening, op);
     }
@@ -212,7 +227,8 @@ Function *widen(const Job *job, Function *function) {
                          .wanted = NEW_ARRAY(context, bool, count),
                          .differs = NEW_ARRAY(context, bool, count),
                          .twins = NEW_ARRAY(context, Value *, count),
-                         .changed = true};
+                         .changed = true,
+                         .warns = job->options->last_level == LEVEL_TILE};
     ir_walk(function->body, want_address, &widening);
     while (widening.pending.count)
         want_sources(&widening, widening.pending.items[--widening.pending.count]);

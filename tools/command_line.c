@@ -321,9 +321,13 @@ void command_line_read(Context *context, CommandLine *line, int count, char **wo
 
     Reader reader = {.context = context, .line = line};
     const Words operands = read_options(&reader, count, words);
-    line->options.frontend =
-        (FrontendOptions){reader.folders.items, reader.folders.count,     reader.defines.items,
-                          reader.defines.count, reader.environment.items, reader.environment.count};
+    line->options.frontend = (FrontendOptions){reader.folders.items,
+                                               reader.folders.count,
+                                               reader.defines.items,
+                                               reader.defines.count,
+                                               reader.environment.items,
+                                               reader.environment.count,
+                                               stderr};
     line->request.sweeps = reader.sweeps.items;
     line->request.sweep_count = reader.sweeps.count;
     if (!line->help && !line->version)

@@ -49,6 +49,7 @@ static void open_binding(Context *context, void *data) {
     binding->request.grid = keep(context, binding->request.grid);
 
     FrontendOptions *frontend = &options->frontend;
+    frontend->notes = stderr;
     frontend->folders = unpack(context, opening->folders, &frontend->folder_count);
     frontend->defines = unpack_settings(context, opening->defines, &frontend->define_count);
     frontend->environment = unpack_settings(context, opening->environment, &frontend->environment_count);

@@ -17,8 +17,8 @@ from . import _handover, _native, _values
 
 class dtype:
     def __init__(self, name: str) -> None:
-        self._short = _values.dtype(name)
-        self.name = {"i": "int", "u": "uint"}.get(self._short[0], self._short[0]) + self._short[1:]
+        short = name.replace("float8", "fp8") if name.startswith(("float8", "fp8")) else _values.dtype(name)
+        self.name = {"i": "int", "u": "uint"}.get(short[0], short[0]) + short[1:]
 
     def __getattr__(self, name: str) -> Any:
         """Such as primitive_bitwidth and is_floating(), which the front end answers."""

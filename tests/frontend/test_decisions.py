@@ -55,6 +55,12 @@ EXPRESSIONS: dict[str, tuple[str, Any, dict[str, Any]]] = {
     "zero keeps its sign": ("(-x).to(tl.int32, bitcast=True)", i32([-(2**31)]), {"x": f32([0])}),
     "constants keep their digits": ("(x == 0.1).to(tl.int32)", i32([1]), {"x": f64([0.1])}),
     "sums round once": ("tl.sum(x)", f16(2062), {"x": f16([2048, *[1] * 14])}),
+    "bf16 sums round once": ("tl.sum(x.to(tl.bfloat16)).to(tl.int32)", i32(270), {"x": i32([256, *[1] * 14])}),
+    "fp8 dots add in fp32": (
+        "tl.dot(a.to(tl.float8e4nv), a.to(tl.float8e4nv).T)",
+        np.full((16, 16), 256**2 + 511 * 2**-6, np.float32),
+        {"a": np.tile(f32([256, *[0.125] * 511]), (16, 1))},
+    ),
     "scans round once": ("tl.cumsum(x)[14]", f16(2062), {"x": f16([2048, *[1] * 14])}),
 }
 
@@ -120,6 +126,43 @@ def test_effects(load_source: LoadSource, device: str, name: str) -> None:
     p = np.arange(1, 9, dtype=np.int32)
     run(on(load_source, device), body, p=p, n=n)
     assert p.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("body", "n", "warning"),
+    [
+        ("for i in range(3): tl.store(p + n * 2**30 // 2**30, 0)", 4, "15:35: warning: this offset's 32-bit arithmetic overflows; Triton would wrap it, and tilec takes 4"),
+        ("tl.store(p, 0, n * 2**30 > 0)", 2, "15:5: warning: this mask's 32-bit arithmetic overflows; Triton would wrap it, and tilec takes 1"),
+        ("for i in range(0, 5, n - 1): tl.store(p, i)", 1, "15:5: warning: this range has a step of zero, so its loop does not run"),
+    ],
+)  # fmt: skip
+def test_the_interpreter_warns_once(
+    load_source: LoadSource, capfd: pytest.CaptureFixture[str], body: str, n: int, warning: str
+) -> None:
+    run(load_source, body, "", 2, p=np.zeros(8, np.int32), n=0)
+    assert capfd.readouterr().err == ""
+    run(load_source, body, "", 2, p=np.zeros(8, np.int32), n=n)
+    assert capfd.readouterr().err.partition("source.tile:")[2] == f"{warning} (in kernel, program (0, 0, 0))\n"
+
+
+def test_the_same_call_gives_the_same_bits(load_source: LoadSource, device: str) -> None:
+    kernel = load_source(
+        """
+        @triton.jit
+        def k(x, y):
+            at = tl.program_id(0) * 1024 + tl.arange(0, 1024).reshape(32, 32)
+            tile = tl.load(x + at)
+            tl.store(y + at, tl.dot(tile, tile) + tl.sum(tile) + tl.cumsum(tile, 1))
+        """,
+        device,
+    ).k
+    x = np.random.default_rng(0).normal(size=(16, 1024)).astype(np.float32)
+    y, seen = np.zeros_like(x), set()
+    for _ in range(5):
+        kernel[(16,)](x, y)
+        seen.add(y.tobytes())
+    assert len(seen) == 1
+    assert y.all()
 
 
 def test_hints_and_grids_change_nothing(load_source: LoadSource, device: str) -> None:

@@ -186,3 +186,32 @@ def test_only_the_interpreter_checks_claims(load_source: LoadSource, claim: str,
         load_source(text).k[(1,)](out, 6)
     load_source(text, "cpu").k[(1,)](out, 6)
     assert out[0] == 6
+
+
+def test_printing(load_source: LoadSource, device: str, capfd: pytest.CaptureFixture[str]) -> None:
+    body = """
+        x = tl.load(p + tl.arange(0, 2))
+        tl.static_print("compiling", x, 2 + 3)
+        tl.device_print("100% {x}", x / 4)
+        print("both: ", n, -n, hex=True)
+        if tl.program_id(0) == 0:
+            print("done")
+        tl.store(p, n)
+    """
+    p = i32([1, -2])
+    run(on(load_source, device), body, p=p, n=10)
+    printed = capfd.readouterr()
+    assert p[0] == 10
+    assert "compiling a run-time int32[2] 5\n" in printed.err
+    assert printed.out.splitlines() == [
+        "pid (0, 0, 0) idx [0] 100% {x}: 0.25",
+        "pid (0, 0, 0) idx [1] 100% {x}: -0.5",
+        "pid (0, 0, 0) both: (operand 0) 0x0000000a",
+        "pid (0, 0, 0) both: (operand 1) 0xfffffff6",
+        "pid (0, 0, 0) done",
+    ] * (device == "interp")
+
+
+def test_dots_of_amd_fp8(load_source: LoadSource) -> None:
+    a = f32([[240, -0.5], [2**-10, 3]])
+    check(load_source, "tl.dot(a.to(tl.float8e4b8), tl.trans(a.to(tl.float8e4b8)))", a @ a.T, a=a)

@@ -325,7 +325,9 @@ class Generator(Scope):
             return None
         x, address = self.value(dtype, shape), self.address(dtype, shape, stores=True)
         kind = self.pick(["add", "xchg", "max", "xor"])
-        return self.define(f"tl.atomic_{kind}({address.pointers}, {x.name}, mask={address.mask})", dtype, shape, 0)
+        text = f"tl.atomic_{kind}({address.pointers}, {x.name}, mask={address.mask})"
+        is_undefined = self.portable and address.mask  # where tilec gives zero
+        return self.define(f"tl.where({address.mask}, {text}, 0)" if is_undefined else text, dtype, shape, 0)
 
     def matrix_loop(self) -> None:
         """Left to chance, loops over dots are too rare for all that the passes do to them."""

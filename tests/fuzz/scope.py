@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from tests.fuzz.program import EXACT, HELD_AS, ROUGH, Buffer, Line, Program, Shape, Variable, along
 
 MAX_BUFFER_ELEMENTS = 1 << 20
+MAX_ARGUMENTS = 80  # after which numbers are constants, to leave room for more buffers
 
 
 @dataclass
@@ -88,7 +89,8 @@ class Scope:
 
     def number(self, value: int) -> str:
         """Known when compiling, or only at the launch."""
-        return self.argument(value) if self.chance(0.5) else str(value)
+        is_argument = self.chance(0.5) and len(self.program.scalars) + len(self.program.buffers) < MAX_ARGUMENTS
+        return self.argument(value) if is_argument else str(value)
 
     def program_number(self) -> str:
         return "tl.program_id(0)" if len(self.program.grid) == 1 else "(tl.program_id(0) + 2 * tl.program_id(1))"

@@ -54,12 +54,43 @@ def cospi(x: Array) -> Array:
     return result
 
 
+def bessel(order: int, kind: int) -> Callable[[Array], Array]:
+    """J for a kind of 0, and Y for 1."""
+
+    def beyond(x: float) -> float:
+        if kind:
+            return -math.inf if x == 0 else 0 if x == math.inf else math.nan
+        return x if math.isnan(x) else math.copysign(0, x) if order else float(x == 0)
+
+    def value(x: Decimal) -> Decimal:
+        return (
+            Decimal("nan")
+            if kind and x < 0
+            else exact.bessel_pair(order, x.copy_abs())[kind] * (-1 if x < 0 else 1) ** order
+        )
+
+    return decimally(value, math.inf, beyond)
+
+
+def bessel_i(order: int) -> Callable[[Array], Array]:
+    def beyond(x: float) -> float:
+        return (abs(x) * math.inf if x else 1 - order) * math.copysign(1, x) ** order
+
+    return decimally(lambda x: exact.bessel(order, x, 1), 800, beyond)
+
+
+def wave_height(x: Array) -> Array:
+    height: Array = 1 / np.sqrt(np.fmax(np.abs(x), 1))
+    return height
+
+
 @dataclass(frozen=True)
 class Case:
     reference: Callable[..., Array]  # in long double
     ulps: tuple[float, float]  # allowed in fp32 and in fp64
     operands: int = 1
     slow: bool = False
+    scale: Callable[[Array], Array] = np.zeros_like  # a smaller result has the units of this
 
 
 CASES = {
@@ -99,6 +130,12 @@ CASES = {
     "erfinv": Case(
         decimally(erfinv, 1, lambda y: y if y == 0 else y * math.inf if abs(y) == 1 else math.nan), (4, 4), slow=True
     ),
+    "j0": Case(bessel(0, 0), (8, 8), slow=True, scale=wave_height),
+    "j1": Case(bessel(1, 0), (8, 8), slow=True, scale=lambda x: np.fmin(np.abs(x), wave_height(x))),
+    "y0": Case(bessel(0, 1), (12, 12), slow=True, scale=wave_height),
+    "y1": Case(bessel(1, 1), (12, 12), slow=True, scale=wave_height),
+    "cyl_bessel_i0": Case(bessel_i(0), (5, 5), slow=True),
+    "cyl_bessel_i1": Case(bessel_i(1), (5, 5), slow=True),
 }
 
 KERNEL = """
@@ -153,12 +190,12 @@ def inputs(name: str, dtype: Any, count: int) -> tuple[Array, Array]:
     return np.concatenate([np.repeat(special, copies), x]), np.concatenate([np.tile(special, copies), y])
 
 
-def errors_in_ulps(got: Array, wanted: Array) -> Array:
+def errors_in_ulps(got: Array, wanted: Array, scale: Array) -> Array:
     """Infinite where a NaN or the sign of a zero is wrong. An infinity counts as the next number after the largest."""
     info = np.finfo(got.dtype)
     beyond = np.ldexp(np.longdouble(1), info.maxexp)
     a, b = np.clip(got.astype(np.longdouble), -beyond, beyond), np.clip(wanted, -beyond, beyond)
-    exponents = np.clip(np.frexp(np.maximum(np.abs(b), info.tiny))[1], None, info.maxexp)
+    exponents = np.clip(np.frexp(np.maximum(np.fmax(np.abs(b), scale), info.tiny))[1], None, info.maxexp)
     errors = np.abs(a - b) / np.ldexp(np.longdouble(1), exponents - info.nmant - 1)
     wrong = np.isnan(errors) | (np.isinf(wanted) & ~np.isinf(got)) | ((wanted == 0) & (np.signbit(a) != np.signbit(b)))
     return np.where(np.isnan(got) & np.isnan(wanted), 0, np.where(wrong, np.inf, errors))
@@ -173,7 +210,7 @@ def measure(
         x, y = inputs(name, dtype, count // 16 if case.slow else count)
         got = apply(x, y)
         wanted = case.reference(*(operand.astype(np.longdouble) for operand in (x, y)[: case.operands]))
-        errors = errors_in_ulps(got, wanted)
+        errors = errors_in_ulps(got, wanted, case.scale(x))
         if device == "vulkan":  # which may take a subnormal number for zero
             for values in (wanted, x, y)[: 1 + case.operands]:
                 errors = np.where((values != 0) & (np.abs(values) < np.finfo(dtype).tiny), 0, errors)

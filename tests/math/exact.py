@@ -1,8 +1,9 @@
-"""Elementary functions in decimal arithmetic, and the tables of frontend/library/math.tile derived from them.
+"""Elementary functions in decimal arithmetic, and the tables of math.tile and bessel.tile derived from them.
 
 `python -m tests.math.exact` prints the tables.
 """
 
+import math
 from collections.abc import Callable
 from decimal import Decimal, getcontext, localcontext
 from functools import cache
@@ -63,6 +64,66 @@ def erfcx(x: Decimal) -> Decimal:
     return 1 / (tail * pi().sqrt())
 
 
+EULER = Decimal("0.57721566490153286060651209008240243104215933593992359880576723488486772677766467")
+HANKEL_FROM = 45  # where the asymptotic series have more digits than a long double
+
+
+def bessel(order: int, x: Decimal, sign: int = -1) -> Decimal:
+    """J, or with a sign of 1 I, by its power series (DLMF 10.2.2)."""
+    return series((x / 2) ** order / math.factorial(order), lambda k: sign * x * x / (4 * k * (k + order)))
+
+
+def bessel_y_rest(order: int, x: Decimal) -> Decimal:
+    """What Y of order 0 or 1 has beside its logarithm and its pole (DLMF 10.8.1)."""
+    total, term, harmonics = ZERO, (x / 2) ** order, Decimal(order)
+    for k in range(1, 30 + 3 * int(x)):
+        total += term * harmonics
+        term, harmonics = term * -x * x / (4 * k * (k + order)), harmonics + ONE / k + ONE / (k + order)
+    return (2 * (EULER - Decimal(2).ln()) * bessel(order, x) - total) / pi()
+
+
+def hankel_terms(order: int, x: Decimal) -> list[Decimal]:
+    """DLMF 10.17.1."""
+    terms = [ONE]
+    for k in range(1, HANKEL_FROM):
+        terms.append(terms[-1] * (4 * order**2 - (2 * k - 1) ** 2) / (8 * k * x))
+    return terms
+
+
+def turned(angle: Decimal, a: Decimal, b: Decimal) -> tuple[Decimal, Decimal]:
+    return a * cos(angle) - b * sin(angle), a * sin(angle) + b * cos(angle)
+
+
+def phase(order: int, x: Decimal) -> Decimal:
+    with localcontext(prec=450):
+        return (x - (2 * order + 1) * pi() / 4).remainder_near(2 * pi())
+
+
+def hankel(order: int, x: Decimal) -> tuple[Decimal, Decimal]:
+    """P and Q (DLMF 10.17.3)."""
+    if x < HANKEL_FROM:
+        size = (pi() * x / 2).sqrt()
+        return turned(-phase(order, x), *(size * value for value in bessel_pair(order, x)))
+    terms = [term * (-1) ** (k // 2) for k, term in enumerate(hankel_terms(order, x))]
+    return sum(terms[::2], ZERO), sum(terms[1::2], ZERO)
+
+
+def bessel_pair(order: int, x: Decimal) -> tuple[Decimal, Decimal]:
+    """J and Y, of order 0 or 1."""
+    if x >= HANKEL_FROM:
+        size = (pi() * x / 2).sqrt()
+        return turned(phase(order, x), *(value / size for value in hankel(order, x)))
+    first = bessel(order, x)
+    return first, 2 / pi() * (x.ln() * first - order / x) + bessel_y_rest(order, x)
+
+
+def scaled_bessel_i(order: int, x: Decimal) -> Decimal:
+    """I times the root of x, over the exponential (DLMF 10.40.1)."""
+    if x < HANKEL_FROM:
+        return bessel(order, x, 1) * x.sqrt() / x.exp()
+    return sum((term * (-1) ** k for k, term in enumerate(hankel_terms(order, x))), ZERO) / (2 * pi()).sqrt()
+
+
 def fit(function: Function, low: float, high: float, count: int) -> list[Decimal]:
     """The polynomial through the function at Chebyshev's nodes, highest power first."""
     middle, radius = (Decimal(low) + Decimal(high)) / 2, (Decimal(high) - Decimal(low)) / 2
@@ -102,6 +163,24 @@ POLYNOMIALS: dict[str, tuple[Function, float, float, int, int]] = {
     "_ERF": (lambda z: erf(z.sqrt()) / z.sqrt() - 1, 0, 1, 7, 13),
     "_ERFCX": (scaled_erfcx, -1, 1, 12, 26),
 }
+
+
+def bessel_polynomials(order: int) -> dict[str, tuple[Function, float, float, int, int]]:
+    def near(function: Callable[[int, Decimal], Decimal]) -> Function:
+        """Of x^2 / 32 - 1."""
+        return lambda t: function(order, (32 * (t + 1)).sqrt()) / (32 * (t + 1)).sqrt() ** order
+
+    return {
+        f"_J{order}": (near(bessel), -1, 1, 10, 16),
+        f"_Y{order}": (near(bessel_y_rest), -1, 1, 11, 16),
+        f"_P{order}": (lambda w: hankel(order, 8 / w.sqrt())[0], 0, 1, 4, 13),
+        f"_Q{order}": (lambda w: hankel(order, 8 / w.sqrt())[1] * 8 / w.sqrt(), 0, 1, 4, 13),
+        f"_I{order}_NEAR": (lambda z: bessel(order, 2 * z.sqrt(), 1) / (2 * z.sqrt()) ** order, 0, 16, 11, 16),
+        f"_I{order}_FAR": (lambda t: scaled_bessel_i(order, 16 / (t + 1)), -1, 1, 6, 25),
+    }
+
+
+POLYNOMIALS |= bessel_polynomials(0) | bessel_polynomials(1)
 
 
 def two_over_pi(word_bits: int, count: int) -> tuple[int, ...]:
