@@ -46,8 +46,9 @@ const Step *step_copy_wait(Machine *machine, Scalar *registers, const Step *step
     (void)registers;
     View *views = machine->thread->knowledge.views;
     const Time finished = batches_wait(&machine->thread->copies, step->op->attributes[0]);
-    if (finished)
-        views[TOPIC_SHARED].own[AGENT_COPIES] = views[TOPIC_DEVICE].own[AGENT_COPIES] = finished;
+    for (Topic topic = 0; finished && topic < TOPIC_COUNT; topic++)
+        if (topic != TOPIC_PUBLISHED)
+            views[topic].own[AGENT_COPIES] = finished;
     return step + 1;
 }
 
@@ -56,7 +57,7 @@ const Step *step_copy_signal(Machine *machine, Scalar *registers, const Step *st
     Thread *thread = machine->thread;
     Order *order = &machine->order;
     Signal *signal = signals_open(machine, step, thread->block, registers[step->operands[0]]);
-    order_note(order, signals_gathering(signal), 1u << TOPIC_SHARED | 1u << TOPIC_DEVICE,
+    order_note(order, signals_gathering(signal), ALL_TOPICS & ~(1u << TOPIC_PUBLISHED),
                order_agent(order, AGENT_COPIES, thread->knowledge.number), order_tick(order, &thread->knowledge));
     signals_send(machine, (Transfer){.step = step, .thread = thread, .signal = signal});
     return step + 1;

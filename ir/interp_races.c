@@ -202,9 +202,9 @@ static uint64_t unknown(const Pass *pass, const Mark *mark, Topic topic) {
     return agents;
 }
 
-/* Those that stand in the way of a write. Once a transfer has landed, it need not be visible to be overwritten. */
+/* Those that stand in the way of a write. Once a copy has landed, it need not be visible to be overwritten. */
 static uint64_t unfinished(const Pass *pass, const Mark *mark) {
-    const bool only_over = mark->use == USE_READ || mark->kind == AGENT_SIGNAL || mark->kind == AGENT_PEERS;
+    const bool only_over = mark->use == USE_READ || mark->kind != AGENT_THREAD;
     return unknown(pass, mark,
                    pass->access->space == SPACE_DEVICE ? TOPIC_DEVICE
                    : only_over                         ? TOPIC_ORDER

@@ -403,6 +403,10 @@ static void bad_boxes_are_found(void **state) {
 }
 
 static void data_comes_only_with_its_signal(void **state) {
+    expect_clean(*state, PAIR,
+                 START_PAIR(32, 32) COPY
+                 "copy_signal %full\n signal_wait %full, %0\n" READ_MINE
+                 "\n signal_arrive %empty, %rank\n signal_wait %empty, %0\n copy_start %mine, %in, %true bytes=16");
     expect_fault(*state, ONE_SUBGROUP, START(1, 1) WHEN("%first", ANNOUNCE LOAD) "barrier\n" READ_MINE "#!",
                  "whose signal has not been waited for");
     expect_fault(*state, ONE_SUBGROUP,
