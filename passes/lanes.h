@@ -25,6 +25,8 @@ typedef struct {
     Map late;           /* the late constants, by what they stand for */
     bool shares_code;   /* sizes may be late constants */
     bool orders_memory; /* threads may see each other's writes to device memory */
+    bool writes_out; /* loops are unrolled here, so that what each chunk keeps from one iteration to the next is hoisted
+                      */
     bool stores_boxes;
     Value *subgroup; /* its number */
 
@@ -188,8 +190,7 @@ typedef struct {
     int element_bytes;
 } Box;
 
-/* The access's box in the program with these ids or, if that is NULL, in this one. */
-Box lanes_box(Lanes *lanes, const Op *access, Value *const *program);
+Box lanes_box(Lanes *lanes, const Op *access);
 Box box_part(Lanes *lanes, Box box, Value *row, Value *column);
 /* Loads it if there is a signal, and else stores it. */
 Op *copy_box(Lanes *lanes, Box box, Value *shared, int rows, int swizzle, Value *signal);

@@ -16,24 +16,36 @@ enum { MOST_BOX_ROWS = 256 };
 enum { CURSOR_NEXT, CURSOR_OLDEST, CURSORS };
 typedef enum { FULL, EMPTY } Signal;
 
-/* A scalar, as the program with these ids would compute it. */
-static Value *for_program(Lanes *lanes, Value *scalar, Value *const *program) {
+/* A scalar, as the other block of the pair computes it. */
+static Value *for_partner(Lanes *lanes, Value *scalar) {
     const Op *op = scalar->op;
-    if (!program || !program_axes(scalar))
+    if (!program_axes(scalar))
         return rewrite_get(&lanes->scalars, scalar);
     if (op->opcode == OP_PROGRAM_ID)
-        return program[op->attributes[0]];
+        return lanes->partner[op->attributes[0]];
     Value *operands[3];
     for (int i = 0; i < op->operand_count; i++)
-        operands[i] = for_program(lanes, op->operands[i], program);
+        operands[i] = for_partner(lanes, op->operands[i]);
     return lanes_elementwise(lanes, op, scalar->type, operands);
 }
 
-Box lanes_box(Lanes *lanes, const Op *access, Value *const *program) {
-    Value *const *x = access->operands;
-    return (Box){for_program(lanes, x[ACCESS_START], program),  rewrite_get(&lanes->scalars, x[ACCESS_PITCH]),
-                 rewrite_get(&lanes->scalars, x[ACCESS_WIDTH]), for_program(lanes, x[ACCESS_COLUMN], program),
-                 for_program(lanes, x[ACCESS_HEIGHT], program), element_bytes(access_type(access).element)};
+/* Whether that is surely the same. Only what comes from outside all loops is compared, so it is decided once. */
+static Value *same_for_partner(Lanes *lanes, Value *scalar) {
+    Builder *builder = lanes->builder;
+    Value *same = ir_bool(builder, true);
+    if (!program_axes(scalar))
+        return same;
+    if (!scalar->region->owner)
+        return ir_binary(builder, OP_EQ, rewrite_get(&lanes->scalars, scalar), for_partner(lanes, scalar));
+    for (int i = 0; i < scalar->op->operand_count; i++)
+        same = ir_binary(builder, OP_AND, same, same_for_partner(lanes, scalar->op->operands[i]));
+    return same;
+}
+
+Box lanes_box(Lanes *lanes, const Op *access) {
+    Value **x = rewrite_operands(&lanes->scalars, access);
+    return (Box){x[ACCESS_START],  x[ACCESS_PITCH],  x[ACCESS_WIDTH],
+                 x[ACCESS_COLUMN], x[ACCESS_HEIGHT], element_bytes(access_type(access).element)};
 }
 
 Box box_part(Lanes *lanes, Box box, Value *row, Value *column) {
@@ -142,14 +154,14 @@ static void load_box(Lanes *lanes, const Op *receive, int index, Value *signal) 
     Builder *builder = lanes->builder;
     const Value *tile = receive->results[index];
     const Op *load = load_behind(receive->operands[index + 1]);
-    const Box box = lanes_box(lanes, load, NULL);
+    const Box box = lanes_box(lanes, load);
     const int rows = (int)(slab_bytes(tile) / tile->placement->swizzle);
     Op *shared = NULL;
     if (lanes->mapped->cluster && may_share_box(receive, index) && rows % (2 * SWIZZLE_ROWS) == 0) {
-        const Box other = lanes_box(lanes, load, lanes->partner);
-        Value *same = ir_binary(builder, OP_AND, ir_binary(builder, OP_EQ, box.column, other.column),
-                                ir_binary(builder, OP_EQ, box.height, other.height));
-        shared = ir_if(builder, ir_binary(builder, OP_AND, same, ir_binary(builder, OP_EQ, box.start, other.start)));
+        Value *same = ir_bool(builder, true);
+        for (int i = ACCESS_START; i < BOXED_OPERANDS; i++)
+            same = ir_binary(builder, OP_AND, same, same_for_partner(lanes, load->operands[i]));
+        shared = ir_if(builder, same);
         load_rows(lanes, tile, box, ir_binary_with(builder, OP_MUL, lanes_source(lanes, OP_BLOCK_RANK), rows / 2),
                   rows / 2, signal, true);
         ir_else(builder, shared, 0, NULL);

@@ -6,7 +6,7 @@
 #include "passes/lanes.h"
 #include "passes/layouts.h"
 
-enum { REGISTER_STEP = 8, LONE_PRODUCER_REGISTERS = 40, FEWEST_GATHERER_REGISTERS = 56, WORKING_REGISTERS = 64 };
+enum { REGISTER_STEP = 8, FEWEST_PRODUCER_REGISTERS = 56, WORKING_REGISTERS = 64 };
 enum { NAME_CONSUMERS = 1, NAME_FIRST_TURN };
 /* Programs of uneven length are run in pairs, a long one and a short one, if each block has at least so many. */
 enum { FEWEST_TO_BALANCE = 4 };
@@ -51,64 +51,120 @@ static void bracket_turns(Lanes *lanes, bool opening) {
     ir_end(lanes->builder, first, 0, NULL);
 }
 
-static Value *wide(Lanes *lanes, Value *number) {
-    return ir_cast(lanes->builder, number, ELEMENT_U64);
+static Value *as_u32(Lanes *lanes, Value *number) {
+    return ir_cast(lanes->builder, number, ELEMENT_U32);
 }
 
 static Value *grid_size(Lanes *lanes, int axis) {
-    return wide(lanes, ir_value(lanes->builder, OP_PROGRAM_COUNT, type_scalar(ELEMENT_I32), 0, NULL, ATTRIBUTES(axis)));
+    return as_u32(lanes,
+                  ir_value(lanes->builder, OP_PROGRAM_COUNT, type_scalar(ELEMENT_I32), 0, NULL, ATTRIBUTES(axis)));
 }
 
-/* The ids of the program at a place in the grid. With `ends_first`, a row of the grid is taken from both ends in turn.
- */
-static void find_ids(Lanes *lanes, Value *place, bool ends_first, Value **ids) {
+/* A place in the grid, as three u32. Past the end, the last is too large. */
+typedef struct {
+    Value *axes[GRID_AXES];
+} Place;
+
+static Place step_on(Lanes *lanes, Place place, Value *steps) {
     Builder *builder = lanes->builder;
-    for (int axis = 0; axis < GRID_AXES; axis++) {
-        ids[axis] = axis + 1 < GRID_AXES ? ir_binary(builder, OP_REM, place, grid_size(lanes, axis)) : place;
-        ids[axis] = ir_cast(builder, ids[axis], ELEMENT_I32);
-        place = ir_binary(builder, OP_DIV, place, grid_size(lanes, axis));
+    const bool by_one = ir_is_integer(steps, 1);
+    for (int axis = 0; axis + 1 < GRID_AXES; axis++) {
+        Value *size = grid_size(lanes, axis);
+        Value *sum = ir_binary(builder, OP_ADD, place.axes[axis], steps);
+        steps = as_u32(lanes, ir_binary(builder, by_one ? OP_EQ : OP_DIV, sum, size));
+        place.axes[axis] = ir_binary(builder, OP_SUB, sum, ir_binary(builder, OP_MUL, steps, size));
     }
-    if (!ends_first)
-        return;
-    Value *half = ir_binary_with(builder, OP_SHR, ids[0], 1);
-    Value *last = ir_binary_with(builder, OP_SUB, ir_cast(builder, grid_size(lanes, 0), ELEMENT_I32), 1);
-    ids[0] = ir_ternary(builder, OP_SELECT, ir_cast(builder, ir_binary_with(builder, OP_AND, ids[0], 1), ELEMENT_I1),
-                        half, ir_binary(builder, OP_SUB, last, half));
+    place.axes[GRID_AXES - 1] = ir_binary(builder, OP_ADD, place.axes[GRID_AXES - 1], steps);
+    return place;
+}
+
+static Value *is_in_grid(Lanes *lanes, Place place) {
+    return ir_binary(lanes->builder, OP_LT, place.axes[GRID_AXES - 1], grid_size(lanes, GRID_AXES - 1));
+}
+
+static void choose_ids(Builder *builder, Value *condition, Place when_true, Place when_false, Value **ids) {
+    for (int axis = 0; axis < GRID_AXES; axis++)
+        ids[axis] =
+            ir_cast(builder, ir_ternary(builder, OP_SELECT, condition, when_true.axes[axis], when_false.axes[axis]),
+                    ELEMENT_I32);
+}
+
+/* A pair runs the programs at this place and the next. If there is no next, both run the first, and one stores. */
+static void take_pair(Lanes *lanes, Place first) {
+    Builder *builder = lanes->builder;
+    const Place second = step_on(lanes, first, ir_integer(builder, ELEMENT_U32, 1));
+    Value *both = is_in_grid(lanes, second);
+    Value *leads = ir_binary_with(builder, OP_EQ, lanes_source(lanes, OP_BLOCK_RANK), 0);
+    choose_ids(builder, ir_binary(builder, OP_AND, both, ir_not(builder, leads)), second, first, lanes->program);
+    choose_ids(builder, ir_binary(builder, OP_AND, both, leads), second, first, lanes->partner);
+    lanes->stores = ir_binary(builder, OP_OR, both, leads);
+}
+
+/* With `ends_first`, a row of the grid is taken from its two ends in turn, starting with the last. */
+static void take_program(Lanes *lanes, Place place, bool ends_first) {
+    Builder *builder = lanes->builder;
+    Place from_start = place;
+    Place from_end = place;
+    if (ends_first) {
+        from_start.axes[0] = ir_binary_with(builder, OP_SHR, place.axes[0], 1);
+        from_end.axes[0] =
+            ir_binary(builder, OP_SUB, ir_binary_with(builder, OP_SUB, grid_size(lanes, 0), 1), from_start.axes[0]);
+    }
+    Value *odd = ir_binary_with(builder, OP_NE, ir_binary_with(builder, OP_AND, place.axes[0], 1), 0);
+    choose_ids(builder, odd, from_start, from_end, lanes->program);
+}
+
+/* 1 if a block takes two neighbouring places at a time, and else 0. */
+static Value *takes_two(Lanes *lanes, Value *blocks, bool uneven) {
+    Builder *builder = lanes->builder;
+    Value *enough = ir_binary_with(builder, OP_MUL, blocks, FEWEST_TO_BALANCE);
+    Value *programs = ir_integer(builder, ELEMENT_U32, 1);
+    for (int axis = 0; axis < GRID_AXES; axis++)
+        programs = ir_binary(
+            builder, OP_MIN,
+            ir_binary(builder, OP_MUL, programs, ir_binary(builder, OP_MIN, grid_size(lanes, axis), enough)), enough);
+    return as_u32(lanes,
+                  ir_binary(builder, OP_AND, ir_bool(builder, uneven), ir_binary(builder, OP_EQ, programs, enough)));
+}
+
+/* Moves the cursor into a new region of the `while`, and returns the place that it carries. */
+static Place enter(Builder *builder, Op *loop) {
+    Region *region = ir_add_region(builder->context, loop);
+    Place place;
+    for (int i = 0; i < loop->operand_count; i++)
+        ir_add_parameter(builder->context, builder->function, region, loop->operands[i]->type);
+    for (int axis = 0; axis < GRID_AXES; axis++)
+        place.axes[axis] = region->parameters.items[axis];
+    ir_build_in(builder, region);
+    return place;
 }
 
 /* Runs the body for each of the block's programs. It takes every so-manyth, so that those that run at once are
- * neighbours in the grid. If a pair has one program left, both blocks run it and the first stores. */
+ * neighbours in the grid. */
 static void run_programs(Lanes *lanes, bool uneven) {
     Builder *builder = lanes->builder;
-    Value *blocks = wide(lanes, lanes_source(lanes, OP_BLOCK_COUNT));
-    Value *block = wide(lanes, lanes_source(lanes, OP_BLOCK_ID));
-    Value *total = ir_binary(builder, OP_MUL, ir_binary(builder, OP_MUL, grid_size(lanes, 0), grid_size(lanes, 1)),
-                             grid_size(lanes, 2));
-    Value *last = ir_binary_with(builder, OP_SUB, total, 1);
-    /* 1 to take two programs at a time, else 0. */
-    Value *paired = wide(
-        lanes, ir_binary(builder, OP_AND, ir_bool(builder, uneven),
-                         ir_binary(builder, OP_LE, ir_binary_with(builder, OP_MUL, blocks, FEWEST_TO_BALANCE), total)));
-    Value *rounds = ir_binary_with(builder, OP_ADD,
-                                   ir_binary(builder, OP_DIV, ir_binary(builder, OP_SHR, last, paired), blocks), 1);
-    Op *loop = ir_for(builder, ir_cast(builder, ir_binary(builder, OP_SHL, rounds, paired), ELEMENT_I64), 0, NULL);
-    loop->attributes[FOR_ROLLED] = true;
-    Value *index = wide(lanes, loop->regions[0]->parameters.items[0]);
-    Value *place = ir_binary(builder, OP_MUL, ir_binary(builder, OP_SHR, index, paired), blocks);
-    place = ir_binary(builder, OP_ADD, ir_binary(builder, OP_SHL, ir_binary(builder, OP_ADD, place, block), paired),
-                      ir_binary(builder, OP_AND, index, paired));
-    Op *exists =
-        ir_if(builder, ir_binary(builder, OP_LE,
-                                 ir_binary_with(builder, OP_AND, place, lanes->mapped->cluster ? -2 : -1), last));
-    find_ids(lanes, ir_binary(builder, OP_MIN, place, last), uneven, lanes->program);
-    if (lanes->mapped->cluster) {
-        find_ids(lanes, ir_binary(builder, OP_MIN, ir_binary_with(builder, OP_XOR, place, 1), last), false,
-                 lanes->partner);
-        lanes->stores = ir_binary(builder, OP_LE, place, last);
-    }
+    const bool paired = lanes->mapped->cluster > 1;
+    Value *zero = ir_integer(builder, ELEMENT_U32, 0);
+    Value *blocks = as_u32(lanes, lanes_source(lanes, OP_BLOCK_COUNT));
+    Value *block = ir_binary_with(builder, OP_AND, as_u32(lanes, lanes_source(lanes, OP_BLOCK_ID)), paired ? -2 : -1);
+    Value *two = takes_two(lanes, blocks, uneven);
+    Value *far = ir_binary(builder, OP_SUB, ir_binary(builder, OP_SHL, blocks, two), two);
+    Place place = step_on(lanes, (Place){{zero, zero, zero}}, ir_binary(builder, OP_SHL, block, two));
+
+    Op *loop = ir_op(builder, OP_WHILE, OPERANDS(place.axes[0], place.axes[1], place.axes[2], two));
+    place = enter(builder, loop);
+    ir_yield(builder, OPERANDS(is_in_grid(lanes, place)));
+    place = enter(builder, loop);
+    Value *stays_near = uneven ? loop->regions[1]->parameters.items[GRID_AXES] : zero;
+    if (paired)
+        take_pair(lanes, place);
+    else
+        take_program(lanes, place, uneven);
     lower_region(lanes, lanes->mapped->body);
-    ir_end(builder, exists, 0, NULL);
-    ir_end(builder, loop, 0, NULL);
+    place = step_on(lanes, place,
+                    ir_ternary(builder, OP_SELECT, ir_binary_with(builder, OP_NE, stays_near, 0), stays_near, far));
+    ir_end(builder, loop,
+           OPERANDS(place.axes[0], place.axes[1], place.axes[2], ir_binary(builder, OP_XOR, stays_near, two)));
 }
 
 typedef struct {
@@ -133,16 +189,15 @@ typedef struct {
     int64_t producer, consumer; /* zero if all may keep what they start with */
 } Registers;
 
-static Registers share_registers(const Lanes *lanes, int64_t sums, bool gathers) {
+static Registers share_registers(const Lanes *lanes, int64_t sums) {
     const Target *target = lanes->job->target;
     const Function *block = lanes->builder->function;
     const int64_t crews = lanes->mapped->threads / crew_threads(lanes->mapped);
     const int64_t at_start =
         target->block_registers / block->threads / block->resident_blocks / REGISTER_STEP * REGISTER_STEP;
     const int64_t all = at_start * (crews + 1);
-    const int64_t most =
-        (all - (gathers ? FEWEST_GATHERER_REGISTERS : LONE_PRODUCER_REGISTERS)) / crews / REGISTER_STEP * REGISTER_STEP;
-    const int64_t consumer = gathers ? MIN(most, round_up(sums + WORKING_REGISTERS, REGISTER_STEP)) : most;
+    const int64_t most = (all - FEWEST_PRODUCER_REGISTERS) / crews / REGISTER_STEP * REGISTER_STEP;
+    const int64_t consumer = MIN(most, round_up(sums + WORKING_REGISTERS, REGISTER_STEP));
     if (at_start > target->thread_registers || consumer <= at_start)
         return (Registers){0};
     return (Registers){all - crews * consumer, consumer};
@@ -180,7 +235,7 @@ void lower_specialised(Lanes *lanes) {
     bool gathers = false;
     EACH_CHANNEL(channel, mapped)
     gathers |= channel->attributes[CHANNEL_GATHERS];
-    const Registers registers = share_registers(lanes, demand.sums, gathers);
+    const Registers registers = share_registers(lanes, demand.sums);
     const int axes = control_axes(mapped);
     const bool uneven = axes > 0 && axes & 1;
 

@@ -3,11 +3,12 @@
  * A chunk is cut into the runs that raising found. A run that is whole and unmasked is one vector access. One that is
  * not whole, or partly masked, is one masked access if the target has those. Otherwise it goes element by element: in
  * a real loop, to keep the code small, unless every row has such runs. */
+#include "passes/dots.h"
 #include "passes/lanes.h"
 #include "passes/layouts.h"
 #include "passes/runs.h"
 
-enum { SMALLEST_COPY_BYTES = 4 };
+enum { SMALLEST_COPY_BYTES = 4, MOST_KEPT_CHUNKS = 16 };
 
 static int run_in(const Op *access, const At *at) {
     const bool along = access->attributes[ACCESS_RUN] && access->attributes[ACCESS_AXIS] == at_vector_axis(at);
@@ -250,9 +251,14 @@ static void copy_chunk(Lanes *lanes, Value *view, const Value *ring, const At *a
 }
 
 void copy_tile(Lanes *lanes, Value *source, const Value *tile) {
+    /* Chunks that may have to go element by element are too many and too large to keep anything for. */
+    const Op *load = load_behind(source);
+    lanes->writes_out = layout_chunks(tile->layout) <= MOST_KEPT_CHUNKS && load->attributes[ACCESS_UNIFORM] &&
+                        ir_is_integer(load->operands[ACCESS_WHOLE], 1);
     Walk walk = walk_over(lanes, tile->layout, tile->type, -1);
     while (walk_next(&walk))
         copy_chunk(lanes, source, tile, &walk.at);
+    lanes->writes_out = false;
 }
 
 void lower_copy(Lanes *lanes, const Op *copy) {

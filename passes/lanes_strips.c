@@ -84,7 +84,7 @@ static void store_runs(const Piece *piece) {
 static void store_box(const Piece *piece) {
     Lanes *lanes = piece->lanes;
     Builder *builder = lanes->builder;
-    Box box = lanes_box(lanes, piece->store, NULL);
+    Box box = lanes_box(lanes, piece->store);
     box = box_part(lanes, box, piece->origin[0], piece->origin[1]);
     Op *elected = ir_if(builder, lanes_elect(lanes));
     Op *owner = ir_if(builder, piece->owns);

@@ -281,6 +281,21 @@ static Value *compute_gather(Lanes *lanes, const Op *op, const At *at) {
     return lanes_read(lanes, op->operands[0], &source);
 }
 
+/* A divisor that serves many divisions has its reciprocal taken once. Below 2^31, the quotient is then at most 1 short.
+ */
+static Value *divide_small(Builder *builder, const Op *op, Value *dividend, Value *divisor) {
+    const Value *scalar = ir_splat_of(op->operands[1]);
+    if (!scalar || ir_made_by(scalar, OP_CONSTANT) || (!op->results[0]->type.rank && scalar->region == op->parent))
+        return ir_binary(builder, op->opcode, dividend, divisor);
+    Value *reciprocal = ir_binary(builder, OP_DIV, ir_integer(builder, ELEMENT_U32, UINT32_MAX), divisor);
+    Value *quotient = ir_binary(builder, OP_MULHI, dividend, reciprocal);
+    Value *rest = ir_binary(builder, OP_SUB, dividend, ir_binary(builder, OP_MUL, quotient, divisor));
+    Value *is_short = ir_binary(builder, OP_LE, divisor, rest);
+    if (op->opcode == OP_REM)
+        return ir_ternary(builder, OP_SELECT, is_short, ir_binary(builder, OP_SUB, rest, divisor), rest);
+    return ir_binary(builder, OP_ADD, quotient, ir_cast(builder, is_short, ELEMENT_U32));
+}
+
 Value *lanes_elementwise(Lanes *lanes, const Op *op, Type type, Value **x) {
     Builder *builder = lanes->builder;
     if (op->opcode == OP_MOVE || op->opcode == OP_ASSUME)
@@ -288,7 +303,7 @@ Value *lanes_elementwise(Lanes *lanes, const Op *op, Type type, Value **x) {
     if (is_small_division(op))
         return ir_cast(
             builder,
-            ir_binary(builder, op->opcode, ir_cast(builder, x[0], ELEMENT_U32), ir_cast(builder, x[1], ELEMENT_U32)),
+            divide_small(builder, op, ir_cast(builder, x[0], ELEMENT_U32), ir_cast(builder, x[1], ELEMENT_U32)),
             type.element);
     if (op->opcode == OP_OFFSET && type.rank)
         return ir_binary(builder, OP_ADD, x[0],

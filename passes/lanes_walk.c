@@ -22,7 +22,7 @@ static void take_carried(Loop *loop, Value *const *values) {
 
 bool loop_next(Loop *loop) {
     Builder *builder = loop->lanes->builder;
-    if ((!loop->rolled && !loop->lanes->job->target->unrolls_loops) || loop->count == 1) {
+    if ((!loop->rolled && (!loop->lanes->job->target->unrolls_loops || loop->lanes->writes_out)) || loop->count == 1) {
         loop->index = ir_i32(builder, loop->started);
         return loop->started++ < loop->count;
     }
