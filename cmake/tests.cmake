@@ -59,3 +59,8 @@ foreach(source IN LISTS fuzzer_sources)
   endif()
   link_included(${name} ${source})
 endforeach()
+
+# What tests put in the place of NVIDIA's driver, by naming its folder in LD_LIBRARY_PATH.
+add_library(cuda_driver SHARED tests/cuda_driver/driver.c)
+set_target_properties(cuda_driver PROPERTIES OUTPUT_NAME cuda SOVERSION 1
+                      LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/tests/cuda_driver)

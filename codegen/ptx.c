@@ -12,7 +12,7 @@
 /* As on the CPU, the input needs little more than its arrays promoted. */
 #define PASSES "function(nvvm-intr-range,sroa,early-cse,simplifycfg,adce)"
 
-enum { PARAMETER_BLOCK, PARAMETER_MAPS };
+enum { PARAMETER_BLOCK, PARAMETER_MAPS, PARAMETER_ANCHOR, PARAMETER_COUNT };
 enum { SPACE_GLOBAL = 1, SPACE_SHARED = 3, LANE_BITS = 5 };
 
 static LLVMValueRef special_register(LlvmEmitter *emitter, const char *name, int axis) {
@@ -110,14 +110,16 @@ static void declare_entry(LlvmEmitter *emitter, const Target *target) {
     Ptx *ptx = emitter->data;
     const Function *kernel = emitter->kernel;
     LLVMTypeRef pointer = LLVMPointerTypeInContext(emitter->llvm, 0);
-    LLVMTypeRef signature = LLVMFunctionType(LLVMVoidTypeInContext(emitter->llvm), (LLVMTypeRef[]){pointer, pointer},
-                                             ptx->maps.count ? 2 : 1, false);
+    LLVMTypeRef types[PARAMETER_COUNT] = {pointer, pointer, llvm_type(emitter, type_scalar(ELEMENT_U64))};
+    LLVMTypeRef signature = LLVMFunctionType(LLVMVoidTypeInContext(emitter->llvm), types, ptx->maps.count ? PARAMETER_COUNT : 1, false);
     emitter->function = LLVMAddFunction(emitter->module, "tile_kernel", signature);
     LLVMSetFunctionCallConv(emitter->function, LLVMPTXKernelCallConv);
     const uint32_t block_bytes = argument_offsets(emitter->context, kernel)[kernel->body->parameters.count];
     declare_constant_bytes(emitter, PARAMETER_BLOCK, round_up(block_bytes, sizeof(uint64_t)), sizeof(uint64_t));
-    if (ptx->maps.count)
+    if (ptx->maps.count) {
         declare_constant_bytes(emitter, PARAMETER_MAPS, (int64_t)ptx->maps.count * BOX_MAP_BYTES, BOX_MAP_ALIGNMENT);
+        ptx->anchor = LLVMGetParam(emitter->function, PARAMETER_ANCHOR);
+    }
     add_directive(emitter, "nvvm.reqntid", kernel->threads);
     if (kernel->resident_blocks)
         add_directive(emitter, "nvvm.minctasm", kernel->resident_blocks);

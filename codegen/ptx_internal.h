@@ -13,7 +13,7 @@ typedef VEC(BoxMap) BoxMaps;
 /* What an LlvmEmitter's `data` points to. */
 typedef struct {
     int capability; /* 80 for sm_80 */
-    LLVMValueRef shared;
+    LLVMValueRef shared, anchor;
     BoxMaps maps;
     const int *uses;   /* by id */
     bool *is_constant; /* by id: a parameter whose memory nothing writes during the launch */

@@ -188,6 +188,7 @@ static void place_box(LlvmEmitter *emitter, const Op *op, LLVMValueRef *coordina
                                               llvm_operand(emitter, op, BOX_PITCH), "");
     LLVMValueRef address =
         LLVMBuildPtrToInt(builder, llvm_operand(emitter, op, BOX_POINTER), llvm_type(emitter, wide), "");
+    address = LLVMBuildSub(builder, address, ((const Ptx *)emitter->data)->anchor, "");
     address = LLVMBuildSub(builder, address, skipped_bytes, "");
     LLVMValueRef low = LLVMBuildLShr(builder, address, llvm_constant(emitter, wide, BOX_LOW_SHIFT), "");
     LLVMValueRef high = LLVMBuildLShr(builder, address, llvm_constant(emitter, wide, BOX_HIGH_SHIFT), "");

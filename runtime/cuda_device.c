@@ -34,7 +34,7 @@ static tile_status load_functions(CudaDevice *device) {
         const char *name;
         size_t offset;
     } functions[] = {
-#define X(name, suffix, ...) {"cu" #name suffix, offsetof(CuFunctions, name)},
+#define X(name, suffix, ...) {"cu" #name #suffix, offsetof(CuFunctions, name)},
         CU_FUNCTIONS(X)
 #undef X
     };
@@ -118,6 +118,8 @@ static tile_status cuda_open(const void *options, int index, tile_device_info *i
 
 static void cuda_close(void *opened) {
     CudaDevice *device = opened;
+    if (device->anchor)
+        tile_cuda_release(device, pointer_to(device->anchor));
     if (device->is_primary)
         device->cu.DevicePrimaryCtxRelease(device->handle);
     free(device);

@@ -8,6 +8,8 @@
 #include <string.h>
 
 enum { MAX_THREADS = 1024, PORTABLE_CLUSTER = 8, MAX_LAUNCH_ATTRIBUTES = 3, LOG_BYTES = 1024 };
+/* NVIDIA's release notes (driver 595, known issues) say that a map with gaps needs 128 KiB behind its address. */
+enum { ANCHOR_BYTES = 256 << 10 };
 
 typedef struct {
     CuModule *module;
@@ -69,8 +71,17 @@ static tile_status count_resident_blocks(const CudaDevice *device, const tile_ke
     return count > 0 ? TILE_OK : FAIL(TILE_UNSUPPORTED, "the device has no room for one of its blocks or clusters");
 }
 
-static tile_status set_up_kernel(const CudaDevice *device, const tile_kernel *kernel, const CudaImage *head,
+static tile_status allocate_anchor(CudaDevice *device) {
+    pthread_mutex_lock(&device->lock);
+    tile_status status = device->anchor ? TILE_OK : CALL(device, MemAlloc, &device->anchor, ANCHOR_BYTES);
+    pthread_mutex_unlock(&device->lock);
+    return status;
+}
+
+static tile_status set_up_kernel(CudaDevice *device, const tile_kernel *kernel, const CudaImage *head,
                                  size_t bytes, LoadedKernel *loaded) {
+    if (head->map_count)
+        TRY(allocate_anchor(device));
     TRY(load_module(device, head, bytes, &loaded->module));
     TRY(CALL(device, ModuleGetFunction, &loaded->function, loaded->module, "tile_kernel"));
     TRY(CALL(device, FuncSetAttribute, loaded->function, CU_FUNCTION_SHARED_BYTES, (int)kernel->shared_bytes));
@@ -90,7 +101,7 @@ void tile_cuda_unload(void *opened, void *loaded) {
 }
 
 tile_status tile_cuda_load(void *opened, const tile_kernel *kernel, const void *image, size_t bytes, void **loaded) {
-    const CudaDevice *device = opened;
+    CudaDevice *device = opened;
     const CudaImage *head = image;
     TRY(check_image(kernel, head, bytes));
     TRY(tile_block_check(kernel, MAX_THREADS, (uint32_t)device->shared_bytes));
@@ -122,8 +133,8 @@ static tile_status encode_map(const CudaDevice *device, const BoxMap *map, CuTen
                                 1ULL << (64 - BOX_HIGH_SHIFT)};
     const uint64_t strides[] = {(uint64_t)map->pitch, 1ULL << BOX_LOW_SHIFT, 1ULL << BOX_HIGH_SHIFT};
     const uint32_t box[] = {map->swizzle / map->size, map->rows, 1, 1}, steps[] = {1, 1, 1, 1};
-    tile_status status = CALL(device, TensorMapEncodeTiled, encoded, type, LENGTH_OF(extents), NULL, extents, strides,
-                              box, steps, 0, swizzle, CU_MAP_PROMOTE_128, 0);
+    tile_status status = CALL(device, TensorMapEncodeTiled, encoded, type, LENGTH_OF(extents), pointer_to(device->anchor), extents, strides,
+                              box, steps, 0, swizzle, CU_MAP_PROMOTE_256, 0);
     if (status == TILE_OK)
         return TILE_OK;
     return FAIL(status, "cannot copy rows of %d elements that are %" PRId64 " bytes apart: %s", map->width, map->pitch,
@@ -170,7 +181,7 @@ static tile_status launch_kernel(CudaStream *stream, const tile_launch *launch) 
         attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_MAY_OVERLAP, .may_overlap = true};
     if (stream->window.bytes)
         attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_WINDOW, .window = stream->window};
-    return CALL(stream->device, LaunchKernelEx, &config, loaded->function, (void *[]){(void *)launch->block, maps},
+    return CALL(stream->device, LaunchKernelEx, &config, loaded->function, (void *[]){(void *)launch->block, maps, &stream->device->anchor},
                 NULL);
 }
 

@@ -12,7 +12,8 @@
  * Level Zero: the entry point is "tile_kernel". Its arguments are the header's six u32, the scratch pointer, and then
  *     one for each parameter.
  * CUDA: the image starts with a CudaImage. The entry point is "tile_kernel". Its first argument is the block, and its
- *     second, if it has box maps, is those as an array of CUtensorMap. All its shared memory is dynamic.
+ *     second and third, if it has box maps, are those as an array of CUtensorMap and their anchor.
+ *     All its shared memory is dynamic.
  * CPU: the image is position-independent and needs no relocation. Its entry is a CpuKernel. */
 #ifndef TILE_KERNEL_ABI_H
 #define TILE_KERNEL_ABI_H
@@ -35,12 +36,13 @@ typedef struct {
     uint32_t ptx_bytes;
 } CudaImage;
 
-/* A tensor map that serves boxes at any address. Its own address is zero, and it has four axes:
+/* A tensor map that serves boxes at any address. Its own address is the anchor: memory of the driver's, which the
+ * hardware reads in place of what lies outside a box's bounds, so that it cannot be zero. The four axes are
  *
  *     column   `width` elements of `size` bytes
  *     row      `rows` rows, `pitch` bytes apart; a box that is cut short starts that many rows down
  *     low      steps of 2^BOX_LOW_SHIFT bytes
- *     high     steps of 2^BOX_HIGH_SHIFT bytes
+ *     high     steps of 2^BOX_HIGH_SHIFT bytes, which wrap around to reach what lies below the anchor
  *
  * The pitch and the width are constants, or if their offsets are not zero an i64 and an i32 in the argument block. */
 typedef struct {

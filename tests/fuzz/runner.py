@@ -87,6 +87,8 @@ class Runner:
         except EOFError:
             self.worker[0].join()
             return f"crash with status {self.stop_worker()}: {Path(self.folder.name, 'output').read_text().strip()}"
+        if isinstance(outcome, str) and setting.device.startswith("cuda"):
+            self.stop_worker()  # after a kernel's fault, CUDA refuses all that the process asks
         return outcome
 
 

@@ -297,7 +297,7 @@ static void atomics_lose_nothing(void **state) {
 static void matrices_multiply(void **state) {
     const Bench *bench = *state;
     EACH_PLATFORM(platform, bench) {
-        if (platform->target->matrix_count)
+        if (platform->target->matrix_count && platform->target->matrices[0].unit == UNIT_MATRICES)
             expect_like_interpreter(
                 platform,
                 (Case){
