@@ -111,7 +111,8 @@ static void declare_entry(LlvmEmitter *emitter, const Target *target) {
     const Function *kernel = emitter->kernel;
     LLVMTypeRef pointer = LLVMPointerTypeInContext(emitter->llvm, 0);
     LLVMTypeRef types[PARAMETER_COUNT] = {pointer, pointer, llvm_type(emitter, type_scalar(ELEMENT_U64))};
-    LLVMTypeRef signature = LLVMFunctionType(LLVMVoidTypeInContext(emitter->llvm), types, ptx->maps.count ? PARAMETER_COUNT : 1, false);
+    LLVMTypeRef signature =
+        LLVMFunctionType(LLVMVoidTypeInContext(emitter->llvm), types, ptx->maps.count ? PARAMETER_COUNT : 1, false);
     emitter->function = LLVMAddFunction(emitter->module, "tile_kernel", signature);
     LLVMSetFunctionCallConv(emitter->function, LLVMPTXKernelCallConv);
     const uint32_t block_bytes = argument_offsets(emitter->context, kernel)[kernel->body->parameters.count];

@@ -16,8 +16,8 @@ typedef struct {
     bool overlaps_kernels; /* those of one call, by programmatic dependent launch */
     int major, cores, shared_bytes;
 
-    pthread_mutex_t lock; /* over the rest */
-    CuAddress anchor;     /* of all box maps; allocated with the first kernel that has one */
+    pthread_mutex_t lock;         /* over the rest */
+    CuAddress anchor;             /* of all box maps; allocated with the first kernel that has one */
     struct CudaMapping *mappings; /* the compressible allocations */
 } CudaDevice;
 

@@ -84,53 +84,53 @@ typedef struct {
 
 /* X(name without "cu", the symbol's suffix or nothing, parameters...). */
 #define CU_FUNCTIONS(X)                                                                                                \
-    X(Init, , unsigned flags)                                                                                        \
-    X(DriverGetVersion, , int *version)                                                                              \
-    X(GetErrorString, , CuResult result, const char **text)                                                          \
-    X(DeviceGetCount, , int *count)                                                                                  \
-    X(DeviceGet, , CuDevice *device, int index)                                                                      \
-    X(DeviceGetName, , char *name, int capacity, CuDevice device)                                                    \
-    X(DeviceGetAttribute, , int *value, int attribute, CuDevice device)                                              \
-    X(DeviceTotalMem, _v2, size_t *bytes, CuDevice device)                                                           \
-    X(DevicePrimaryCtxRetain, , CuContext **context, CuDevice device)                                                \
-    X(DevicePrimaryCtxRelease, _v2, CuDevice device)                                                                 \
-    X(CtxGetCurrent, , CuContext **context)                                                                          \
-    X(CtxGetDevice, , CuDevice *device)                                                                              \
-    X(CtxPushCurrent, _v2, CuContext *context)                                                                       \
-    X(CtxPopCurrent, _v2, CuContext **context)                                                                       \
-    X(CtxSynchronize, , void)                                                                                        \
-    X(CtxSetLimit, , int limit, size_t value)                                                                        \
-    X(CtxResetPersistingL2Cache, , void)                                                                             \
-    X(ThreadExchangeStreamCaptureMode, , int *mode)                                                                  \
-    X(ModuleLoadDataEx, , CuModule **module, const void *image, unsigned count, int *options, void **values)         \
-    X(ModuleUnload, , CuModule *module)                                                                              \
-    X(ModuleGetFunction, , CuFunction **function, CuModule *module, const char *name)                                \
-    X(FuncSetAttribute, , CuFunction *function, int attribute, int value)                                            \
-    X(OccupancyMaxActiveBlocksPerMultiprocessor, , int *blocks, CuFunction *function, int threads, size_t shared)    \
-    X(OccupancyMaxActiveClusters, , int *clusters, CuFunction *function, const CuLaunchConfig *config)               \
-    X(LaunchKernelEx, , const CuLaunchConfig *config, CuFunction *function, void **arguments, void **extra)          \
-    X(TensorMapEncodeTiled, , CuTensorMap *map, int type, uint32_t rank, void *address, const uint64_t *extents,     \
+    X(Init, , unsigned flags)                                                                                          \
+    X(DriverGetVersion, , int *version)                                                                                \
+    X(GetErrorString, , CuResult result, const char **text)                                                            \
+    X(DeviceGetCount, , int *count)                                                                                    \
+    X(DeviceGet, , CuDevice *device, int index)                                                                        \
+    X(DeviceGetName, , char *name, int capacity, CuDevice device)                                                      \
+    X(DeviceGetAttribute, , int *value, int attribute, CuDevice device)                                                \
+    X(DeviceTotalMem, _v2, size_t *bytes, CuDevice device)                                                             \
+    X(DevicePrimaryCtxRetain, , CuContext **context, CuDevice device)                                                  \
+    X(DevicePrimaryCtxRelease, _v2, CuDevice device)                                                                   \
+    X(CtxGetCurrent, , CuContext **context)                                                                            \
+    X(CtxGetDevice, , CuDevice *device)                                                                                \
+    X(CtxPushCurrent, _v2, CuContext *context)                                                                         \
+    X(CtxPopCurrent, _v2, CuContext **context)                                                                         \
+    X(CtxSynchronize, , void)                                                                                          \
+    X(CtxSetLimit, , int limit, size_t value)                                                                          \
+    X(CtxResetPersistingL2Cache, , void)                                                                               \
+    X(ThreadExchangeStreamCaptureMode, , int *mode)                                                                    \
+    X(ModuleLoadDataEx, , CuModule **module, const void *image, unsigned count, int *options, void **values)           \
+    X(ModuleUnload, , CuModule *module)                                                                                \
+    X(ModuleGetFunction, , CuFunction **function, CuModule *module, const char *name)                                  \
+    X(FuncSetAttribute, , CuFunction *function, int attribute, int value)                                              \
+    X(OccupancyMaxActiveBlocksPerMultiprocessor, , int *blocks, CuFunction *function, int threads, size_t shared)      \
+    X(OccupancyMaxActiveClusters, , int *clusters, CuFunction *function, const CuLaunchConfig *config)                 \
+    X(LaunchKernelEx, , const CuLaunchConfig *config, CuFunction *function, void **arguments, void **extra)            \
+    X(TensorMapEncodeTiled, , CuTensorMap *map, int type, uint32_t rank, void *address, const uint64_t *extents,       \
       const uint64_t *strides, const uint32_t *box, const uint32_t *steps, int interleave, int swizzle, int promotion, \
       int fill)                                                                                                        \
-    X(StreamCreate, , CuStream **stream, unsigned flags)                                                             \
-    X(StreamDestroy, _v2, CuStream *stream)                                                                          \
-    X(StreamSynchronize, , CuStream *stream)                                                                         \
-    X(EventCreate, , CuEvent **event, unsigned flags)                                                                \
-    X(EventDestroy, _v2, CuEvent *event)                                                                             \
-    X(EventRecord, , CuEvent *event, CuStream *stream)                                                               \
-    X(EventElapsedTime, , float *milliseconds, CuEvent *start, CuEvent *end)                                         \
-    X(MemAlloc, _v2, CuAddress *address, size_t bytes)                                                               \
-    X(MemFree, _v2, CuAddress address)                                                                               \
-    X(MemcpyAsync, , CuAddress to, CuAddress from, size_t bytes, CuStream *stream)                                   \
-    X(MemsetD8Async, , CuAddress to, unsigned char byte, size_t bytes, CuStream *stream)                             \
-    X(MemGetAllocationGranularity, , size_t *bytes, const CuMemoryProperties *properties, int option)                \
-    X(MemGetAllocationPropertiesFromHandle, , CuMemoryProperties *properties, uint64_t handle)                       \
-    X(MemCreate, , uint64_t *handle, size_t bytes, const CuMemoryProperties *properties, uint64_t flags)             \
-    X(MemRelease, , uint64_t handle)                                                                                 \
-    X(MemAddressReserve, , CuAddress *address, size_t bytes, size_t alignment, CuAddress wish, uint64_t flags)       \
-    X(MemAddressFree, , CuAddress address, size_t bytes)                                                             \
-    X(MemMap, , CuAddress address, size_t bytes, size_t offset, uint64_t handle, uint64_t flags)                     \
-    X(MemUnmap, , CuAddress address, size_t bytes)                                                                   \
+    X(StreamCreate, , CuStream **stream, unsigned flags)                                                               \
+    X(StreamDestroy, _v2, CuStream *stream)                                                                            \
+    X(StreamSynchronize, , CuStream *stream)                                                                           \
+    X(EventCreate, , CuEvent **event, unsigned flags)                                                                  \
+    X(EventDestroy, _v2, CuEvent *event)                                                                               \
+    X(EventRecord, , CuEvent *event, CuStream *stream)                                                                 \
+    X(EventElapsedTime, , float *milliseconds, CuEvent *start, CuEvent *end)                                           \
+    X(MemAlloc, _v2, CuAddress *address, size_t bytes)                                                                 \
+    X(MemFree, _v2, CuAddress address)                                                                                 \
+    X(MemcpyAsync, , CuAddress to, CuAddress from, size_t bytes, CuStream *stream)                                     \
+    X(MemsetD8Async, , CuAddress to, unsigned char byte, size_t bytes, CuStream *stream)                               \
+    X(MemGetAllocationGranularity, , size_t *bytes, const CuMemoryProperties *properties, int option)                  \
+    X(MemGetAllocationPropertiesFromHandle, , CuMemoryProperties *properties, uint64_t handle)                         \
+    X(MemCreate, , uint64_t *handle, size_t bytes, const CuMemoryProperties *properties, uint64_t flags)               \
+    X(MemRelease, , uint64_t handle)                                                                                   \
+    X(MemAddressReserve, , CuAddress *address, size_t bytes, size_t alignment, CuAddress wish, uint64_t flags)         \
+    X(MemAddressFree, , CuAddress address, size_t bytes)                                                               \
+    X(MemMap, , CuAddress address, size_t bytes, size_t offset, uint64_t handle, uint64_t flags)                       \
+    X(MemUnmap, , CuAddress address, size_t bytes)                                                                     \
     X(MemSetAccess, , CuAddress address, size_t bytes, const CuAccess *access, size_t count)
 
 typedef struct {

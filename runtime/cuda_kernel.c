@@ -78,8 +78,8 @@ static tile_status allocate_anchor(CudaDevice *device) {
     return status;
 }
 
-static tile_status set_up_kernel(CudaDevice *device, const tile_kernel *kernel, const CudaImage *head,
-                                 size_t bytes, LoadedKernel *loaded) {
+static tile_status set_up_kernel(CudaDevice *device, const tile_kernel *kernel, const CudaImage *head, size_t bytes,
+                                 LoadedKernel *loaded) {
     if (head->map_count)
         TRY(allocate_anchor(device));
     TRY(load_module(device, head, bytes, &loaded->module));
@@ -133,8 +133,9 @@ static tile_status encode_map(const CudaDevice *device, const BoxMap *map, CuTen
                                 1ULL << (64 - BOX_HIGH_SHIFT)};
     const uint64_t strides[] = {(uint64_t)map->pitch, 1ULL << BOX_LOW_SHIFT, 1ULL << BOX_HIGH_SHIFT};
     const uint32_t box[] = {map->swizzle / map->size, map->rows, 1, 1}, steps[] = {1, 1, 1, 1};
-    tile_status status = CALL(device, TensorMapEncodeTiled, encoded, type, LENGTH_OF(extents), pointer_to(device->anchor), extents, strides,
-                              box, steps, 0, swizzle, CU_MAP_PROMOTE_256, 0);
+    tile_status status =
+        CALL(device, TensorMapEncodeTiled, encoded, type, LENGTH_OF(extents), pointer_to(device->anchor), extents,
+             strides, box, steps, 0, swizzle, CU_MAP_PROMOTE_256, 0);
     if (status == TILE_OK)
         return TILE_OK;
     return FAIL(status, "cannot copy rows of %d elements that are %" PRId64 " bytes apart: %s", map->width, map->pitch,
@@ -181,8 +182,8 @@ static tile_status launch_kernel(CudaStream *stream, const tile_launch *launch) 
         attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_MAY_OVERLAP, .may_overlap = true};
     if (stream->window.bytes)
         attributes[config.attribute_count++] = (CuLaunchAttribute){CU_LAUNCH_WINDOW, .window = stream->window};
-    return CALL(stream->device, LaunchKernelEx, &config, loaded->function, (void *[]){(void *)launch->block, maps, &stream->device->anchor},
-                NULL);
+    return CALL(stream->device, LaunchKernelEx, &config, loaded->function,
+                (void *[]){(void *)launch->block, maps, &stream->device->anchor}, NULL);
 }
 
 tile_status tile_cuda_launch(void *opened, const tile_launch *launch) {
