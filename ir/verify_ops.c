@@ -450,6 +450,10 @@ void verify_rule(const Verifier *verifier, const Op *op) {
         expect_scalar(verifier, op, 1, ELEMENT_PTR);
         expect_result(verifier, op, type_scalar(ELEMENT_I1));
         break;
+    case OP_ROOM:
+        expect_scalar(verifier, op, 0, ELEMENT_PTR);
+        expect_result(verifier, op, type_scalar(ELEMENT_I64));
+        break;
     case OP_ALLOCATE:
         expect_scalar(verifier, op, 0, ELEMENT_I64);
         expect_result(verifier, op, type_scalar(ELEMENT_PTR));

@@ -42,7 +42,7 @@ Affine affine_add(Affines *affines, Affine a, int64_t scale, Affine b) {
     return sum;
 }
 
-static Affine multiply(Affines *affines, Affine a, Affine b) {
+Affine affine_multiply(Affines *affines, Affine a, Affine b) {
     Affine product = {.known = a.known && b.known};
     for (int i = 0; i < a.terms.count * b.terms.count; i++) {
         Term term = a.terms.items[i / b.terms.count];
@@ -91,7 +91,7 @@ static Affine of_operation(Affines *affines, const Op *op) {
     case OP_SUB: return affine_add(affines, affine_of(affines, x[0]), -1, affine_of(affines, x[1]));
     case OP_NEG: return affine_add(affines, affine_constant(affines, 0), -1, affine_of(affines, x[0]));
     case OP_OFFSET: return affine_add(affines, affine_of(affines, x[0]), op->attributes[0], affine_of(affines, x[1]));
-    case OP_MUL: return multiply(affines, affine_of(affines, x[0]), affine_of(affines, x[1]));
+    case OP_MUL: return affine_multiply(affines, affine_of(affines, x[0]), affine_of(affines, x[1]));
     case OP_SHL:
         if (!ir_constant_of(x[1], &bits) || bits >= MOST_ZEROS)
             return unknown;

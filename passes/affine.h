@@ -35,6 +35,7 @@ Affine affine_of(Affines *affines, Value *value);
 Affine affine_constant(Affines *affines, int64_t number);
 /* a + scale * b, with a's pointer. */
 Affine affine_add(Affines *affines, Affine a, int64_t scale, Affine b);
+Affine affine_multiply(Affines *affines, Affine a, Affine b);
 /* What one step along the axis adds; with NO_AXIS, the value at the origin. */
 Affine affine_along(Affines *affines, Affine a, int axis);
 /* The one axis along which it changes, and by exactly 1; or NO_AXIS. */

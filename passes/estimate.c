@@ -1,79 +1,177 @@
-/* Loop counts are copied into the plan as f64 arithmetic, which cannot overflow. Only a choice of config depends on it.
- */
+/* One pass through a region takes a time that is known when compiling: the longer of its products' and of its loads'
+ * from cache, plus its waits. The plan multiplies by loop counts and by the rounds of programs over the cores, and
+ * takes the time that the operands need to come from memory if that is longer. */
 #include "passes/estimate.h"
 
 #include "passes/dots.h"
+#include "passes/editing.h"
+#include "passes/runs.h"
+
+enum {
+    GUESSED_ITERATIONS = 16,
+    BYTES_IN_FLIGHT = 32 << 10, /* for a core to keep its share of the memory busy */
+    MOST_RESIDENT = 8,
+    /* Each step along K has a fixed cost, of so much more K: a wait on a GPU, a pass over the result on a CPU. */
+    STEP_COST = 32,
+    CREW_STEP_COST = 4,
+};
+
+/* How much faster than its share of the memory's speed one core can read. */
+static const double core_headroom = 1.3;
+
+static double crowding(const Job *job, Function *kernel) {
+    const Target *target = job->target;
+    const KernelSizes sizes = kernel_sizes(job, kernel);
+    if (!sizes.largest || target->max_threads == 1)
+        return 1;
+    /* A chain of two dots holds both results. */
+    const Ops dots = find_ops(job->context, kernel->body, is_dot);
+    const int at_once = MIN(dots.count, 2);
+    int64_t results = 0;
+    for (int i = 0; i < at_once; i++)
+        results += type_count(dots.items[dots.count - 1 - i]->results[0]->type);
+    results = MAX(results, type_count(sizes.largest->results[0]->type));
+    const double room = target->crews
+                            ? target->block_registers * 9.0 / 16
+                            : MIN(target->block_registers / 4.0, target->max_threads * target->thread_registers / 2.0);
+    const double registers = (double)results / room;
+    return MAX(registers * registers, 1) * (sizes.most_bytes * at_once > target->shared_bytes ? 2 : 1);
+}
+
+bool estimate_fits(const Job *job, Function *kernel) {
+    return crowding(job, kernel) == 1;
+}
 
 typedef struct {
-    Builder *host;
-    Value *const *operands;
-    int budget; /* of operations to copy */
-    Value *products;
-} Estimating;
+    double products, product_ns, bytes;
+    double k; /* of its longest dot */
+} Pass;
 
-static Value *number(const Estimating *estimating, Value *value) {
-    return ir_cast(estimating->host, value, ELEMENT_F64);
+static void add_dot(const Job *job, const Op *dot, Pass *pass) {
+    const DotSizes sizes = dot_sizes(dot);
+    const double products = (double)(sizes.batch * sizes.m * sizes.n * sizes.k);
+    double speed = job->target->speeds.products * 2 / element_bytes(dot->operands[DOT_A]->type.element);
+    if (job->target->crews && !dot_is_on_crews(job, dot))
+        speed /= 2;
+    pass->products += products;
+    pass->product_ns += products / speed;
+    pass->k = MAX(pass->k, (double)sizes.k);
 }
 
-static Value *half_of(const Estimating *estimating, Value *count) {
-    return count ? ir_unary(estimating->host, OP_FLOOR, ir_binary_with(estimating->host, OP_DIV, count, 2)) : NULL;
-}
-
-/* An integer scalar of the kernel as an f64 of the plan, or NULL. */
-static Value *evaluate(Estimating *estimating, const Value *value) {
-    Builder *host = estimating->host;
-    const Op *op = value->op ? value->op : value->region->owner;
-    if (!element_is_integer(value->type.element) || value->type.rank || --estimating->budget < 0)
-        return NULL;
-    if (!op)
-        return number(estimating, estimating->operands[GRID_AXES + value->index]);
-    if (!value->op)
-        return op->opcode == OP_FOR && value->index == 0 ? half_of(estimating, evaluate(estimating, op->operands[0]))
-                                                         : NULL;
-    Value *x[3] = {0};
-    for (int i = 0; ir_is_elementwise(op->opcode) && i < op->operand_count; i++) {
-        x[i] = evaluate(estimating, op->operands[i]);
-        if (!x[i])
-            return NULL;
-    }
-    switch (op->opcode) {
-    case OP_CONSTANT: return ir_integer(host, ELEMENT_F64, op->attributes[0]);
-    case OP_PROGRAM_COUNT: return number(estimating, estimating->operands[op->attributes[0]]);
-    case OP_PROGRAM_ID: return half_of(estimating, number(estimating, estimating->operands[op->attributes[0]]));
-    case OP_ASSUME:
-    case OP_CAST: return x[0];
-    case OP_SELECT: return ir_ternary(host, OP_SELECT, ir_binary_with(host, OP_NE, x[0], 0), x[1], x[2]);
-    case OP_DIV: return ir_unary(host, OP_TRUNC, ir_binary(host, OP_DIV, x[0], x[1]));
-    case OP_ADD:
-    case OP_SUB:
-    case OP_MUL:
-    case OP_MIN:
-    case OP_MAX:
-    case OP_LT:
-    case OP_LE: return number(estimating, ir_binary(host, op->opcode, x[0], x[1]));
-    default: return NULL;
+/* Leaves out the loops within. */
+static void add_region(const Job *job, const Region *region, Pass *pass) {
+    IR_EACH_OP (op, region) {
+        if (op->opcode == OP_LOAD || op->opcode == OP_STORE)
+            pass->bytes += (double)(type_count(access_type(op)) * element_bytes(access_type(op).element));
+        if (op->opcode == OP_DOT)
+            add_dot(job, op, pass);
+        for (int r = 0; op->opcode == OP_IF && r < op->region_count; r++)
+            add_region(job, op->regions[r], pass);
     }
 }
 
-static void count_products(Op *op, void *data) {
-    Estimating *estimating = data;
-    Builder *host = estimating->host;
-    if (op->opcode != OP_DOT || !estimating->products)
-        return;
-    const DotSizes sizes = dot_sizes(op);
-    Value *products = ir_integer(host, ELEMENT_F64, sizes.batch * sizes.m * sizes.n * sizes.k);
-    for (const Op *owner = op->parent->owner; owner && products; owner = owner->parent->owner) {
-        if (owner->opcode == OP_IF)
+static Pass pass_through(const Job *job, const Region *region) {
+    Pass pass = {0};
+    add_region(job, region, &pass);
+    return pass;
+}
+
+/* A loop loads a dot's operands ahead of time, and waits for anything else. */
+static double time_of(const Job *job, Function *kernel, const Region *region) {
+    const Speeds *speeds = &job->target->speeds;
+    const Pass pass = pass_through(job, region);
+    const double busy_ns = MAX(pass.product_ns, pass.bytes / speeds->cache_bytes);
+    if (!pass.products || !region->owner)
+        return busy_ns + (pass.bytes ? speeds->wait_ns : 0);
+    return busy_ns * (1 + (job->target->crews ? CREW_STEP_COST : STEP_COST) / pass.k) * crowding(job, kernel);
+}
+
+double estimate_speed(const Job *job, Function *kernel) {
+    const Region *region = kernel_sizes(job, kernel).largest->parent;
+    while (region->owner && region->owner->opcode == OP_IF)
+        region = region->owner->parent;
+    const Pass pass = pass_through(job, region);
+    return pass.products / time_of(job, kernel, region);
+}
+
+Value *estimate_iterations(Sizes *sizes, const Op *loop) {
+    Value *count = loop->opcode == OP_FOR ? typical_size(sizes, loop->operands[0]) : NULL;
+    return count ? ir_binary_with(sizes->host, OP_MAX, count, 0) : size_number(sizes->host, GUESSED_ITERATIONS);
+}
+
+Value *estimate_runs(Sizes *sizes, const Op *op) {
+    Value *runs = size_number(sizes->host, 1);
+    for (const Op *owner = op->parent->owner; owner; owner = owner->parent->owner)
+        if (is_loop(owner))
+            runs = ir_binary(sizes->host, OP_MUL, runs, estimate_iterations(sizes, owner));
+    return runs;
+}
+
+static Value *add_loops(const Job *job, Sizes *sizes, const Region *region, Value *time) {
+    IR_EACH_OP (op, region) {
+        if (is_loop(op))
+            time = ir_binary(sizes->host, OP_ADD, time, estimate_loop(job, sizes, op));
+        for (int r = 0; op->opcode == OP_IF && r < op->region_count; r++)
+            time = add_loops(job, sizes, op->regions[r], time);
+    }
+    return time;
+}
+
+static Value *estimate_region(const Job *job, Sizes *sizes, const Region *region) {
+    return add_loops(job, sizes, region, size_number(sizes->host, time_of(job, sizes->kernel, region)));
+}
+
+Value *estimate_loop(const Job *job, Sizes *sizes, const Op *loop) {
+    return ir_binary(sizes->host, OP_MUL, estimate_iterations(sizes, loop),
+                     estimate_region(job, sizes, loop->regions[loop->region_count - 1]));
+}
+
+/* Of the loads that have an edge along each axis. */
+static Value *bytes_within_edges(const Job *job, Sizes *sizes) {
+    Builder *host = sizes->host;
+    Sizes roughly = *sizes;
+    const Ops accesses = find_ops(job->context, sizes->kernel->body, is_access);
+    Value *total = size_number(host, 0);
+    for (int i = 0; i < accesses.count; i++) {
+        const Op *load = accesses.items[i];
+        if (load->opcode != OP_LOAD || load->results[0]->type.rank != 2)
             continue;
-        Value *count = owner->opcode == OP_FOR ? evaluate(estimating, owner->operands[0]) : NULL;
-        products = count ? ir_binary(host, OP_MUL, products, ir_binary_with(host, OP_MAX, count, 0)) : NULL;
+        Edge edges[2];
+        if (!find_edge(&roughly, access_mask(load), 0, &edges[0]) ||
+            !find_edge(&roughly, access_mask(load), 1, &edges[1]))
+            continue;
+        Value *elements =
+            ir_binary(host, OP_MUL, fixed_sum(&roughly, edges[0].limit), fixed_sum(&roughly, edges[1].limit));
+        total = ir_binary(host, OP_ADD, total, size_times(host, elements, element_bytes(access_type(load).element)));
     }
-    estimating->products = products ? ir_binary(host, OP_ADD, estimating->products, products) : NULL;
+    sizes->affines = roughly.affines;
+    return total;
 }
 
-Value *estimate_products(Builder *host, Function *kernel, Value *const *operands) {
-    enum { MOST_OPERATIONS = 512 };
-    Estimating estimating = {host, operands, MOST_OPERATIONS, ir_float(host, ELEMENT_F64, 0)};
-    ir_walk(kernel->body, count_products, &estimating);
-    return estimating.products;
+static int resident_programs(const Job *job, Function *kernel) {
+    const Ops loops = find_ops(job->context, kernel->body, is_loop);
+    if (job->target->max_threads == 1 || kernel_sizes(job, kernel).count)
+        return 1;
+    double bytes = MAX(pass_through(job, kernel->body).bytes, 1);
+    for (int i = 0; i < loops.count; i++)
+        bytes = MAX(bytes, pass_through(job, loops.items[i]->regions[0]).bytes);
+    return (int)MIN(MAX(BYTES_IN_FLIGHT / bytes, 1), MOST_RESIDENT);
+}
+
+Estimate estimate_launch(const Job *job, Sizes *sizes) {
+    return (Estimate){program_total(sizes), job->target->cores * resident_programs(job, sizes->kernel),
+                      estimate_region(job, sizes, sizes->kernel->body), bytes_within_edges(job, sizes)};
+}
+
+Value *estimate_time(const Job *job, Builder *host, Estimate estimate) {
+    const Speeds *speeds = &job->target->speeds;
+    Value *rounds = size_divide_up(host, estimate.programs, size_number(host, estimate.slots));
+    Value *busy = ir_binary(host, OP_MUL, rounds, estimate.program_ns);
+    Value *speed = ir_binary(host, OP_MIN,
+                             size_times(host, estimate.programs, core_headroom * speeds->memory_bytes / estimate.slots),
+                             size_number(host, speeds->memory_bytes));
+    Value *reading = ir_binary(host, OP_DIV, estimate.bytes, speed);
+    /* The two overlap, but not fully. */
+    return ir_binary(host, OP_ADD, ir_binary(host, OP_MAX, busy, reading),
+                     size_times(host, ir_binary(host, OP_MIN, busy, reading), 0.125));
 }

@@ -6,6 +6,7 @@
 #include "passes/dots.h"
 #include "passes/liveness.h"
 #include "passes/runs.h"
+#include "passes/sizes.h"
 
 #include <string.h>
 
@@ -40,13 +41,6 @@ typedef struct {
     Guard *trial;
     Map asked;
 } Wishing;
-
-/* The kernel's parameter that the scalar is, or is a cast of; or -1. */
-static int parameter_behind(const Value *scalar) {
-    while (ir_made_by(scalar, OP_CAST) && element_is_integer(scalar->op->operands[0]->type.element))
-        scalar = scalar->op->operands[0];
-    return !scalar->op && !scalar->region->owner ? scalar->index : -1;
-}
 
 /* Starts on an access, and returns whether its addresses are consecutive along the axis if `runs.units` are 1. */
 static bool consecutive_along(Wishing *wishing, const Op *access, int axis) {

@@ -1,13 +1,13 @@
-/* Every value that depends on the program's id gains a leading axis that runs over the merged programs. A branch on
+/* Merges neighbouring programs into one block, when a program's tiles are too narrow to keep a block busy.
+ *
+ * Every value that depends on the program's id gains a leading axis that runs over the merged programs. A branch on
  * such a value runs both ways, under masks. The last block repeats the last program, with its accesses masked off.
  *
  * This is legal when programs do not wait for each other and all go round each loop equally often. */
-#include "passes/merge.h"
-
-#include "ir/rewrite.h"
 #include "passes/dots.h"
+#include "passes/retile.h"
 
-enum { MERGED_SUBGROUPS = 4, LEAST_FACTOR = 4, GREATEST_FACTOR = 256 };
+enum { MERGED_SUBGROUPS = 4, LEAST_FACTOR = 4, GREATEST_FACTOR = 256, BLOCKS_FOR_EACH_CORE = 4 };
 
 typedef struct {
     bool *varies; /* by id */
@@ -59,17 +59,6 @@ static Survey survey_kernel(Context *context, Function *kernel) {
     Survey survey = {NEW_ARRAY(context, bool, kernel->value_count), .legal = true};
     ir_walk(kernel->body, survey_op, &survey);
     return survey;
-}
-
-Merging consider_merging(const Job *job, Function *kernel) {
-    const Target *target = job->target;
-    const KernelSizes sizes = kernel_sizes(job, kernel);
-    const int64_t block = (int64_t)MERGED_SUBGROUPS * target->subgroup_size * thread_share(&sizes);
-    const int64_t factor = MIN(block / power_of_two_above(sizes.largest_tile), GREATEST_FACTOR);
-    if (job->options->level < LEVEL_RESCHEDULING || target->max_threads == 1 || factor < LEAST_FACTOR)
-        return (Merging){.factor = 1};
-    const Survey survey = survey_kernel(job->context, kernel);
-    return (Merging){survey.legal ? (int)factor : 1, survey.loops};
 }
 
 typedef struct {
@@ -218,7 +207,8 @@ static bool merge_op(Rewriter *rewriter, Op *op) {
     return true;
 }
 
-Function *merge_programs(const Job *job, Function *kernel, int factor) {
+/* The result takes one more parameter, the i32 number of programs along the first axis. */
+static Function *merge_programs(const Job *job, Function *kernel, int factor) {
     Rewriter rewriter = rewrite_function(job->context, kernel, true);
     Builder *builder = &rewriter.builder;
     builder->location = kernel->location;
@@ -233,4 +223,39 @@ Function *merge_programs(const Job *job, Function *kernel, int factor) {
     rewriter.hook = merge_op;
     rewriter.data = &merger;
     return rewrite_finish(&rewriter, kernel);
+}
+
+static int choose_factor(const Job *job, const Task *task) {
+    const KernelSizes sizes = kernel_sizes(job, task->kernel);
+    const int64_t tile = power_of_two_above(sizes.largest_tile);
+    if (task->knobs.merge)
+        return (int)MIN(task->knobs.merge, IR_MAX_TILE_ELEMENTS / tile);
+    const int64_t block = (int64_t)MERGED_SUBGROUPS * job->target->subgroup_size * thread_share(&sizes);
+    const int64_t factor = MIN(block / tile, GREATEST_FACTOR);
+    return job->target->max_threads == 1 || factor < LEAST_FACTOR ? 1 : (int)factor;
+}
+
+static void plan_merged(Planner *planner, const void *data) {
+    const Task *task = data;
+    Builder *host = &planner->rewriter.builder;
+    const int factor = choose_factor(&planner->job, task);
+    Value *programs = task->operands[0];
+    Task merged = task_rewritten(planner, task, merge_programs(&planner->job, task->kernel, factor), 1, &programs);
+    Value *blocks = ir_binary_with(host, OP_DIV, ir_binary_with(host, OP_ADD, programs, factor - 1), factor);
+    merged.operands[0] = ir_binary(host, OP_MIN, blocks, programs); /* a negative grid stays an error */
+    plan_task(planner, &merged);
+}
+
+/* Merges programs unless that could leave cores idle, or fill blocks with repeats of a short first axis. */
+void plan_merging(Planner *planner, const Task *task) {
+    Builder *host = &planner->rewriter.builder;
+    Value *const *grid = task->operands;
+    const int factor = choose_factor(&planner->job, task);
+    const Survey survey = factor > 1 ? survey_kernel(planner->job.context, task->kernel) : (Survey){0};
+    Value *pays = ir_bool(host, survey.legal);
+    if (!task->knobs.merge && (survey.loops || !ir_is_integer(grid[1], 1) || !ir_is_integer(grid[2], 1))) {
+        const int64_t least = (int64_t)factor * (survey.loops ? BLOCKS_FOR_EACH_CORE * planner->job.target->cores : 2);
+        pays = ir_binary(host, OP_AND, pays, ir_binary(host, OP_LE, ir_integer(host, ELEMENT_I64, least), grid[0]));
+    }
+    plan_branch(planner, pays, plan_merged, task, plan_task, task);
 }

@@ -23,6 +23,38 @@ void plan_branch(Planner *planner, Value *condition, Planning *when_true, const 
     ir_end(builder, branch, 0, NULL);
 }
 
+Value *plan_least_of(Planner *planner, int count, Value *const *times) {
+    Value *least = times[0];
+    for (int i = 1; i < count; i++)
+        least = ir_binary(&planner->rewriter.builder, OP_MIN, least, times[i]);
+    return least;
+}
+
+typedef struct {
+    int count;
+    Value *const *times;
+    OptionPlanning *planning;
+    const void *data;
+} Race;
+
+static void plan_last(Planner *planner, const void *data) {
+    const Race *race = data;
+    race->planning(planner, race->data, race->count - 1);
+}
+
+static void plan_without_last(Planner *planner, const void *data) {
+    const Race *race = data;
+    plan_quickest(planner, race->count - 1, race->times, race->planning, race->data);
+}
+
+void plan_quickest(Planner *planner, int count, Value *const *times, OptionPlanning *planning, const void *data) {
+    const Race race = {count, times, planning, data};
+    Builder *builder = &planner->rewriter.builder;
+    Value *wins = count == 1 ? ir_bool(builder, true)
+                             : ir_binary(builder, OP_LT, times[count - 1], plan_least_of(planner, count - 1, times));
+    plan_branch(planner, wins, plan_last, &race, plan_without_last, &race);
+}
+
 static bool plan_op(Rewriter *rewriter, Op *op) {
     Planner *planner = rewriter->data;
     if (op->opcode == OP_CHOICE)

@@ -13,6 +13,7 @@ typedef struct {
     const TunedChoice *winner; /* if the launch in hand is a stored winner's */
 
     const Region *fallback; /* another config, which may take the rare calls of the launch in hand */
+    unsigned withheld;      /* the rewrites (passes/retile.h) that another config is there for */
     Map prepared, known_variants;
 } Planner;
 
@@ -21,6 +22,11 @@ typedef struct {
 typedef void Planning(Planner *planner, const void *data);
 void plan_branch(Planner *planner, Value *condition, Planning *when_true, const void *true_data, Planning *when_false,
                  const void *false_data);
+
+/* Plans the option with the least of these f64 times, and of equals the first. */
+typedef void OptionPlanning(Planner *planner, const void *data, int chosen);
+void plan_quickest(Planner *planner, int count, Value *const *times, OptionPlanning *planning, const void *data);
+Value *plan_least_of(Planner *planner, int count, Value *const *times);
 
 /* Makes calls for which the condition is false miss. */
 void plan_expect(Planner *planner, Value *condition);

@@ -4,12 +4,12 @@
  * keeps two: the best for a problem that fills the device, and the one with the smallest result tile. */
 #include "passes/dots.h"
 #include "passes/estimate.h"
-#include "passes/plan.h"
+#include "passes/retile.h"
 
 #include <stdlib.h>
 #include <string.h>
 
-enum { BEST_PLAIN_TILE = 4096, STEP_COST = 32, MOST_RIVALS = 16 };
+enum { BEST_PLAIN_TILE = 4096, MOST_RIVALS = 16, GROWING_RIVALS = 3 };
 
 static void note_launch(Op *op, void *found) {
     if (op->opcode == OP_LAUNCH)
@@ -28,21 +28,8 @@ static double nearness(double a, double b) {
 
 /* In proportion to the speed that the kernel should reach on a large problem. */
 static double merit(const Job *job, Function *kernel) {
-    const Target *target = job->target;
     const KernelSizes sizes = kernel_sizes(job, kernel);
-    if (!sizes.largest)
-        return nearness((double)sizes.largest_tile, BEST_PLAIN_TILE);
-    const DotSizes dot = dot_sizes(sizes.largest);
-    /* Each step along K has a fixed cost: a wait for memory on a GPU, a pass over the result on a CPU. */
-    const double speed =
-        (double)(dot.m * dot.n) / (double)(dot.m + dot.n) * (double)dot.k / (double)(dot.k + STEP_COST);
-    if (target->max_threads == 1)
-        return speed;
-    /* The results should leave most of a core's registers free, and the operands must fit without being cut. */
-    const int64_t at_once = MIN(sizes.count, 2);
-    const double registers = (double)(dot.m * dot.n * at_once) /
-                             MIN(target->block_registers / 4.0, target->max_threads * target->thread_registers / 2.0);
-    return speed / MAX(registers * registers, 1) / (sizes.most_bytes * at_once > target->shared_bytes ? 2 : 1);
+    return sizes.largest ? estimate_speed(job, kernel) : nearness((double)sizes.largest_tile, BEST_PLAIN_TILE);
 }
 
 static int64_t result_elements(const Job *job, Region *region) {
@@ -70,8 +57,6 @@ static bool only_launches(const Region *region) {
 typedef struct {
     Region *region;
     double merit;
-    Value *rounds; /* over the cores */
-    Value *work;   /* of a program */
 } Rival;
 
 typedef struct {
@@ -79,48 +64,32 @@ typedef struct {
     int count;
 } Rivals;
 
-/* Returns whether the work is known. */
-static bool estimate(Planner *planner, Rival *rival) {
-    Rewriter *rewriter = &planner->rewriter;
-    Builder *builder = &rewriter->builder;
-    const Op *launch = launch_in(rival->region);
-    for (Op *op = rival->region->first; op != launch; op = op->next)
+/* Growing is weighed for a few, since each shape lengthens the plan. A plan for all calls grows only its large config,
+ * and splits only its small one. */
+static unsigned withheld_from(const Planner *planner, const Rivals *rivals, int place) {
+    if (planner->by_example || rivals->count == 1)
+        return place < GROWING_RIVALS ? 0 : MAY(GROW);
+    return place ? MAY(GROW) : MAY(SPLIT);
+}
+
+static Value *time_of(Planner *planner, const Rivals *rivals, int place) {
+    Region *region = rivals->rivals[place].region;
+    const Op *launch = launch_in(region);
+    for (Op *op = region->first; op != launch; op = op->next)
         if (op->result_count)
-            rewrite_copy(rewriter, op);
-    Value **operands = rewrite_operands(rewriter, launch);
-    Value *programs = ir_float(builder, ELEMENT_F64, 1);
-    for (int axis = 0; axis < GRID_AXES; axis++)
-        programs = ir_binary(builder, OP_MUL, programs, ir_cast(builder, operands[axis], ELEMENT_F64));
-    rival->rounds = ir_unary(builder, OP_CEIL, ir_binary_with(builder, OP_DIV, programs, planner->job.target->cores));
-    rival->work = estimate_products(builder, launch->kernel, operands);
-    return rival->work != NULL;
+            rewrite_copy(&planner->rewriter, op);
+    Task task = preview_launch(planner, launch);
+    task.allowed &= ~withheld_from(planner, rivals, place);
+    return time_with_growing(planner, &task);
 }
 
-static Value *time_of(Builder *builder, const Rival *rival) {
-    Value *products = ir_binary(builder, OP_MUL, rival->rounds, rival->work);
-    return ir_binary(builder, OP_DIV, products, ir_float(builder, ELEMENT_F64, rival->merit));
-}
-
-static void plan_last_rival(Planner *planner, const void *data) {
+static void plan_rival(Planner *planner, const void *data, int chosen) {
     const Rivals *rivals = data;
-    planner->fallback = rivals->rivals[0].region;
-    plan_config(planner, rivals->rivals[rivals->count - 1].region);
+    planner->fallback = chosen ? rivals->rivals[0].region : NULL;
+    planner->withheld = withheld_from(planner, rivals, chosen);
+    rewrite_inline(&planner->rewriter, rivals->rivals[chosen].region, NULL);
     planner->fallback = NULL;
-}
-
-/* Plans the last rival if it beats all the others, and else goes on without it. The first one has the most merit. */
-static void plan_quickest(Planner *planner, const void *data) {
-    Builder *builder = &planner->rewriter.builder;
-    const Rivals *rivals = data;
-    if (rivals->count == 1) {
-        plan_config(planner, rivals->rivals[0].region);
-        return;
-    }
-    Value *least = time_of(builder, &rivals->rivals[0]);
-    for (int i = 1; i < rivals->count - 1; i++)
-        least = ir_binary(builder, OP_MIN, least, time_of(builder, &rivals->rivals[i]));
-    Value *wins = ir_binary(builder, OP_LT, time_of(builder, &rivals->rivals[rivals->count - 1]), least);
-    plan_branch(planner, wins, plan_last_rival, rivals, plan_quickest, &(Rivals){rivals->rivals, rivals->count - 1});
+    planner->withheld = 0;
 }
 
 static int by_merit(const void *a, const void *b) {
@@ -147,12 +116,11 @@ static void plan_untuned(Planner *planner, const Op *choice) {
                 rivals[1] = rivals[r];
         count = 2;
     }
-    bool known = true;
+    const Rivals chosen = {rivals, count};
+    Value *times[MOST_RIVALS] = {0};
     for (int r = 0; count > 1 && r < count; r++)
-        known &= estimate(planner, &rivals[r]);
-    for (int r = 0; !known && r < count; r++)
-        rivals[r].work = ir_integer(&planner->rewriter.builder, ELEMENT_F64, result_elements(job, rivals[r].region));
-    plan_quickest(planner, &(Rivals){rivals, count});
+        times[r] = time_of(planner, &chosen, r);
+    plan_quickest(planner, count, times, plan_rival, &chosen);
 }
 
 static bool is_winner_for(const TunedChoice *winner, const Op *choice, const Region *region) {

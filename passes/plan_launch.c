@@ -5,15 +5,17 @@
  * wish granted, and a general one behind them that takes nothing for granted. For an example there is the one variant
  * whose wishes the example grants, and a call that grants fewer or more misses. */
 #include "ir/scalar.h"
-#include "passes/boxes.h"
 #include "passes/dots.h"
+#include "passes/editing.h"
 #include "passes/facts.h"
 #include "passes/guards.h"
 #include "passes/intervals.h"
-#include "passes/merge.h"
-#include "passes/plan.h"
+#include "passes/retile.h"
 
-enum { ALLOCATION_ZEROS = 4, TURNED_STRIDES = 2, BLOCKS_FOR_EACH_CORE = 4 };
+enum { ALLOCATION_ZEROS = 4, TURNED_STRIDES = 2 };
+
+/* The rewrites that replace a variant, and do not add one. */
+enum { ALWAYS_ALLOWED = MAY(CHUNK) | MAY(NARROW) | MAY(MERGE) };
 
 typedef VEC(Guard *) GuardSets;
 
@@ -21,7 +23,6 @@ typedef VEC(Guard *) GuardSets;
 typedef struct {
     Function *kernel, *with_small_divisions;
     bool *accessed, *written;
-    Merging merging;
     GuardSets fast; /* for all calls; the likeliest first */
 } Prepared;
 
@@ -31,15 +32,18 @@ typedef struct {
     int count;
     Knobs knobs;
     const char *config;
-    Value *disjoint;
-    Value *small; /* the guard on its divisions, or NULL */
+    Value *apart;    /* whether the arguments are disjoint */
+    Value *disjoint; /* the same, or false if that is not worth a variant */
+    Value *small;    /* the guard on its divisions, or NULL */
 } Launch;
 
 typedef struct {
     const Launch *launch;
     const Guard *guards;
-    bool disjoint, small, merged;
-    int next; /* in `fast` */
+    bool disjoint, small;
+    bool general;     /* it has nothing to fall back on */
+    unsigned allowed; /* rewrites */
+    int next;         /* in `fast` */
 } Case;
 
 static Guard *no_guards(Planner *planner, int count) {
@@ -63,6 +67,37 @@ static void find_bindings(const Function *kernel, Value *const *arguments, int64
     }
 }
 
+static Function *bind_arguments(Context *context, Function *source, int64_t (*bindings)[2]) {
+    Rewriter rewriter = rewrite_function(context, source, false);
+    Value **parameters = rewriter.builder.function->body->parameters.items;
+    for (int i = 0; i < source->body->parameters.count; i++)
+        rewrite_set(&rewriter, source->body->parameters.items[i],
+                    bindings[i][0] < 0
+                        ? ir_constant(&rewriter.builder, parameters[i]->type.element, (Scalar)bindings[i][1])
+                        : parameters[bindings[i][0]]);
+    return rewrite_finish(&rewriter, source);
+}
+
+static Function *with_small_divisions(const Job *job, const Function *kernel) {
+    Function *copy = copy_kernel(job->context, kernel, 0, NULL);
+    mark_small_divisions(job->context, copy);
+    return unwrap(job, copy);
+}
+
+Task preview_launch(Planner *planner, const Op *launch) {
+    Context *context = planner->job.context;
+    PassOptions quiet = *planner->job.options;
+    quiet.print = NULL;
+    const Job job = {context, planner->job.target, .options = &quiet};
+    Value **operands = rewrite_operands(&planner->rewriter, launch);
+    int64_t (*bindings)[2] = context_allocate(context, (size_t)launch->operand_count, sizeof *bindings);
+    find_bindings(launch->kernel, operands + GRID_AXES, bindings);
+    Function *kernel =
+        with_small_divisions(&job, prepare_kernel(&job, bind_arguments(context, launch->kernel, bindings)));
+    kernel->disjoint = true;
+    return (Task){kernel, operands, quiet.knobs, .allowed = quiet.level >= LEVEL_RESCHEDULING ? MAY_ANY : 0};
+}
+
 static Prepared *prepare(Planner *planner, Function *source, Value *const *arguments) {
     Context *context = planner->job.context;
     const int count = source->body->parameters.count;
@@ -73,29 +108,13 @@ static Prepared *prepare(Planner *planner, Function *source, Value *const *argum
     if (*slot)
         return *slot;
 
-    Rewriter rewriter = rewrite_function(context, source, false);
-    Value **parameters = rewriter.builder.function->body->parameters.items;
-    for (int i = 0; i < count; i++)
-        rewrite_set(&rewriter, source->body->parameters.items[i],
-                    key[i][0] < 0 ? ir_constant(&rewriter.builder, parameters[i]->type.element, (Scalar)key[i][1])
-                                  : parameters[key[i][0]]);
     Prepared *prepared = *slot = NEW(context, Prepared);
-    prepared->kernel = unwrap(&planner->job, prepare_kernel(&planner->job, rewrite_finish(&rewriter, source)));
-    rewriter = rewrite_function(context, prepared->kernel, false);
-    prepared->with_small_divisions = rewrite_finish(&rewriter, prepared->kernel);
-    mark_small_divisions(context, prepared->with_small_divisions);
-    prepared->with_small_divisions = unwrap(&planner->job, prepared->with_small_divisions);
-    prepared->merging = consider_merging(&planner->job, prepared->kernel);
+    prepared->kernel = unwrap(&planner->job, prepare_kernel(&planner->job, bind_arguments(context, source, key)));
+    prepared->with_small_divisions = with_small_divisions(&planner->job, prepared->kernel);
     prepared->accessed = NEW_ARRAY(context, bool, count);
     prepared->written = NEW_ARRAY(context, bool, count);
     find_accessed(&planner->job, prepared->kernel, prepared->accessed, prepared->written);
     return prepared;
-}
-
-static Value *storage_of(Value *pointer) {
-    while (ir_made_by(pointer, OP_OFFSET))
-        pointer = pointer->op->operands[0];
-    return pointer;
 }
 
 static Value *test_disjoint(Builder *builder, const Launch *launch) {
@@ -107,9 +126,7 @@ static Value *test_disjoint(Builder *builder, const Launch *launch) {
                 continue;
             Value *a = storage_of(launch->arguments[i]);
             Value *b = storage_of(launch->arguments[j]);
-            const bool traced = (ir_made_by(a, OP_ALLOCATE) || ir_made_by(a, OP_ARGUMENT)) &&
-                                (ir_made_by(b, OP_ALLOCATE) || ir_made_by(b, OP_ARGUMENT));
-            if (a == b || !traced)
+            if (a == b || !a || !b)
                 return ir_bool(builder, false);
             if (ir_made_by(a, OP_ARGUMENT) && ir_made_by(b, OP_ARGUMENT))
                 disjoint =
@@ -141,91 +158,35 @@ static Value *test_guards(Builder *builder, const Launch *launch, const Guard *g
     return all;
 }
 
-/* The operands of a dispatch whose blocks each run `factor` programs. */
-static Value **merged_operands(Builder *builder, const Launch *launch, int factor) {
-    const int count = GRID_AXES + launch->count;
-    Value **operands = NEW_ARRAY(builder->context, Value *, count + 1);
-    for (int i = 0; i < count; i++)
-        operands[i] = launch->operands[i];
-    Value *programs = operands[count] = operands[0];
-    Value *blocks = ir_binary_with(builder, OP_DIV, ir_binary_with(builder, OP_ADD, programs, factor - 1), factor);
-    operands[0] = ir_binary(builder, OP_MIN, blocks, programs); /* a negative grid stays an error */
-    return operands;
-}
+static Planning dispatch_general;
 
-/* A variant, and the sizes that its boxes take as further arguments. */
-typedef struct {
-    int number;
-    BoxSizes sizes;
-} Known;
-
-typedef struct {
-    int number;
-    Values operands;
-} Dispatch;
-
-static void emit_dispatch(Planner *planner, const void *data) {
-    const Dispatch *dispatch = data;
-    ir_op(&planner->rewriter.builder, OP_DISPATCH, dispatch->operands.count, dispatch->operands.items)->attributes[0] =
-        dispatch->number;
-}
-
-static void dispatch_general(Planner *planner, const void *data);
-
-static void dispatch_variant(Planner *planner, const void *data) {
+static void dispatch(Planner *planner, const void *data) {
     const Case *chosen = data;
     const Launch *launch = chosen->launch;
-    Context *context = planner->job.context;
-    const intptr_t identity[] = {(intptr_t)launch->prepared, chosen->disjoint, chosen->small, chosen->merged};
-    const int factor = launch->prepared->merging.factor;
-    Text key = {0};
-    text_append(context, &key, identity, sizeof identity);
-    text_append(context, &key, &launch->knobs, sizeof launch->knobs);
-    text_append(context, &key, chosen->guards, (size_t)launch->count * sizeof(Guard));
-    void **slot = map_slot(context, &planner->known_variants, key.bytes, key.length);
-    if (!*slot) {
-
-        Function *kernel = chosen->small ? launch->prepared->with_small_divisions : launch->prepared->kernel;
-        kernel = specialise(&planner->job, kernel, chosen->guards, chosen->disjoint);
-        if (chosen->merged)
-            kernel = merge_programs(&planner->job, kernel, factor);
-        const Known known = {planner->variants->count, find_boxes(&planner->job, kernel)};
-        *slot = context_copy(context, &known, sizeof known);
-        VEC_PUSH(context, planner->variants, (Variant){kernel, launch->knobs, launch->config});
-    }
-    Builder *builder = &planner->rewriter.builder;
-    Value **operands = chosen->merged ? merged_operands(builder, launch, factor) : launch->operands;
-    const Known *known = *slot;
-    Dispatch dispatch = {.number = known->number};
-    for (int i = 0; i < GRID_AXES + launch->count + chosen->merged; i++)
-        VEC_PUSH(context, &dispatch.operands, operands[i]);
-    plan_branch(planner, pass_box_sizes(builder, &known->sizes, &dispatch.operands), emit_dispatch, &dispatch,
-                dispatch_general, launch);
-}
-
-/* Merges programs unless that could leave cores idle, or fill blocks with repeats of a short first axis. */
-static void dispatch(Planner *planner, const void *data) {
-    Builder *builder = &planner->rewriter.builder;
-    const Case *plain = data;
-    Value *const *grid = plain->launch->operands;
-    const Merging merging = plain->launch->prepared->merging;
-    Value *pays = ir_bool(builder, merging.factor > 1 && planner->job.options->last_level != LEVEL_TILE);
-    if (merging.loops || !ir_is_integer(grid[1], 1) || !ir_is_integer(grid[2], 1)) {
-        const int64_t least =
-            (int64_t)merging.factor * (merging.loops ? BLOCKS_FOR_EACH_CORE * planner->job.target->cores : 2);
-        pays = ir_binary(builder, OP_AND, pays,
-                         ir_binary(builder, OP_LE, ir_integer(builder, ELEMENT_I64, least), grid[0]));
-    }
-    Case merged = *plain;
-    merged.merged = true;
-    plan_branch(planner, pays, dispatch_variant, &merged, dispatch_variant, plain);
+    const PassOptions *options = planner->job.options;
+    Function *kernel = chosen->small ? launch->prepared->with_small_divisions : launch->prepared->kernel;
+    Task task = {specialise(&planner->job, kernel, chosen->guards, chosen->disjoint),
+                 launch->operands,
+                 launch->knobs,
+                 launch->config,
+                 .apart = launch->apart,
+                 .general = chosen->general ? NULL : dispatch_general,
+                 .launch = launch};
+    if (launch->disjoint == launch->apart)
+        task.apart = ir_bool(&planner->rewriter.builder, chosen->disjoint);
+    if (options->level >= LEVEL_RESCHEDULING && options->last_level != LEVEL_TILE)
+        task.allowed = (chosen->allowed & ~planner->withheld) | ALWAYS_ALLOWED;
+    plan_task(planner, &task);
 }
 
 static void dispatch_by_overlap(Planner *planner, const void *data) {
     const Case *overlapping = data;
     Case disjoint = *overlapping;
+    Case rare = *overlapping;
     disjoint.disjoint = true;
-    plan_branch(planner, disjoint.launch->disjoint, dispatch, &disjoint, dispatch, overlapping);
+    if (!planner->by_example && !ir_made_by(rare.launch->disjoint, OP_CONSTANT))
+        rare.allowed = 0;
+    plan_branch(planner, disjoint.launch->disjoint, dispatch, &disjoint, dispatch, &rare);
 }
 
 /* Misaligned sizes are common, and misaligned addresses are not. */
@@ -246,22 +207,31 @@ static void dispatch_general(Planner *planner, const void *data) {
         planner->fallback = fallback;
         return;
     }
-    dispatch(planner,
-             &(Case){launch, no_guards(planner, launch->count), .disjoint = ir_is_integer(launch->disjoint, 1)});
+    dispatch(planner, &(Case){launch, no_guards(planner, launch->count), .disjoint = ir_is_integer(launch->disjoint, 1),
+                              .general = true});
 }
 
-/* Tries the fast cases in turn; then, if they have a guard on divisions, the likeliest without it; then the general. */
+/* Tries the fast cases in turn, then one more, and then the general. With dots, the one more grants no wishes, and
+ * mends the operands instead. Otherwise it is the likeliest without its guard on divisions, if it has one. */
 static void dispatch_first_granted(Planner *planner, const void *data) {
     Builder *builder = &planner->rewriter.builder;
     const Case *from = data;
     const Launch *launch = from->launch;
     const GuardSets *fast = &launch->prepared->fast;
-    if (from->next == fast->count + (launch->small != NULL)) {
+    const bool has_dots = kernel_sizes(&planner->job, launch->prepared->kernel).count > 0;
+    if (from->next == fast->count + (launch->small || has_dots)) {
         dispatch_general(planner, launch);
         return;
     }
-    const Case granted = {launch, fast->items[from->next % fast->count],
-                          .small = launch->small && from->next < fast->count};
+    Case granted = {launch, fast->items[from->next % fast->count],
+                    .small = launch->small && (from->next < fast->count || has_dots)};
+    if (from->next == fast->count && has_dots) {
+        granted.guards = no_guards(planner, launch->count);
+        granted.allowed = MAY(PACK) | MAY(REPACK);
+    } else if (from->next < fast->count) {
+        /* The second operand is the likelier to be transposed. */
+        granted.allowed = from->next % 2 ? 0 : MAY(REPACK) | MAY(GROW) | MAY(SPLIT);
+    }
     Value *holds = test_guards(builder, launch, granted.guards);
     plan_branch(planner, granted.small ? ir_binary(builder, OP_AND, holds, launch->small) : holds, dispatch_by_overlap,
                 &granted, dispatch_first_granted, &(Case){launch, .next = from->next + 1});
@@ -320,7 +290,8 @@ static void dispatch_by_example(Planner *planner, const Launch *launch) {
     }
     plan_expect(planner, test_guards(builder, launch, guards));
     plan_branch(planner, launch->small ? launch->small : ir_bool(builder, false), dispatch_by_overlap,
-                &(Case){launch, guards, .small = true}, dispatch_by_overlap, &(Case){launch, guards, .small = false});
+                &(Case){launch, guards, .small = true, .allowed = MAY_ANY}, dispatch_by_overlap,
+                &(Case){launch, guards, .allowed = MAY_ANY});
 }
 
 void plan_launch(Planner *planner, const Op *op) {
@@ -336,11 +307,11 @@ void plan_launch(Planner *planner, const Op *op) {
                                                                   .stages = (int)op->attributes[LAUNCH_STAGES]});
     launch.knobs = knobs_over(job->options->knobs, launch.knobs);
     if (job->options->level < LEVEL_VECTORS || job->options->last_level == LEVEL_TILE) {
-        dispatch(planner, &(Case){&launch, .guards = no_guards(planner, launch.count)});
+        dispatch(planner, &(Case){&launch, .guards = no_guards(planner, launch.count), .general = true});
         return;
     }
     launch.small = test_small_divisions(builder, launch.prepared->kernel, launch.operands);
-    launch.disjoint = test_disjoint(builder, &launch);
+    launch.apart = launch.disjoint = test_disjoint(builder, &launch);
     if (!ir_is_integer(launch.disjoint, 1) && !wishes_disjoint(job, launch.prepared->kernel))
         launch.disjoint = ir_bool(builder, false);
     if (planner->by_example) {

@@ -1,12 +1,8 @@
 /* Copies a function through a merging builder, which does the folding and hoisting. The rules here are those that need
  * to see a value's uses or an operation's regions. */
 #include "ir/rewrite.h"
+#include "passes/editing.h"
 #include "passes/pass.h"
-
-static bool is_zero(const Value *value) {
-    Scalar bits;
-    return ir_constant_of(value, &bits) && bits == 0;
-}
 
 /* x + dot(a, b, 0) becomes dot(a, b, x). */
 static bool accumulate_in_dot(Rewriter *rewriter, const Op *add) {

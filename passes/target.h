@@ -15,12 +15,22 @@ typedef struct {
     MatrixUnit unit;
 } MatrixShape;
 
+/* Of a typical device, for the cost model. Each speed is what can be reached in a nanosecond. */
+typedef struct {
+    double products;     /* one core's multiplications in dots of 16-bit elements */
+    double cache_bytes;  /* that one core loads from the cache that all of them share */
+    double memory_bytes; /* that the whole device reads or writes */
+    double wait_ns;      /* for a load that has not been started early */
+    double launch_ns;    /* that one more dispatch adds */
+} Speeds;
+
 typedef struct {
     const char *name; /* of the driver that runs it */
     const char *chip;
     const char *device_type; /* what a launcher sees as `device.type` */
 
     int cores; /* of a typical device, for the cost model */
+    Speeds speeds;
     int subgroup_size;
     bool exact_subgroups; /* otherwise the device's subgroups may be larger, each holding several of this size */
     int max_threads;      /* in a block; 1 on a CPU */

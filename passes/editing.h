@@ -1,0 +1,40 @@
+/* Small tools for the rewrites that change a tile-level kernel. */
+#ifndef TILEC_PASSES_EDITING_H
+#define TILEC_PASSES_EDITING_H
+
+#include "ir/builder.h"
+
+typedef VEC(Op *) Ops;
+
+/* The operations in and beneath the region that pass the test, or all of them if it is NULL, in the order of ir_walk.
+ */
+Ops find_ops(Context *context, Region *region, bool (*test)(const Op *));
+
+/* A load, a store or an atomic. */
+bool is_access(const Op *op);
+/* Whether running it again, or in another block, might be noticed other than through an access. */
+bool pins_program(const Op *op);
+bool is_loop(const Op *op);
+bool is_dot(const Op *op);
+
+/* Copies a kernel for changing it in place. The values are replaced by their copies. */
+Function *copy_kernel(Context *context, const Function *kernel, int count, Value **values);
+/* With the cursor before the kernel's first operation. */
+Builder build_at_start(Context *context, Function *kernel);
+
+/* A new last parameter of the builder's kernel, which is a multiple of `multiple`. */
+Value *new_parameter(Builder *builder, Element element, int64_t multiple);
+/* A program_id or a program_count. */
+Value *grid_value(Builder *builder, Opcode opcode, int axis);
+/* A div or a rem of integers that lie in [0, 2^31). */
+Value *small_division(Builder *builder, Opcode opcode, Value *a, Value *b);
+/* The integer, which lies in [0, high], in a form whose facts show it. */
+Value *known_within(Builder *builder, Value *integer, int64_t high);
+/* Reduces along the axis by one operation that `combines_by` knows. */
+Value *reduce_by(Builder *builder, Opcode opcode, Value *tile, int axis);
+
+/* The load that a tile is, but for casts and the order of its axes; or NULL. `axis` becomes the load's. */
+Op *source_load(const Value *tile, int *axis);
+bool is_zero(const Value *value);
+
+#endif

@@ -1,0 +1,319 @@
+/* Packs what is live of several iterations' K into one product, when masks leave most of each iteration's empty, as a
+ * convolution over three channels does.
+ *
+ * Element j of the new K stands for element j % width of iteration j / width. So the operands are computed again with
+ * the loop's index as a tile along K, and their loads become gathers. Sums keep what varies along K apart from what
+ * does not, so that an address costs one addition for each element.
+ *
+ * This is legal when the loop only adds one dot to its result, and both operands are loads that give zero past an edge
+ * along K. For an example, the sizes that K's length follows from become constants. */
+#include "passes/dimension.h"
+#include "passes/dots.h"
+#include "passes/editing.h"
+#include "passes/estimate.h"
+#include "passes/retile.h"
+#include "passes/runs.h"
+
+#include <string.h>
+
+enum { PACKED_K = 64, K_STEP = 16, LONGEST_K = 192, DEEPEST = 200 };
+
+typedef struct {
+    Op *loop, *dot;
+    Affine limits[2]; /* of the operands along K */
+} Product;
+
+static bool find_product(Sizes *sizes, Op *loop, Product *product) {
+    const Region *body = loop->regions[0];
+    Op *dot = loop->opcode == OP_FOR && loop->result_count == 1 ? ir_made_by(body->last->operands[0], OP_DOT) : NULL;
+    if (!dot || dot->operands[DOT_C] != body->parameters.items[1] || dot->results[0]->type.rank != 2)
+        return false;
+    *product = (Product){loop, .dot = dot};
+    for (const Op *op = body->first; op != body->last; op = op->next) {
+        const bool plain = ir_is_elementwise(op->opcode) || op->opcode == OP_BROADCAST ||
+                           (op->opcode == OP_LOAD && !op->attributes[ACCESS_VOLATILE]);
+        if (op != dot && !plain)
+            return false;
+    }
+    for (int i = DOT_A; i <= DOT_B; i++) {
+        int axis = 1 - i;
+        const Op *load = source_load(dot->operands[i], &axis);
+        Edge edge;
+        if (!load || load->parent != body || !is_zero(load->operands[LOAD_OTHER]) ||
+            !find_edge(sizes, load->operands[LOAD_MASK], axis, &edge))
+            return false;
+        product->limits[i] = edge.limit;
+    }
+    return true;
+}
+
+/* A value as a tile of the operand's two axes, with extent 1 where it does not vary; or a scalar. An i64 or a pointer
+ * may be a sum: `rest` is then the part that varies along K, for a pointer in bytes. */
+typedef struct {
+    Value *value, *rest;
+} Packed;
+
+typedef struct {
+    Builder builder;
+    const Region *body;
+    const bool *is_index;
+    Value *iteration, *element, *exists; /* along the new K */
+
+    /* Of the operand in hand. */
+    int k_axis;
+    Map made;
+    int depth;
+    bool failed;
+} Packer;
+
+static Value *along_k(Packer *packer, Value *tile) {
+    Type type = type_tile(tile->type.element, 2, (int32_t[]){1, 1});
+    type.shape[packer->k_axis] = tile->type.shape[0];
+    return ir_broadcast(&packer->builder, tile, type, &packer->k_axis);
+}
+
+static bool varies_along_k(const Packer *packer, const Value *value) {
+    return value->type.rank && value->type.shape[packer->k_axis] > 1;
+}
+
+/* Stretches the values to one shape. */
+static Type stretch(Packer *packer, int count, Value **values) {
+    Type type = type_scalar(ELEMENT_I1);
+    for (int i = 0; i < count; i++)
+        for (int axis = 0; axis < values[i]->type.rank; axis++) {
+            type.rank = 2;
+            type.shape[axis] = MAX(type.shape[axis], values[i]->type.shape[axis]);
+        }
+    for (int i = 0; i < count; i++)
+        values[i] = ir_broadcast(&packer->builder, values[i], type, (int[IR_MAX_RANK]){0, 1});
+    return type;
+}
+
+static Value *apply(Packer *packer, Opcode opcode, Value *a, Value *b) {
+    Value *both[] = {a, b};
+    stretch(packer, 2, both);
+    return opcode == OP_OFFSET ? ir_offset(&packer->builder, both[0], both[1], 1)
+                               : ir_binary(&packer->builder, opcode, both[0], both[1]);
+}
+
+static Value *whole(Packer *packer, Packed packed) {
+    if (!packed.rest)
+        return packed.value;
+    return apply(packer, packed.value->type.element == ELEMENT_PTR ? OP_OFFSET : OP_ADD, packed.value, packed.rest);
+}
+
+static Packed as_sum(Packer *packer, Packed packed) {
+    Value *zero = ir_integer(&packer->builder, ELEMENT_I64, 0);
+    if (packed.rest)
+        return packed;
+    return varies_along_k(packer, packed.value) && packed.value->type.element != ELEMENT_PTR
+               ? (Packed){zero, packed.value}
+               : (Packed){packed.value, zero};
+}
+
+static Packed sum_of(Value *value, Value *rest) {
+    return (Packed){value, ir_is_integer(rest, 0) ? NULL : rest};
+}
+
+static Packed scaled(Packer *packer, Packed packed, Value *factor) {
+    packed = as_sum(packer, packed);
+    return sum_of(apply(packer, OP_MUL, packed.value, factor), apply(packer, OP_MUL, packed.rest, factor));
+}
+
+static Packed added(Packer *packer, Opcode opcode, Packed a, Packed b) {
+    a = as_sum(packer, a);
+    b = as_sum(packer, b);
+    Value *value = ir_is_integer(b.value, 0) ? a.value : apply(packer, opcode, a.value, b.value);
+    return sum_of(value, apply(packer, opcode == OP_OFFSET ? OP_ADD : opcode, a.rest, b.rest));
+}
+
+static Packed pack_operation(Packer *packer, const Op *op, Packed *x) {
+    Builder *builder = &packer->builder;
+    const Element element = op->results[0]->type.element;
+    builder->location = op->location;
+    if (op->opcode == OP_OFFSET) {
+        if (x[1].value->type.element != ELEMENT_I64)
+            x[1].value = ir_cast(builder, x[1].value, ELEMENT_I64);
+        return added(packer, OP_OFFSET, x[0],
+                     scaled(packer, x[1], ir_integer(builder, ELEMENT_I64, op->attributes[0])));
+    }
+    if (element == ELEMENT_I64 && (op->opcode == OP_ADD || op->opcode == OP_SUB))
+        return added(packer, op->opcode, x[0], x[1]);
+    for (int i = 0; element == ELEMENT_I64 && op->opcode == OP_MUL && i < 2; i++)
+        if (!x[i].rest && !x[i].value->type.rank)
+            return scaled(packer, x[!i], x[i].value);
+    if (op->opcode == OP_ASSUME)
+        return x[0];
+    Value *operands[3];
+    for (int i = 0; i < op->operand_count; i++)
+        operands[i] = whole(packer, x[i]);
+    if (op->opcode == OP_LOAD)
+        operands[LOAD_MASK] = apply(packer, OP_AND, operands[LOAD_MASK], along_k(packer, packer->exists));
+    const Type type = type_with_element(stretch(packer, op->operand_count, operands), element);
+    return (Packed){ir_value(builder, op->opcode, type, op->operand_count, operands, op->attributes), NULL};
+}
+
+static Packed pack(Packer *packer, Value *value, const int *axes);
+
+static Packed pack_anew(Packer *packer, Value *value, const int *axes) {
+    const Op *op = value->op;
+    bool has_k = false;
+    Type type = type_tile(value->type.element, 2, (int32_t[]){1, 1});
+    for (int axis = 0; axis < value->type.rank; axis++) {
+        has_k |= axes[axis] == packer->k_axis;
+        if (axes[axis] != NO_AXIS)
+            type.shape[axes[axis]] = value->type.shape[axis];
+    }
+    if (value == packer->body->parameters.items[0])
+        return (Packed){along_k(packer, ir_cast(&packer->builder, packer->iteration, value->type.element)), NULL};
+    if (ir_made_by(value, OP_BROADCAST)) {
+        int inner[IR_MAX_RANK] = {0};
+        for (int axis = 0; axis < op->operands[0]->type.rank; axis++)
+            inner[axis] = op->attributes[axis] < 0 ? NO_AXIS : axes[op->attributes[axis]];
+        return pack(packer, op->operands[0], inner);
+    }
+    if (value->region != packer->body && !has_k)
+        return (Packed){value->type.rank ? ir_broadcast(&packer->builder, value, type, axes) : value, NULL};
+    packer->failed |= !op || (value->region != packer->body && !packer->is_index[value->id]) || packer->depth > DEEPEST;
+    if (packer->failed || op->opcode == OP_IOTA)
+        return (Packed){along_k(packer, ir_cast(&packer->builder, packer->element, value->type.element)), NULL};
+    Packed x[3];
+    for (int i = 0; i < op->operand_count && !packer->failed; i++)
+        x[i] = pack(packer, op->operands[i], axes);
+    return packer->failed ? x[0] : pack_operation(packer, op, x);
+}
+
+/* The value's axis i is the operand's axes[i]. */
+static Packed pack(Packer *packer, Value *value, const int *axes) {
+    Context *context = packer->builder.context;
+    int key[IR_MAX_RANK + 1] = {(int)value->id};
+    memcpy(key + 1, axes, (size_t)value->type.rank * sizeof *axes);
+    const Packed *found = map_find(&packer->made, key, sizeof key);
+    if (found)
+        return *found;
+    packer->depth++;
+    const Packed packed = pack_anew(packer, value, axes);
+    packer->depth--;
+    *map_slot(context, &packer->made, key, sizeof key) = context_copy(context, &packed, sizeof packed);
+    return packed;
+}
+
+static Value *packed_operand(Packer *packer, const Op *dot, int operand) {
+    packer->k_axis = 1 - operand;
+    packer->made = (Map){0};
+    Value *tile = whole(packer, pack(packer, dot->operands[operand], (int[IR_MAX_RANK]){0, 1}));
+    Type type = dot->operands[operand]->type;
+    type.shape[packer->k_axis] = packer->element->type.shape[0];
+    return packer->failed ? NULL : ir_broadcast(&packer->builder, tile, type, (int[IR_MAX_RANK]){0, 1});
+}
+
+/* In place. The plan has checked that the packed K is shorter than 2^30. */
+static bool pack_loop(Context *context, Function *kernel, const Product *product, int32_t length) {
+    Op *loop = product->loop;
+    Packer packer = {ir_builder(context, kernel), loop->regions[0], .is_index = find_index_tiles(context, kernel)};
+    Builder *builder = &packer.builder;
+    ir_build_before(builder, loop);
+    builder->location = loop->location;
+    Value *width =
+        ir_binary(builder, OP_MAX, build_fixed(builder, product->limits[0]), build_fixed(builder, product->limits[1]));
+    width = ir_binary_with(builder, OP_MAX, ir_binary_with(builder, OP_MIN, width, dot_sizes(product->dot).k), 1);
+    width = ir_cast(builder, width, ELEMENT_I32);
+    Value *total = known_within(
+        builder,
+        ir_binary(builder, OP_MUL, ir_cast(builder, ir_binary_with(builder, OP_MAX, loop->operands[0], 0), ELEMENT_I32),
+                  width),
+        1 << 30);
+    Op *packed =
+        ir_for(builder, ir_binary_with(builder, OP_DIV, ir_binary_with(builder, OP_ADD, total, length - 1), length), 1,
+               loop->operands + 1);
+    Value *const *parameters = packed->regions[0]->parameters.items;
+    Value *place =
+        ir_binary(builder, OP_ADD, ir_iota(builder, length), ir_binary_with(builder, OP_MUL, parameters[0], length));
+    packer.iteration = small_division(builder, OP_DIV, place, width);
+    packer.element = small_division(builder, OP_REM, place, width);
+    packer.exists = ir_binary(builder, OP_LT, place, total);
+    Value *a = packed_operand(&packer, product->dot, DOT_A);
+    Value *b = a ? packed_operand(&packer, product->dot, DOT_B) : NULL;
+    if (!b)
+        return false;
+    builder->location = product->dot->location;
+    ir_end(builder, packed,
+           OPERANDS(ir_value(builder, OP_DOT, parameters[1]->type, OPERANDS(a, b, parameters[1]),
+                             product->dot->attributes)));
+    ir_replace_uses(loop->parent, loop->results[0], packed->results[0]);
+    return true;
+}
+
+static bool find_first_product(Sizes *sizes, Product *product) {
+    const Ops loops = find_ops(sizes->affines.context, sizes->kernel->body, is_loop);
+    for (int i = 0; i < loops.count; i++)
+        if (find_product(sizes, loops.items[i], product) && is_fixed(loops.items[i]->operands[0]))
+            return true;
+    return false;
+}
+
+/* Makes constants of the parameters that a fixed scalar follows from. Calls with other values miss. */
+static void pin(Planner *planner, const Task *task, Builder *builder, const Value *scalar) {
+    for (int i = 0; scalar->op && i < scalar->op->operand_count; i++)
+        pin(planner, task, builder, scalar->op->operands[i]);
+    Value *argument = scalar->op ? NULL : task->operands[GRID_AXES + scalar->index];
+    if (!argument || argument->type.element != ELEMENT_I64 || !argument->has_example)
+        return;
+    plan_expect(planner, ir_binary_with(&planner->rewriter.builder, OP_EQ, argument, (int64_t)argument->example));
+    Value *constant = ir_integer(builder, scalar->type.element, (int64_t)argument->example);
+    const Ops ops = find_ops(builder->context, builder->function->body, NULL);
+    for (int i = 0; i < ops.count; i++)
+        if (ops.items[i]->opcode == OP_ASSUME && ops.items[i]->operands[0] == scalar)
+            ir_replace_uses(builder->function->body, ops.items[i]->results[0], constant);
+    ir_replace_uses(builder->function->body, scalar, constant);
+}
+
+typedef struct {
+    const Task *task;
+    Value *total; /* the packed K, in the plan */
+} Packing;
+
+static void plan_packed(Planner *planner, const void *data) {
+    const Packing *packing = data;
+    const Task *task = packing->task;
+    Context *context = planner->job.context;
+    Sizes sizes = sizes_of(&planner->rewriter.builder, copy_kernel(context, task->kernel, 0, NULL), task->operands);
+    Product product;
+    int32_t length = PACKED_K;
+    const bool packed = find_first_product(&sizes, &product);
+    if (plan_knows(planner, packing->total) && size_example(packing->total) <= LONGEST_K)
+        length = (int32_t)round_up((int64_t)size_example(packing->total), K_STEP);
+    if (!packed || !pack_loop(context, sizes.kernel, &product, length)) {
+        plan_task(planner, task);
+        return;
+    }
+    Builder builder = build_at_start(context, sizes.kernel);
+    if (planner->by_example)
+        pin(planner, task, &builder, product.loop->operands[0]);
+    for (int i = 0; planner->by_example && i < 2; i++)
+        for (int t = 0; t < product.limits[i].terms.count; t++)
+            for (int f = 0; f < product.limits[i].terms.items[t].count; f++)
+                pin(planner, task, &builder, product.limits[i].terms.items[t].factors[f]);
+    const Task rewritten = task_rewritten(planner, task, simplify(&planner->job, sizes.kernel), 0, NULL);
+    plan_task(planner, &rewritten);
+}
+
+void plan_packing(Planner *planner, const Task *task) {
+    Builder *host = &planner->rewriter.builder;
+    Sizes sizes = task_sizes(planner, task);
+    Product product;
+    if (task->knobs.pack == KNOB_OFF || !find_first_product(&sizes, &product)) {
+        plan_task(planner, task);
+        return;
+    }
+    const double k = (double)dot_sizes(product.dot).k;
+    Value *width = ir_binary(host, OP_MAX, fixed_sum(&sizes, product.limits[0]), fixed_sum(&sizes, product.limits[1]));
+    width = ir_binary_with(host, OP_MAX, ir_binary(host, OP_MIN, width, size_number(host, k)), 1);
+    Value *count = fixed_size(&sizes, product.loop->operands[0]);
+    const Packing packing = {task, ir_binary(host, OP_MUL, count, width)};
+    Value *pays = ir_binary(host, OP_AND, ir_binary(host, OP_LE, size_number(host, task->knobs.pack ? 1 : 2), count),
+                            ir_binary_with(host, OP_LE, packing.total, 1 << 30));
+    if (!task->knobs.pack)
+        pays = ir_binary(host, OP_AND, pays, ir_binary(host, OP_LE, width, size_number(host, k * 3 / 4)));
+    plan_branch(planner, ir_binary(host, OP_AND, pays, sizes.exact), plan_packed, &packing, plan_task, task);
+}

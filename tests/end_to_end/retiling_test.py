@@ -1,0 +1,196 @@
+"""Each rewrite of docs/retiling.md happens where it should, is refused where it must be, and keeps the results."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+from tests.conftest import Command
+
+SAMPLES = Path(__file__).with_name("retiling.tile")
+WORKLOADS = Path(__file__).parents[2] / "bench" / "workloads"
+MAPPED = "interp:hopper:mapped"
+OFF = dict.fromkeys(("split", "grow", "narrow", "repack", "pack", "chunk", "merge"), 1)
+
+
+@dataclass
+class Plan:
+    """The variants of a call, as text."""
+
+    kernels: list[str]
+
+    def count(self, pattern: str) -> int:
+        return sum(bool(re.search(pattern, kernel)) for kernel in self.kernels)
+
+    @property
+    def splits(self) -> bool:
+        return self.count(r"rem .* small=1") > 0 and any(" = for " not in kernel for kernel in self.kernels)
+
+
+type Compare = Callable[..., Plan]
+
+
+@pytest.fixture(params=[MAPPED, pytest.param("cpu", marks=pytest.mark.long), pytest.param("gpu", marks=pytest.mark.long)])
+def where(request: pytest.FixtureRequest) -> str:
+    """The interpreter, the CPU, and the last of --devices."""
+    return str(request.config.getoption("--devices").split(",")[-1] if request.param == "gpu" else request.param)
+
+
+@pytest.fixture
+def compare(command: Command, tmp_path: Path, where: str) -> Compare:
+    """Runs a call with these knobs and all other rewrites off, and holds it to what the source means."""
+
+    def run(name: str, knobs: dict[str, int], grid: str = "", tolerance: float = 0, **arguments: Any) -> Plan:
+        words = [SAMPLES if grid else WORKLOADS / f"{name}.tile", name, *(["--grid", grid] if grid else [])]
+        for key, value in arguments.items():
+            if isinstance(value, np.ndarray):
+                np.save(tmp_path / f"{key}.npy", value)
+            words.append(f"{key}={key}.npy" if isinstance(value, np.ndarray) else f"{key}={value!r}")
+        meant = command("run", *words, "--device", "interp", "--save", "meant")
+        forced = [word for key, value in (OFF | knobs).items() for word in ("--knob", f"{key}={value}")]
+        done = command("run", *words, *forced, "--device", where, "--save", "got", "--verify-ir", "--print-after", "plan")
+        assert meant.returncode == 0, meant.stderr
+        assert done.returncode == 0, done.stderr[-2000:]
+        for file in (tmp_path / "meant").iterdir():
+            np.testing.assert_allclose(np.load(tmp_path / "got" / file.name), np.load(file), tolerance, tolerance)
+        return Plan([text for text in done.stderr.split("# after plan\n") if text.startswith("function tile")])
+
+    return run
+
+
+def integers(*shape: int, dtype: type = np.float16) -> np.ndarray:
+    """Small enough that sums of their products are exact in any order."""
+    return np.random.default_rng(shape).integers(-3, 4, shape).astype(dtype)
+
+
+def normal(*shape: int, dtype: type = np.float16) -> np.ndarray:
+    return np.random.default_rng(shape).normal(size=shape).astype(dtype)
+
+
+def banded(compare: Compare, knobs: dict[str, int], m: int, n: int, k: int, extra: int = 0) -> Plan:
+    grid = f"cdiv(m, BM) * cdiv(n, BN) - {extra}"
+    arrays = {"a": integers(m, k), "b": integers(k, n), "c": np.zeros((m, n), np.float32), "bias": integers(n)}
+    return compare("banded", knobs, grid, **arrays, m=m, n=n, k=k, BM=32, BN=32, BK=16)
+
+
+def batched(compare: Compare, knobs: dict[str, int], m: int, n: int, k: int, **more: Any) -> Plan:
+    arrays = {"a": integers(2, m, k), "b": integers(2, n, k), "c": integers(2, m, n, dtype=np.float32)}
+    grid = more.pop("grid", "cdiv(m, BM), cdiv(n, BN), 2")
+    return compare("batched", knobs, grid, **arrays, m=m, n=n, k=k, BM=32, BN=32, BK=16, **more)
+
+
+@pytest.mark.parametrize(("parts", "k"), [(2, 100), (5, 100), (9, 40)])
+def test_a_split_product_runs_its_epilogue_once(compare: Compare, parts: int, k: int) -> None:
+    assert banded(compare, {"split": parts}, 40, 33, k).splits
+    assert batched(compare, {"split": parts}, 40, 33, k).splits
+
+
+@pytest.mark.parametrize(
+    ("how", "splits"),
+    [*((how, True) for how in ("sum", "first", "least")), *((how, False) for how in ("last", "decay", "prefix", "guarded", "stores"))],
+)
+def test_only_loops_with_a_merge_rule_are_split(compare: Compare, how: str, splits: bool) -> None:
+    arrays = {"x": integers(11, 40, dtype=np.float32), "out": np.ones(42, np.float32)}
+    assert compare("columns", {"split": 4}, "2, 2", **arrays, rows=11, cols=40, HOW=how).splits == splits
+
+
+@pytest.mark.parametrize("guard", [False, True])
+@pytest.mark.parametrize("cols", [0, 500])
+def test_a_split_softmax_survives_parts_that_are_all_masked(compare: Compare, guard: bool, cols: int) -> None:
+    x = normal(5, 500, dtype=np.float32) * 30
+    x[1, 64:] = -np.inf
+    x[2, 100:400] = -np.inf
+    x[3] = np.finfo(np.float32).min
+    x[4, 0 if guard else 1 :] = -np.inf
+    assert compare("log_sum", {"split": 3}, "5", 1e-5, x=x, out=np.zeros(10, np.float32), cols=cols, GUARD=guard).splits
+
+
+@pytest.mark.parametrize(("queries", "keys", "causal"), [(1, 300, False), (150, 150, True)])
+def test_attention_is_split_with_its_ragged_end(compare: Compare, queries: int, keys: int, causal: bool) -> None:
+    q, k, v = normal(1, 2, queries, 64), normal(1, 2, keys, 64) * 2, normal(2, 1, keys, 64).reshape(1, 2, keys, 64)
+    plan = compare("attention", {"split": 3, "narrow": 0}, tolerance=3e-3, q=q, k=k, v=v, causal=causal)
+    assert plan.splits
+    assert plan.count(" = dot ") == 1
+
+
+@pytest.mark.parametrize(
+    ("knob", "tile"),
+    [(2, "64,32"), (3, "32,64"), (4, "64,64"), (5, "48,32"), (6, "64,128"), (7, "32,16"), (8, "16,32"), (9, "16,16")],
+)
+def test_tiles_change_size_in_bands_and_in_plain_grids(compare: Compare, knob: int, tile: str) -> None:
+    assert batched(compare, {"grow": knob}, 70, 90, 32).count(rf"f32\[{tile}\] = dot") == (knob not in (5, 7, 8, 9))
+    assert banded(compare, {"grow": knob}, 290, 70, 24).count(rf"f32\[{tile}\] = dot") >= (knob not in (5, 7, 8, 9))
+
+
+def test_tiles_keep_their_size_where_programs_can_be_told_apart(compare: Compare) -> None:
+    same = r"f32\[32,32\] = dot"
+    assert batched(compare, {"grow": 2}, 70, 40, 32, SHIFT=1).count(same)
+    assert batched(compare, {"grow": 2}, 128, 40, 32, grid="3, 2, 2").count(same)
+    assert banded(compare, {"grow": 2}, 128, 64, 16, extra=1).count(same)
+
+
+def test_operands_are_repacked(compare: Compare) -> None:
+    assert banded(compare, {"repack": 2}, 45, 37, 51).count('"repack"') == 1
+    assert batched(compare, {"repack": 2}, 45, 37, 51).count('"repack"') == 1
+    a, b = integers(70, 45, dtype=np.float32), np.asfortranarray(integers(45, 67, dtype=np.float32))
+    assert compare("matmul", {"repack": 2}, a=np.asfortranarray(a), b=b).count('"repack"')
+
+
+def test_a_repacking_copy_stays_inside_its_argument(compare: Compare) -> None:
+    arrays = {"a": integers(32, 17), "b": integers(16, 16), "c": np.zeros((32, 16), np.float32)}
+    assert compare("corner", {"repack": 2}, "2", **arrays, claimed=1000, k=17).count('"repack"')
+
+
+@pytest.mark.parametrize(("channels", "side", "k"), [(3, 3, 32), (3, 7, 160), (8, 3, 80), (11, 5, 64)])
+def test_a_convolution_over_few_channels_is_packed(compare: Compare, channels: int, side: int, k: int) -> None:
+    x, w = integers(2, 9, 11, channels), integers(20, side, side, channels)
+    assert compare("conv2d", {"pack": 2}, x=x, w=w, step=2, pad=side // 2).count(rf"f16\[\d+,{k}\] = load")
+
+
+def row(compare: Compare, knobs: dict[str, int], how: str, cols: int, block: int, **more: Any) -> Plan:
+    x = integers(3, cols, dtype=np.float32)
+    if how == "softmax":
+        x[1, : cols - 5] = x[2] = -np.inf
+    return compare("row", knobs, "3", 1e-5, x=x, y=np.zeros_like(x), cols=cols, BLOCK=block, HOW=how, **more)
+
+
+@pytest.mark.parametrize(("how", "narrows"), [("softmax", True), ("padded", True), ("counted", False), ("scan", False)])
+def test_rows_are_narrowed_if_their_padding_is_known(compare: Compare, how: str, narrows: bool) -> None:
+    assert row(compare, {"narrow": 0}, how, 72, 256).count(r"f32\[80\] = load") == narrows
+
+
+def test_a_product_is_narrowed_along_each_axis(compare: Compare) -> None:
+    assert banded(compare, {"narrow": 0}, 5, 9, 70).count(r"f32\[16,16\] = dot")
+
+
+@pytest.mark.parametrize(("how", "loops"), [("softmax", 2), ("padded", 3), ("counted", 0), ("scan", 0)])
+@pytest.mark.parametrize("cols", [4099, 8192])
+def test_wide_rows_are_walked_in_chunks(compare: Compare, how: str, loops: int, cols: int) -> None:
+    plan = row(compare, {"chunk": 2}, how, cols, 8192, IN_PLACE=True)
+    assert len(re.findall(r"\bfor %", plan.kernels[0])) == loops
+
+
+def test_the_cost_model_rewrites_only_awkward_sizes(command: Command) -> None:
+    def variants(m: int, n: int, k: int) -> Plan:
+        shapes = [f"a=zeros:fp16:{m}x{k}", f"b=zeros:fp16:{k}x{n}"]
+        done = command("run", WORKLOADS / "matmul.tile", "matmul", *shapes, "--device", MAPPED, "--print-after", "plan")
+        assert done.returncode == 0, done.stderr
+        return Plan([text for text in done.stderr.split("# after plan\n") if text.startswith("function tile")])
+
+    assert len(variants(64, 64, 64).kernels) == 1
+    assert len(variants(3, 65, 33).kernels) == 1
+    assert variants(16, 32, 16384).splits
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [("splat=2", "there is no knob 'splat'; the knobs are warps, "), ("pack=3", "'pack' takes a number from 0 to 2, not '3'")],
+)
+def test_a_wrong_knob_is_refused(command: Command, setting: str, message: str) -> None:
+    done = command(WORKLOADS / "add.tile", "--knob", setting)
+    assert done.returncode == 2
+    assert message in done.stderr
