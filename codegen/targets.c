@@ -38,7 +38,7 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 
 /* A CPU's shared memory is a buffer for each worker thread, so its limit only guards against absurd kernels. */
 #define CPU(bytes, registers)                                                                                          \
-    .name = "cpu", .device_type = "cpu", .cores = 8, .speeds = {200, 10, 40, 0, 5000}, .subgroup_size = 1,             \
+    .name = "cpu", .device_type = "cpu", .cores = 8, .speeds = {100, 20, 40, 0, 5000}, .subgroup_size = 1,             \
     .exact_subgroups = true, .max_threads = 1, .thread_registers = (registers) * (bytes) / 4,                          \
     .block_registers = (registers) * (bytes) / 4, .shared_bytes = 1 << 30, .vector_bytes = (bytes),                    \
     .vector_arithmetic = true, .exact_division = true, .quick_wide_division = true, .atomic_float_add = true

@@ -15,6 +15,7 @@
 #include "passes/retile.h"
 
 #include <float.h>
+#include <math.h>
 
 enum { KNOB_ELEMENTS = 1024, THREAD_ELEMENTS = 32, DEEPEST = 200 };
 
@@ -93,7 +94,7 @@ static void find_running_sum(Chunker *chunker, Sink *sum, int first, int end) {
         const Sink *max = &chunker->sinks.items[i];
         if (max->opcode == OP_MAX && ir_splat_of(gap->operands[1]) == max->op->results[0] &&
             max->op->operands[0] == gap->operands[0] && ir_constant_of(max->padding, &bits) &&
-            bits == scalar_identity(OP_MAX, ELEMENT_F32)) {
+            bits == scalar_from_double(ELEMENT_F32, -INFINITY)) {
             sum->exponent = gap->operands[0];
             sum->peak = i - first;
         }
@@ -120,7 +121,7 @@ static Value *fading(Builder *builder, Value *x, Value *peak, double rate) {
 }
 
 /* A running sum is scaled by a peak that is never -inf, so that chunks of nothing else do it no harm. */
-static Value *finite(Builder *builder, Value *peak) {
+static Value *at_least_finite(Builder *builder, Value *peak) {
     return ir_binary(builder, OP_MAX, peak, ir_float(builder, ELEMENT_F32, -FLT_MAX));
 }
 
@@ -131,9 +132,9 @@ static Value *absorb(Chunker *chunker, const Sink *sink, int place, Value *const
     Value *so_far = carried[place];
     builder->location = sink->op->location;
     if (sink->exponent) {
-        Value *peak = finite(builder, next[sink->peak]);
-        so_far =
-            ir_binary(builder, OP_MUL, so_far, fading(builder, finite(builder, carried[sink->peak]), peak, sink->rate));
+        Value *peak = at_least_finite(builder, next[sink->peak]);
+        so_far = ir_binary(builder, OP_MUL, so_far,
+                           fading(builder, at_least_finite(builder, carried[sink->peak]), peak, sink->rate));
         tile = fading(builder, tile, peak, sink->rate);
     }
     return ir_binary(builder, sink->opcode, so_far, reduce_by(builder, sink->opcode, tile, 0));
@@ -153,8 +154,9 @@ static void finish_sink(Chunker *chunker, const Sink *sink, int place, Value *co
     ir_build_before(builder, sink->op);
     builder->location = sink->op->location;
     if (sink->exponent)
-        result = ir_binary(builder, OP_MUL, result,
-                           fading(builder, finite(builder, results[sink->peak]), results[sink->peak], sink->rate));
+        result =
+            ir_binary(builder, OP_MUL, result,
+                      fading(builder, at_least_finite(builder, results[sink->peak]), results[sink->peak], sink->rate));
     if (sink->padding) {
         const Value *old = sink->op->results[0];
         result = with_padding(builder, sink->opcode, result, sink->padding, chunker->left_out);
@@ -275,8 +277,8 @@ void plan_chunking(Planner *planner, const Task *task) {
     const int32_t length = task->knobs.chunk ? task->knobs.chunk * KNOB_ELEMENTS : held / 2;
     Value *tile = widest_row(job->context, task->kernel);
     Task chunked = *task;
-    const bool wanted = tile && (task->knobs.chunk ? task->knobs.chunk != KNOB_OFF
-                                                   : job->target->max_threads > 1 && tile->type.shape[0] > held);
+    const bool wanted =
+        tile && skips_padding(planner, task->knobs.chunk) && (task->knobs.chunk || tile->type.shape[0] > held);
     if (wanted && tile->type.shape[0] > length && tile->type.shape[0] % length == 0) {
         Sizes sizes =
             sizes_of(&planner->rewriter.builder, copy_kernel(job->context, task->kernel, 1, &tile), task->operands);

@@ -11,9 +11,10 @@ enum {
     GUESSED_ITERATIONS = 16,
     BYTES_IN_FLIGHT = 32 << 10, /* for a core to keep its share of the memory busy */
     MOST_RESIDENT = 8,
-    /* Each step along K has a fixed cost, of so much more K: a wait on a GPU, a pass over the result on a CPU. */
+    PACKING_COST = 8,
+    /* Each step along K has a fixed cost, of so much more K. It is high if the threads must wait for each other. */
     STEP_COST = 32,
-    CREW_STEP_COST = 4,
+    SMALL_STEP_COST = 4,
 };
 
 /* How much faster than its share of the memory's speed one core can read. */
@@ -53,6 +54,8 @@ static void add_dot(const Job *job, const Op *dot, Pass *pass) {
     double speed = job->target->speeds.products * 2 / element_bytes(dot->operands[DOT_A]->type.element);
     if (job->target->crews && !dot_is_on_crews(job, dot))
         speed /= 2;
+    if (job->target->max_threads == 1) /* it packs each operand first */
+        speed /= 1 + PACKING_COST * (1.0 / (double)sizes.m + 2.0 / (double)sizes.n);
     pass->products += products;
     pass->product_ns += products / speed;
     pass->k = MAX(pass->k, (double)sizes.k);
@@ -83,7 +86,9 @@ static double time_of(const Job *job, Function *kernel, const Region *region) {
     const double busy_ns = MAX(pass.product_ns, pass.bytes / speeds->cache_bytes);
     if (!pass.products || !region->owner)
         return busy_ns + (pass.bytes ? speeds->wait_ns : 0);
-    return busy_ns * (1 + (job->target->crews ? CREW_STEP_COST : STEP_COST) / pass.k) * crowding(job, kernel);
+    return busy_ns *
+           (1 + (job->target->crews || job->target->max_threads == 1 ? SMALL_STEP_COST : STEP_COST) / pass.k) *
+           crowding(job, kernel);
 }
 
 double estimate_speed(const Job *job, Function *kernel) {

@@ -61,13 +61,13 @@ static int settled_axis(Wishing *wishing, Op *op) {
     return -1;
 }
 
-static bool is_access(const Op *op) {
+static bool is_load_or_store(const Op *op) {
     return op->opcode == OP_LOAD || op->opcode == OP_STORE;
 }
 
 static void wish_units(Op *op, void *data) {
     Wishing *wishing = data;
-    if (!is_access(op) || settled_axis(wishing, op) >= 0)
+    if (!is_load_or_store(op) || settled_axis(wishing, op) >= 0)
         return;
     for (int axis = access_type(op).rank - 1; axis >= 0; axis--) {
         bool possible = consecutive_along(wishing, op, axis);
@@ -172,7 +172,7 @@ static void wish_mask(Wishing *wishing, Value *mask, int axis, int depth) {
 
 static void wish_aligned(Op *op, void *data) {
     Wishing *wishing = data;
-    const int axis = is_access(op) ? settled_axis(wishing, op) : -1;
+    const int axis = is_load_or_store(op) ? settled_axis(wishing, op) : -1;
     if (axis < 0 || wishing->runs.length == 1)
         return;
     const int bytes = wishing->runs.length * element_bytes(access_type(op).element);

@@ -16,7 +16,7 @@
     X(merge, 256, "narrow programs in one block")                                                                      \
     X(split, 256, "blocks that share a reduction loop")                                                                \
     X(grow, 9, "2 to 9 pick a new size for the result tile of a dot")                                                  \
-    X(narrow, 1, "1 keeps the part of a tile that masks leave empty")                                                  \
+    X(narrow, 2, "2 cuts tiles down to what their masks leave")                                                        \
     X(repack, 2, "2 copies a dot's operands to the workspace")                                                         \
     X(pack, 2, "2 packs several iterations' K into one product")                                                       \
     X(chunk, 64, "thousands of elements in each chunk of a wide row")

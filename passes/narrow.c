@@ -5,6 +5,7 @@
  * two, which bounds the variants that calls by example can make. A plan for all calls narrows only to constants. */
 #include "passes/combine.h"
 #include "passes/editing.h"
+#include "passes/estimate.h"
 #include "passes/padding.h"
 #include "passes/retile.h"
 #include "passes/runs.h"
@@ -53,7 +54,7 @@ static Function *narrow_along(Planner *planner, const Task *task, Value *tile, i
         return NULL;
     const int64_t step = step_for(&dimension, (int64_t)size_example(live));
     const int64_t extent = round_up((int64_t)size_example(live), step);
-    const int64_t below = extent - MIN(step, step_for(&dimension, extent / 2));
+    const int64_t below = extent == step && step > SHORTEST_IN_DOT ? extent / 2 : extent - step;
     plan_expect_within(planner, live, below, extent);
     if (extent >= dimension.extent)
         return NULL;
@@ -91,9 +92,27 @@ static Function *narrow_one(Planner *planner, const Task *task, int *tries) {
     return NULL;
 }
 
+/* A short launch is not worth compiling again for another size. */
+static bool is_worth_it(Planner *planner, const Task *task) {
+    Builder *host = &planner->rewriter.builder;
+    if (task->knobs.narrow || !planner->by_example)
+        return true;
+    Sizes sizes = task_sizes(planner, task);
+    const Ops accesses = find_ops(host->context, task->kernel->body, is_access);
+    bool any = false;
+    for (int i = 0; i < accesses.count; i++)
+        for (int axis = 0; accesses.items[i]->opcode == OP_LOAD && axis < access_type(accesses.items[i]).rank; axis++)
+            any |= has_edge(planner, &sizes, accesses.items[i], axis);
+    Value *time = estimate_time(&planner->job, host, estimate_launch(&planner->job, &sizes));
+    Value *is_long = ir_binary(host, OP_LT, size_number(host, 2 * planner->job.target->speeds.launch_ns), time);
+    if (any && plan_knows(planner, is_long) && !is_long->example)
+        plan_expect(planner, ir_not(host, is_long));
+    return any && is_long->example;
+}
+
 void plan_narrowing(Planner *planner, const Task *task) {
     Task narrowed = *task;
-    int tries = task->knobs.narrow == KNOB_OFF ? 0 : MOST_TRIES;
+    int tries = skips_padding(planner, task->knobs.narrow) && is_worth_it(planner, task) ? MOST_TRIES : 0;
     for (Function *kernel; (kernel = narrow_one(planner, &narrowed, &tries));)
         narrowed.kernel = simplify(&planner->job, kernel);
     plan_task(planner, &narrowed);

@@ -302,7 +302,7 @@ void plan_packing(Planner *planner, const Task *task) {
     Builder *host = &planner->rewriter.builder;
     Sizes sizes = task_sizes(planner, task);
     Product product;
-    if (task->knobs.pack == KNOB_OFF || !find_first_product(&sizes, &product)) {
+    if (!skips_padding(planner, task->knobs.pack) || !find_first_product(&sizes, &product)) {
         plan_task(planner, task);
         return;
     }

@@ -59,6 +59,11 @@ Task task_rewritten(Planner *planner, const Task *task, Function *kernel, int co
 /* Replaces a size of its grid with an f64. */
 void task_set_grid(Planner *planner, Task *task, int axis, Value *size);
 
+/* Whether to consider a rewrite that leaves out padding. A block of one thread stops its loops at the masks anyway. */
+static inline bool skips_padding(const Planner *planner, int knob) {
+    return knob ? knob != KNOB_OFF : planner->job.target->max_threads > 1;
+}
+
 /* Whether a choice can follow this value of the plan as if it were a constant. */
 bool plan_knows(const Planner *planner, const Value *value);
 /* Makes calls miss unless low < size <= high. */

@@ -5,6 +5,7 @@
  * first aligned address. Any rotation is right. This one aligns all runs of the accesses that share the row's
  * misalignment, but for the run in which the row's end meets its start; raising then tests each run's address. */
 #include "ir/rewrite.h"
+#include "passes/editing.h"
 #include "passes/liveness.h"
 #include "passes/pass.h"
 #include "passes/runs.h"
@@ -51,8 +52,8 @@ static void survey_op(Op *op, void *data) {
         survey->legal &= type.rank == 0 || (type.rank == 1 && type.shape[0] == survey->length);
     }
     survey->legal &= op->opcode != OP_SCAN && (!is_view(op) || op->operands[0]->type.rank == 0);
-    const bool is_access = (op->opcode == OP_LOAD || op->opcode == OP_STORE) && access_type(op).rank == 1;
-    if (survey->legal && !survey->access && is_access && survey->length >= SHORTEST_ROW &&
+    const bool moves_row = (op->opcode == OP_LOAD || op->opcode == OP_STORE) && access_type(op).rank == 1;
+    if (survey->legal && !survey->access && moves_row && survey->length >= SHORTEST_ROW &&
         gains_by_aligning(survey, op))
         survey->access = op;
 }
@@ -84,7 +85,7 @@ Function *rotate(const Job *job, Function *function) {
         return function;
     Survey survey = {job, ir_builder(job->context, function), find_facts(job->context, function), .legal = true};
     ir_walk(function->body, survey_op, &survey);
-    if (!survey.legal || !survey.access || survey.length != power_of_two_above(survey.length))
+    if (!survey.legal || !survey.access)
         return function;
 
     Rewriter rewriter = rewrite_function(job->context, function, true);
@@ -96,8 +97,10 @@ Function *rotate(const Job *job, Function *function) {
     Value *behind = ir_binary_with(builder, OP_SHR, start, trailing_zeros((uint64_t)element_bytes(type.element)));
     Value *shift =
         ir_binary_with(builder, OP_AND, ir_unary(builder, OP_NEG, behind), longest_run(job->target, type, 0) - 1);
-    rewriter.data = ir_binary_with(builder, OP_AND, ir_binary(builder, OP_ADD, ir_iota(builder, survey.length), shift),
-                                   survey.length - 1);
+    Value *shifted = ir_binary(builder, OP_ADD, ir_iota(builder, survey.length), shift);
+    rewriter.data = survey.length == power_of_two_above(survey.length)
+                        ? ir_binary_with(builder, OP_AND, shifted, survey.length - 1)
+                        : small_division(builder, OP_REM, shifted, ir_i32(builder, survey.length));
     rewriter.hook = rotate_op;
     builder->function->tests_alignment = true;
     return rewrite_finish(&rewriter, function);

@@ -13,7 +13,7 @@ from tests.conftest import Command
 
 SAMPLES = Path(__file__).with_name("retiling.tile")
 WORKLOADS = Path(__file__).parents[2] / "bench" / "workloads"
-MAPPED = "interp:hopper:mapped"
+MAPPED = "interp:cuda:sm_90a:mapped"
 OFF = dict.fromkeys(("split", "grow", "narrow", "repack", "pack", "chunk", "merge"), 1)
 
 
@@ -34,7 +34,9 @@ class Plan:
 type Compare = Callable[..., Plan]
 
 
-@pytest.fixture(params=[MAPPED, pytest.param("cpu", marks=pytest.mark.long), pytest.param("gpu", marks=pytest.mark.long)])
+@pytest.fixture(
+    params=[MAPPED, pytest.param("cpu", marks=pytest.mark.long), pytest.param("gpu", marks=pytest.mark.long)]
+)
 def where(request: pytest.FixtureRequest) -> str:
     """The interpreter, the CPU, and the last of --devices."""
     return str(request.config.getoption("--devices").split(",")[-1] if request.param == "gpu" else request.param)
@@ -45,14 +47,17 @@ def compare(command: Command, tmp_path: Path, where: str) -> Compare:
     """Runs a call with these knobs and all other rewrites off, and holds it to what the source means."""
 
     def run(name: str, knobs: dict[str, int], grid: str = "", tolerance: float = 0, **arguments: Any) -> Plan:
-        words = [SAMPLES if grid else WORKLOADS / f"{name}.tile", name, *(["--grid", grid] if grid else [])]
+        workload = WORKLOADS / f"{name}.tile"
+        words = [workload if workload.exists() else SAMPLES, name, *(["--grid", grid] if grid else [])]
         for key, value in arguments.items():
             if isinstance(value, np.ndarray):
                 np.save(tmp_path / f"{key}.npy", value)
             words.append(f"{key}={key}.npy" if isinstance(value, np.ndarray) else f"{key}={value!r}")
         meant = command("run", *words, "--device", "interp", "--save", "meant")
         forced = [word for key, value in (OFF | knobs).items() for word in ("--knob", f"{key}={value}")]
-        done = command("run", *words, *forced, "--device", where, "--save", "got", "--verify-ir", "--print-after", "plan")
+        done = command(
+            "run", *words, *forced, "--device", where, "--save", "got", "--verify-ir", "--print-after", "plan"
+        )
         assert meant.returncode == 0, meant.stderr
         assert done.returncode == 0, done.stderr[-2000:]
         for file in (tmp_path / "meant").iterdir():
@@ -91,7 +96,10 @@ def test_a_split_product_runs_its_epilogue_once(compare: Compare, parts: int, k:
 
 @pytest.mark.parametrize(
     ("how", "splits"),
-    [*((how, True) for how in ("sum", "first", "least")), *((how, False) for how in ("last", "decay", "prefix", "guarded", "stores"))],
+    [
+        *((how, True) for how in ("sum", "first", "least")),
+        *((how, False) for how in ("last", "decay", "prefix", "guarded", "stores")),
+    ],
 )
 def test_only_loops_with_a_merge_rule_are_split(compare: Compare, how: str, splits: bool) -> None:
     arrays = {"x": integers(11, 40, dtype=np.float32), "out": np.ones(42, np.float32)}
@@ -112,7 +120,7 @@ def test_a_split_softmax_survives_parts_that_are_all_masked(compare: Compare, gu
 @pytest.mark.parametrize(("queries", "keys", "causal"), [(1, 300, False), (150, 150, True)])
 def test_attention_is_split_with_its_ragged_end(compare: Compare, queries: int, keys: int, causal: bool) -> None:
     q, k, v = normal(1, 2, queries, 64), normal(1, 2, keys, 64) * 2, normal(2, 1, keys, 64).reshape(1, 2, keys, 64)
-    plan = compare("attention", {"split": 3, "narrow": 0}, tolerance=3e-3, q=q, k=k, v=v, causal=causal)
+    plan = compare("attention", {"split": 3, "narrow": 2}, tolerance=3e-3, q=q, k=k, v=v, causal=causal)
     assert plan.splits
     assert plan.count(" = dot ") == 1
 
@@ -122,8 +130,10 @@ def test_attention_is_split_with_its_ragged_end(compare: Compare, queries: int, 
     [(2, "64,32"), (3, "32,64"), (4, "64,64"), (5, "48,32"), (6, "64,128"), (7, "32,16"), (8, "16,32"), (9, "16,16")],
 )
 def test_tiles_change_size_in_bands_and_in_plain_grids(compare: Compare, knob: int, tile: str) -> None:
+    """Tiles are cut only if the arguments are known not to overlap."""
     assert batched(compare, {"grow": knob}, 70, 90, 32).count(rf"f32\[{tile}\] = dot") == (knob not in (5, 7, 8, 9))
-    assert banded(compare, {"grow": knob}, 290, 70, 24).count(rf"f32\[{tile}\] = dot") >= (knob not in (5, 7, 8, 9))
+    a, b, bias = integers(290, 24), integers(24, 70), integers(70)
+    assert compare("biased", {"grow": knob}, a=a, b=b, bias=bias).count(rf"f32\[{tile}\] = dot")
 
 
 def test_tiles_keep_their_size_where_programs_can_be_told_apart(compare: Compare) -> None:
@@ -160,11 +170,11 @@ def row(compare: Compare, knobs: dict[str, int], how: str, cols: int, block: int
 
 @pytest.mark.parametrize(("how", "narrows"), [("softmax", True), ("padded", True), ("counted", False), ("scan", False)])
 def test_rows_are_narrowed_if_their_padding_is_known(compare: Compare, how: str, narrows: bool) -> None:
-    assert row(compare, {"narrow": 0}, how, 72, 256).count(r"f32\[80\] = load") == narrows
+    assert row(compare, {"narrow": 2}, how, 72, 256).count(r"f32\[80\] = load") == narrows
 
 
 def test_a_product_is_narrowed_along_each_axis(compare: Compare) -> None:
-    assert banded(compare, {"narrow": 0}, 5, 9, 70).count(r"f32\[16,16\] = dot")
+    assert banded(compare, {"narrow": 2}, 5, 9, 70).count(r"f32\[16,16\] = dot")
 
 
 @pytest.mark.parametrize(("how", "loops"), [("softmax", 2), ("padded", 3), ("counted", 0), ("scan", 0)])
@@ -188,7 +198,10 @@ def test_the_cost_model_rewrites_only_awkward_sizes(command: Command) -> None:
 
 @pytest.mark.parametrize(
     ("setting", "message"),
-    [("splat=2", "there is no knob 'splat'; the knobs are warps, "), ("pack=3", "'pack' takes a number from 0 to 2, not '3'")],
+    [
+        ("splat=2", "there is no knob 'splat'; the knobs are warps, "),
+        ("pack=3", "'pack' takes a number from 0 to 2, not '3'"),
+    ],
 )
 def test_a_wrong_knob_is_refused(command: Command, setting: str, message: str) -> None:
     done = command(WORKLOADS / "add.tile", "--knob", setting)
