@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tilec
-from tests.conftest import native_environment
+from tests.conftest import Command, native_environment
 from tests.end_to_end import ROOT
 from tests.end_to_end.workloads import TOLERANCES
 
@@ -82,3 +82,10 @@ ACTIVATIONS = {
     "silu": lambda x: x / (1 + np.exp(-x)),
     "gelu": gelu,
 }
+
+
+def generated_ids(generate: Command, folder: Path, prompt: str, tokens: int, *options: str) -> list[list[int]]:
+    """The prompt's tokens, and those that follow."""
+    done = generate("--ids", "--tokens", str(tokens), *options, "--", folder, prompt)
+    assert done.returncode == 0, done.stderr
+    return [list(map(int, line.split())) for line in done.stdout.splitlines()]
