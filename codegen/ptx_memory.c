@@ -88,9 +88,8 @@ static void barrier(LlvmEmitter *emitter, const int64_t *attributes) {
 
 static void start_copy(LlvmEmitter *emitter, const Op *op) {
     const int bytes = (int)op->attributes[0];
-    LLVMValueRef read_bytes = LLVMBuildSelect(emitter->builder, llvm_operand(emitter, op, 2), ptx_i32(emitter, bytes),
-                                              ptx_i32(emitter, 0), "");
-    ptx_do(emitter, VALUES(llvm_operand(emitter, op, 0), llvm_operand(emitter, op, 1), read_bytes),
+    LLVMValueRef ignores_source = LLVMBuildNot(emitter->builder, llvm_operand(emitter, op, 2), "");
+    ptx_do(emitter, VALUES(llvm_operand(emitter, op, 0), llvm_operand(emitter, op, 1), ignores_source),
            "cp.async.%s.shared.global [$0], [$1], %d%s;", bytes == 16 ? "cg" : "ca", bytes,
            ir_is_integer(op->operands[2], 1) ? "" : ", $2");
 }

@@ -188,6 +188,10 @@ static void load_boxes(Lanes *lanes, const Op *receive, Value *signal) {
 
 static void send_gathered(Lanes *lanes, const Op *receive) {
     Builder *builder = lanes->builder;
+    /* The warps take turns at the boxes. */
+    Value *place = array_get(lanes, lanes->storage[receive->operands[0]->id], ir_i32(builder, CURSOR_NEXT));
+    Value *turn =
+        ir_binary_with(builder, OP_AND, ir_binary(builder, OP_XOR, place, lanes->subgroup), CREW_SUBGROUPS - 1);
     Value *signal = take_slot(lanes, receive, EMPTY);
     for (int i = 0; i < receive->result_count; i++)
         if (!(receive->attributes[0] >> i & 1))
@@ -195,7 +199,7 @@ static void send_gathered(Lanes *lanes, const Op *receive) {
     ir_op(builder, OP_COPY_SIGNAL, 1, &signal);
     meet_subgroup(lanes, false);
     Op *elected = ir_if(builder, lanes_elect(lanes));
-    Op *first = ir_if(builder, lanes_leads_producers(lanes));
+    Op *first = ir_if(builder, ir_binary_with(builder, OP_EQ, turn, 0));
     load_boxes(lanes, receive, signal);
     ir_else(builder, first, 0, NULL);
     arrive(lanes, signal, 0);

@@ -247,10 +247,12 @@ static void alternate(Op *loop, void *data) {
     for (Op *op = loop->opcode == OP_FOR ? loop->regions[0]->first : NULL; op; op = op->next) {
         if (first && (op->opcode == OP_FINISH || op->opcode == OP_BARRIER || op->region_count))
             break;
-        if (dot_is_on_crews(overlapping->job, op) && !op->attributes[DOT_IN_PLACE])
-            *(first ? &last : &first) = op;
+        if (dot_is_on_crews(overlapping->job, op)) {
+            last = op;
+            first = first ? first : op;
+        }
     }
-    if (!last)
+    if (!last || ((last == first || last->attributes[DOT_IN_PLACE]) && !overlapping->job->knobs.turns))
         return;
     Builder *builder = &overlapping->builder;
     builder->location = loop->location;

@@ -299,12 +299,14 @@ static void note_pairing(Op *op, void *data) {
         pairing->may_share |= is_in_loop(op) && may_share_box(op, i);
 }
 
-/* Paired blocks go through their receives in step, so all programs must have the same ones. */
+/* Paired blocks go through their receives in step, so all programs must have the same ones. Keeping in step costs more
+ * than it saves unless the tiles are small and the loop long, so that is left to tuning. */
 static bool should_pair(const Job *job, Function *function) {
     Pairing pairing = {0};
     ir_walk(function->body, note_pairing, &pairing);
-    const bool pays = job->knobs.cluster ? job->knobs.cluster != KNOB_OFF : function->threads > crew_threads(function);
-    return job->target->max_cluster > 1 && pays && pairing.may_share && !pairing.updates && !control_axes(function);
+
+    return job->target->max_cluster > 1 && job->knobs.cluster > KNOB_OFF && pairing.may_share && !pairing.updates &&
+           !control_axes(function);
 }
 
 /* Returns NULL if no loop gains from it, or the channels do not fit. */
