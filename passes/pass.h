@@ -33,6 +33,8 @@ Function *widen(const Job *job, Function *function);
 Function *close_inductions(const Job *job, Function *function);
 /* Tile level. Turns an index that wraps or is clamped at an edge into a mask, where no result depends on it. */
 Function *unwrap(const Job *job, Function *function);
+/* Tile level. Divides by what a whole row shares through one reciprocal. */
+Function *share_reciprocals(const Job *job, Function *function);
 /* Tile level. Reorders the elements of misaligned rows so that most of their runs are aligned. */
 Function *rotate(const Job *job, Function *function);
 /* Tile level. Writes scans, scalar atomics and carried truth values in forms that the later passes take. */

@@ -1,0 +1,36 @@
+/* A target's loose division multiplies by a reciprocal, after scaling both operands if the divisor is at either end of
+ * its range. Where a whole row has one divisor, this takes the same steps with the divisor's part done once. */
+#include "ir/rewrite.h"
+#include "passes/pass.h"
+
+static bool share_reciprocal(Rewriter *rewriter, Op *op) {
+    if (op->opcode != OP_DIV || op->attributes[DIVISION_EXACT] || op->results[0]->type.element != ELEMENT_F32)
+        return false;
+    Builder *builder = &rewriter->builder;
+    Value **x = rewrite_operands(rewriter, op);
+    const Op *spread = ir_made_by(x[1], OP_BROADCAST);
+    if (!spread || type_count(spread->operands[0]->type) == type_count(x[1]->type))
+        return false;
+    Value *divisor = spread->operands[0];
+    Value *size = ir_unary(builder, OP_ABS, divisor);
+    Value *scale =
+        ir_ternary(builder, OP_SELECT, ir_binary(builder, OP_LT, size, ir_float(builder, ELEMENT_F32, 0x1p-126)),
+                   ir_float(builder, ELEMENT_F32, 0x1p24), ir_float(builder, ELEMENT_F32, 1));
+    scale = ir_ternary(builder, OP_SELECT, ir_binary(builder, OP_LT, ir_float(builder, ELEMENT_F32, 0x1p126), size),
+                       ir_float(builder, ELEMENT_F32, 0.25), scale);
+    Value *factors[] = {scale, ir_binary(builder, OP_DIV, ir_float(builder, ELEMENT_F32, 1),
+                                         ir_binary(builder, OP_MUL, divisor, scale))};
+    for (int i = 0; i < COUNT_OF(factors); i++)
+        x[0] = ir_binary(builder, OP_MUL, x[0],
+                         ir_value(builder, OP_BROADCAST, x[1]->type, 1, &factors[i], spread->attributes));
+    rewrite_set(rewriter, op->results[0], x[0]);
+    return true;
+}
+
+Function *share_reciprocals(const Job *job, Function *function) {
+    if (job->options->level < LEVEL_RESCHEDULING || !job->target->quick_division)
+        return function;
+    Rewriter rewriter = rewrite_function(job->context, function, true);
+    rewriter.hook = share_reciprocal;
+    return rewrite_finish(&rewriter, function);
+}
