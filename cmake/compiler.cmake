@@ -1,5 +1,6 @@
 # The compiler's parts, one static library for each folder, and the programs made from them.
 
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(spirv_tools REQUIRED IMPORTED_TARGET SPIRV-Tools)
 
@@ -27,7 +28,7 @@ add_part(base PkgConfig::xxhash m)
 add_part(ir base_part)
 add_part(frontend ir_part runtime_part)
 add_part(passes ir_part)
-add_part(codegen passes_part runtime_part llvm PkgConfig::spirv_tools)
+add_part(codegen passes_part runtime_part llvm PkgConfig::spirv_tools PkgConfig::zstd)
 add_part(compiler frontend_part codegen_part PkgConfig::jansson)
 
 file(GLOB_RECURSE library_files CONFIGURE_DEPENDS frontend/library/*.tile)

@@ -8,6 +8,9 @@
 #include "tile/driver.h"
 
 #include <string.h>
+#include <zstd.h>
+
+enum { PACKING_LEVEL = 6, SMALLEST_PACKED = 1024 };
 
 typedef struct {
     Map numbers;
@@ -18,6 +21,8 @@ typedef struct {
 typedef struct {
     Context *context;
     Table strings, images;
+    Map image_numbers;  /* by their bytes, to spare packing them again */
+    bool packs;         /* the images of the section that is being written */
     Table kernels;      /* of the section that is being written */
     Map kernel_numbers; /* likewise: by a BundleKernel's address, to spare encoding its image again */
 } Writer;
@@ -64,21 +69,30 @@ static void put_string(Writer *writer, Text *text, const char *string) {
     put_number(writer->context, text, intern_string(writer, string, strlen(string)));
 }
 
-/* Most words of SPIR-V are small ids, which take one or two bytes as varints. */
+static Text encode_image(Context *context, Code code, bool packs) {
+    Text record = {0};
+    put_number(context, &record, packs ? code.length : 0);
+    if (packs) {
+        const size_t capacity = ZSTD_compressBound(code.length);
+        void *packed = context_allocate(context, capacity, 1);
+        code = (Code){packed, ZSTD_compress(packed, capacity, code.bytes, code.length, PACKING_LEVEL), 0};
+        if (ZSTD_isError(code.length))
+            context_fail(context, NOWHERE, "cannot pack a kernel's code: %s", ZSTD_getErrorName(code.length));
+    }
+    put_number(context, &record, code.length);
+    text_append(context, &record, code.bytes, code.length);
+    return record;
+}
+
 static uint32_t intern_image(Writer *writer, Code code) {
     Context *context = writer->context;
-    bool is_words = code.length >= sizeof(uint32_t) && code.length % sizeof(uint32_t) == 0 &&
-                    !memcmp(code.bytes, &(uint32_t){SPIRV_MAGIC}, sizeof(uint32_t));
-    Text stored = {0}, record = {0};
-    for (size_t at = 0; is_words && at < code.length; at += sizeof(uint32_t)) {
-        uint32_t word;
-        memcpy(&word, (const char *)code.bytes + at, sizeof word);
-        put_number(context, &stored, word);
+    void **slot = map_slot(context, &writer->image_numbers, code.bytes, code.length);
+    if (!*slot) {
+        const bool packs = writer->packs && code.length >= SMALLEST_PACKED && code.length <= BUNDLE_MAX_IMAGE_BYTES;
+        const uint32_t number = intern(context, &writer->images, encode_image(context, code, packs));
+        *slot = context_copy(context, &number, sizeof number);
     }
-    put_number(context, &record, is_words ? IMAGE_WORDS : IMAGE_BYTES);
-    put_number(context, &record, is_words ? stored.length : code.length);
-    text_append(context, &record, is_words ? stored.bytes : code.bytes, is_words ? stored.length : code.length);
-    return intern(context, &writer->images, record);
+    return *(const uint32_t *)*slot;
 }
 
 static uint64_t parameter_type(Context *context, const Function *kernel, Element element) {
@@ -181,6 +195,7 @@ static void put_plan(Writer *writer, Text *text, const BundlePlan *plan) {
 }
 
 static void put_section(Writer *writer, Text *text, const BundleSection *section, int entry_count) {
+    writer->packs = strcmp(section->target, "cpu") != 0; /* which runs with nothing but the C library */
     writer->kernels = (Table){0};
     writer->kernel_numbers = (Map){0};
     Text plans = {0};

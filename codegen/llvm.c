@@ -4,6 +4,7 @@
 
 #include "codegen/arguments.h"
 
+#include <llvm-c/DebugInfo.h>
 #include <string.h>
 
 enum { MAX_ARRAY_ALIGN = 64 };
@@ -125,6 +126,18 @@ static void iterate(LlvmEmitter *emitter, const Op *op, LLVMValueRef index, Valu
     LLVMBuildCondBr(emitter->builder, goes_on, body, after);
 }
 
+/* A loop's metadata starts with a reference to itself. */
+static void forbid_unrolling(LlvmEmitter *emitter, LLVMValueRef back_edge) {
+    const char kind[] = "llvm.loop", name[] = "llvm.loop.unroll.disable";
+    LLVMMetadataRef text = LLVMMDStringInContext2(emitter->llvm, name, strlen(name));
+    LLVMMetadataRef items[] = {LLVMTemporaryMDNode(emitter->llvm, NULL, 0),
+                               LLVMMDNodeInContext2(emitter->llvm, &text, 1)};
+    LLVMMetadataRef loop = LLVMMDNodeInContext2(emitter->llvm, items, COUNT_OF(items));
+    LLVMMetadataReplaceAllUsesWith(items[0], loop);
+    LLVMSetMetadata(back_edge, LLVMGetMDKindIDInContext(emitter->llvm, kind, strlen(kind)),
+                    LLVMMetadataAsValue(emitter->llvm, loop));
+}
+
 static void translate_for(LlvmEmitter *emitter, const Op *op) {
     const Region *region = op->regions[0];
     const Value *index = region->parameters.items[0];
@@ -139,6 +152,8 @@ static void translate_for(LlvmEmitter *emitter, const Op *op) {
         LLVMBuildNSWAdd(emitter->builder, emitter->values[index->id], llvm_constant(emitter, index->type, 1), "");
     LLVMSetNUW(next, true);
     iterate(emitter, op, next, region->last->operands, body, after);
+    if (op->attributes[FOR_ROLLED])
+        forbid_unrolling(emitter, LLVMGetBasicBlockTerminator(LLVMGetInsertBlock(emitter->builder)));
     continue_in(emitter, after);
 }
 

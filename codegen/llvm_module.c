@@ -56,8 +56,10 @@ static void register_targets(void) {
     LLVMInitializeNVPTXTarget();
     LLVMInitializeNVPTXTargetMC();
     LLVMInitializeNVPTXAsmPrinter();
-    /* Shared addresses have 32 bits, and accesses are as wide as they should be already. */
-    static const char *const options[] = {"tilec", "-nvptx-short-ptr", "-disable-nvptx-load-store-vectorizer"};
+    /* For NVPTX alone. Shared addresses have 32 bits, and accesses are as wide as they should be already. The two
+     * passes take half of the time on unrolled code, and ptxas does their work again. */
+    static const char *const options[] = {"tilec", "-nvptx-short-ptr", "-disable-nvptx-load-store-vectorizer",
+                                          "-opt-disable=slsr,nary-reassociate"};
     LLVMParseCommandLineOptions(COUNT_OF(options), options, NULL);
 }
 

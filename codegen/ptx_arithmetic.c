@@ -51,8 +51,23 @@ static LLVMValueRef widen_bytes(LlvmEmitter *emitter, LLVMValueRef value, Type f
     return from.rank ? halves : element_of(emitter, halves, 0);
 }
 
+/* The instruction for integers of 8 and 16 bits shares the slow unit with exp2. Added to the bits of 1.5 * 2^23, such
+ * an integer makes the float that is larger by just as much. */
+static LLVMValueRef small_integer_to_single(LlvmEmitter *emitter, LLVMValueRef value, Element from) {
+    enum { BIAS_BITS = 0x4B400000 };
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef bias = ptx_i32(emitter, BIAS_BITS),
+                 real_bias = llvm_constant(emitter, type_scalar(ELEMENT_F32), BIAS_BITS);
+    value = LLVMBuildAdd(builder, LLVMBuildIntCast2(builder, value, LLVMTypeOf(bias), element_is_signed(from), ""),
+                         bias, "");
+    return LLVMBuildFSub(builder, LLVMBuildBitCast(builder, value, LLVMTypeOf(real_bias), ""), real_bias, "");
+}
+
 static LLVMValueRef convert(LlvmEmitter *emitter, const Op *op) {
     const Type from = op->operands[0]->type, to = op->results[0]->type;
+    if (to.element == ELEMENT_F32 && element_is_integer(from.element) && from.element != ELEMENT_I1 &&
+        element_bytes(from.element) <= 2)
+        return small_integer_to_single(emitter, llvm_operand(emitter, op, 0), from.element);
     if (is_byte_float(from.element))
         return widen_bytes(emitter, llvm_operand(emitter, op, 0), from);
     if (!is_byte_float(to.element) && to.element != ELEMENT_BF16)

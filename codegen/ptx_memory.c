@@ -49,6 +49,8 @@ static LLVMValueRef update(LlvmEmitter *emitter, const Op *op) {
     const bool is_relaxed = op->attributes[1];
     const Element element = op->results[0]->type.element;
     const char *class = kind > ATOMIC_MAX                                  ? "b"
+                        : element == ELEMENT_BF16                          ? "noftz.bf"
+                        : element == ELEMENT_F16                           ? "noftz.f"
                         : element_is_float(element)                        ? "f"
                         : kind != ATOMIC_ADD && element_is_signed(element) ? "s"
                                                                            : "u";

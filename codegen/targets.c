@@ -29,7 +29,7 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 
 #define CUDA                                                                                                           \
     .name = "cuda", .device_type = "cuda", GPU, NVIDIA, .shared_alignment = 1024, .bfloat_conversions = true,          \
-    .exact_division = true, .quick_division = true, .async_copies = true
+    .exact_division = true, .quick_division = true, .atomic_half_add = true, .async_copies = true
 
 /* What nearly every Vulkan device has. Chips that share it also share each kernel that has no use for their extras. */
 #define SMALL_GPU                                                                                                      \
@@ -47,7 +47,7 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 const Target targets[] = {
     /* Hopper; and any chip since Ampere, of which the smallest gives a block 99 KiB. */
     {CUDA, .chip = "sm_90a", .shared_bytes = 227 << 10, .byte_conversions = true, .box_copies = true,
-     .crews = true, .max_cluster = 8, MATRICES(hopper)},
+     .atomic_bfloat_add = true, .crews = true, .max_cluster = 8, MATRICES(hopper)},
     {CUDA, .chip = "sm_80", .shared_bytes = 99 << 10, MATRICES(ampere)},
 
     /* Subgroups of 32 with 16x16x16 matrices and 48 KiB of shared memory, as NVIDIA's driver offers. */

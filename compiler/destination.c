@@ -27,14 +27,14 @@ static void add(Context *context, Destinations *destinations, Destination destin
     VEC_PUSH(context, destinations, destination);
 }
 
-static void add_native(Context *context, Destinations *destinations, const Target *target) {
-    add(context, destinations, (Destination){target->name, target->chip, target, LEVEL_LANE});
+static void add_native(Context *context, Destinations *destinations, const Target *target, bool is_fallback) {
+    add(context, destinations, (Destination){target->name, target->chip, target, LEVEL_LANE, is_fallback});
 }
 
 void destination_add_all(Context *context, Destinations *destinations) {
     for (int i = 0; i < target_count; i++)
         if (!is_interpreter(targets[i].name))
-            add_native(context, destinations, &targets[i]);
+            add_native(context, destinations, &targets[i], i > 0 && !strcmp(targets[i].name, targets[i - 1].name));
 }
 
 /* With no chip, the target's first. */
@@ -80,7 +80,7 @@ static Destination interpreted(Context *context, char *name) {
     const char *section = context_format(context, "%s:%s", target->chip, ir_level_word(level));
     if (!is_interpreter(target->name))
         section = context_format(context, "%s:%s", target->name, section);
-    return (Destination){interpreter, section, target, level};
+    return (Destination){interpreter, section, target, level, false};
 }
 
 void destination_add(Context *context, Destinations *destinations, const char *name) {
@@ -90,8 +90,8 @@ void destination_add(Context *context, Destinations *destinations, const char *n
         add(context, destinations, interpreted(context, context_copy(context, name, strlen(name))));
         return;
     }
-    add_native(context, destinations, find(context, driver, chip));
+    add_native(context, destinations, find(context, driver, chip), false);
     for (int i = 0; !chip && i < target_count; i++)
         if (!strcmp(targets[i].name, driver))
-            add_native(context, destinations, &targets[i]);
+            add_native(context, destinations, &targets[i], false);
 }

@@ -9,6 +9,7 @@ typedef struct {
     const char *driver, *chip; /* the names of its section in a bundle */
     const Target *target;      /* whose schedule it has */
     Level level;               /* below LEVEL_LANE only for the interpreter */
+    bool is_fallback;          /* a lesser chip that nobody has named, whose code is left for its driver to assemble */
 } Destination;
 
 typedef VEC(Destination) Destinations;

@@ -47,6 +47,10 @@ typedef struct {
     Code code;
 } Worker;
 
+static const char *assembler_for(const VariantTask *task, const Queue *queue) {
+    return task->destination->is_fallback ? NULL : queue->assembler;
+}
+
 static Code emit(Context *context, Function *kernel, const VariantTask *task, const Queue *queue) {
     const CodeForm form = queue->options->form;
     const Target *target = task->destination->target;
@@ -55,7 +59,7 @@ static Code emit(Context *context, Function *kernel, const VariantTask *task, co
     if (!strcmp(target->name, "cpu"))
         return emit_cpu(context, kernel, target, task->options->level, form);
     if (!strcmp(target->name, "cuda"))
-        return emit_ptx(context, kernel, target, form, queue->assembler);
+        return emit_ptx(context, kernel, target, form, assembler_for(task, queue));
     return emit_spirv(context, kernel, target, !strcmp(target->name, "vulkan") ? SPIRV_SHADER : SPIRV_KERNEL);
 }
 
@@ -63,9 +67,9 @@ static Code emit(Context *context, Function *kernel, const VariantTask *task, co
 static Digest identify(Context *context, Function *kernel, const VariantTask *task, const Queue *queue) {
     const unsigned locations = destination_is_interpreted(task->destination) ? PRINT_LOCATIONS : 0;
     const char *text = ir_print_with(context, kernel, PRINT_WITHOUT_LATE_VALUES | locations);
-    const char *settings =
-        context_format(context, "%s %d %d %s", destination_name(context, task->destination), task->options->level,
-                       queue->options->form, queue->assembler ? queue->assembler : "");
+    const char *assembler = assembler_for(task, queue);
+    const char *settings = context_format(context, "%s %d %d %s", destination_name(context, task->destination),
+                                          task->options->level, queue->options->form, assembler ? assembler : "");
     const Digest parts[] = {digest_of(text, strlen(text)), digest_of(settings, strlen(settings))};
     return digest_of(parts, sizeof parts);
 }

@@ -8,7 +8,7 @@
  * - Exact division and square root, fma, exp2 and rsqrt remain only where the target has them. No trunc or
  *   round is of an f64.
  * - A shuffle moves a u32 or an sptr. A lane_fold spans the device's subgroup, on integers of 32 bits or as a sum of
- *   f32. An update is on an integer of 32 or 64 bits, or is an f32 add where the target has that.
+ *   f32. An update is on an integer of 32 or 64 bits, or is an add of a float for which the target has one.
  * - Without vector_arithmetic the only vectors are u32x2, u32x4 and f16x2. They are read, written, built, bitcast and
  *   extracted from at constant indices, and are never carried by a region or kept in an array. The
  *   exceptions are a word's worth of bf16 or f8 in a conversion, fragments, and the items of a crew's accumulator. */

@@ -103,15 +103,23 @@ static Value *swap_until_done(Builder *builder, const Op *op, Value **x) {
     return field_value(builder, &field, loop->results[0]);
 }
 
+static bool adds_atomically(const Target *target, Element element) {
+    return element == ELEMENT_F32    ? target->atomic_float_add
+           : element == ELEMENT_BF16 ? target->atomic_bfloat_add
+                                     : (element == ELEMENT_F16 || element == ELEMENT_F64) && target->atomic_half_add;
+}
+
 static Value *update(Builder *builder, const Target *target, const Op *op, Value **x) {
     const Element element = x[1]->type.element;
     const AtomicKind kind = (AtomicKind)op->attributes[0];
+    if (kind == ATOMIC_ADD && adds_atomically(target, element))
+        return NULL;
     if (element_bytes(element) < 4)
         return swap_until_done(builder, op, x);
     if (!element_is_float(element))
         return NULL;
     if (kind == ATOMIC_ADD)
-        return element == ELEMENT_F32 && target->atomic_float_add ? NULL : swap_until_done(builder, op, x);
+        return swap_until_done(builder, op, x);
     for (int i = 1; i < op->operand_count; i++)
         x[i] = bits_of(builder, x[i]);
     return ir_bitcast(builder, ir_value(builder, OP_UPDATE, x[1]->type, op->operand_count, x, op->attributes), element);

@@ -184,8 +184,21 @@ static Value *compute(Narrowing *narrowing, const Op *op, Element from, Element 
     return narrow(narrowing, ir_value(builder, op->opcode, type, op->operand_count, x, op->attributes), to);
 }
 
+/* An atomic sum that has come this far is the target's own, and must keep its type. */
+static Value *add_atomically(Narrowing *narrowing, const Op *op, Element element) {
+    Builder *builder = &narrowing->rewriter.builder;
+    Value **x = rewrite_operands(&narrowing->rewriter, op);
+    x[1] = ir_bitcast(builder, x[1], element);
+    Value *old = ir_value(builder, OP_UPDATE, x[1]->type, op->operand_count, x, op->attributes);
+    return ir_bitcast(builder, old, op->results[0]->type.element);
+}
+
 static bool replace(Rewriter *rewriter, Op *op) {
     Narrowing *narrowing = rewriter->data;
+    if (op->opcode == OP_UPDATE && is_narrow(narrowing->elements[op->results[0]->id])) {
+        rewrite_set(rewriter, op->results[0], add_atomically(narrowing, op, narrowing->elements[op->results[0]->id]));
+        return true;
+    }
     const bool only_moves = op->opcode == OP_SELECT || op->opcode == OP_BITCAST || op->opcode == OP_ASSUME;
     if ((!ir_is_elementwise(op->opcode) && op->opcode != OP_FOLD) || only_moves || op->results[0]->type.matrix)
         return false;

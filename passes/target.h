@@ -45,9 +45,9 @@ typedef struct {
     bool unrolls_loops;     /* whether its own compiler unrolls a loop when asked, and keeps the arrays in registers */
     bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */
     bool box_copies;        /* whether it has boxes and signals (ir/ops.def) */
-    
-    bool crews;             /* whether it has crews, and fragment_write */
-    int max_cluster;        /* blocks; 0 if it has no clusters */
+
+    bool crews;      /* whether it has crews, and fragment_write */
+    int max_cluster; /* blocks; 0 if it has no clusters */
 
     bool native_exp2, native_fma;
     bool native_half;         /* f16 arithmetic */
@@ -58,6 +58,8 @@ typedef struct {
     bool exact_division;      /* f32 division and square root round correctly */
     bool quick_wide_division; /* a 64-bit division takes a short way by itself when its operands are small */
     bool atomic_float_add;    /* of f32 */
+    bool atomic_half_add;     /* of f16 and f64 */
+    bool atomic_bfloat_add;
 
     const MatrixShape *matrices; /* the best first */
     int matrix_count;

@@ -140,8 +140,9 @@ tile_status tile_bundle_load_kernel(const tile_bundle *bundle, Kernel *kernel) {
     void *image = calloc(1, kernel->image->bytes + 1), *loaded = NULL, *none = NULL;
     if (!image)
         return OUT_OF_MEMORY();
-    tile_image_decode(kernel->image, image);
-    tile_status status = device->driver->load(device->state, &kernel->info, image, kernel->image->bytes, &loaded);
+    tile_status status = tile_image_decode(kernel->image, image);
+    if (status == TILE_OK)
+        status = device->driver->load(device->state, &kernel->info, image, kernel->image->bytes, &loaded);
     free(image);
     if (status != TILE_OK)
         return FAIL(status, "cannot load kernel '%s' on %s: %s", kernel->info.name, device->info.name, tile_error());

@@ -10,8 +10,8 @@
 typedef struct {
     const uint8_t *stored;
     size_t stored_bytes;
-    size_t bytes; /* when decoded */
-    bool is_words;
+    size_t bytes;   /* when decoded */
+    bool is_packed; /* as a Zstandard frame */
 } Image;
 
 typedef struct {
@@ -60,7 +60,7 @@ struct tile_bundle {
 tile_status tile_bundle_read(tile_bundle *bundle, size_t length);
 void tile_bundle_free_tables(tile_bundle *bundle);
 /* Writes image->bytes bytes. */
-void tile_image_decode(const Image *image, void *to);
+tile_status tile_image_decode(const Image *image, void *to);
 
 /* Has the device's driver load a kernel of the chosen section, unless it has already. */
 tile_status tile_bundle_load_kernel(const tile_bundle *bundle, Kernel *kernel);

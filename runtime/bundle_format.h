@@ -11,11 +11,11 @@
 
 /* The high bit and the line end show up a transfer as text. */
 #define BUNDLE_MAGIC "\x89TILE\r\n\x1a"
-#define SPIRV_MAGIC 0x07230203U
 
 enum {
     BUNDLE_VERSION = 1,
     BUNDLE_MAX_BYTES = 1 << 30,
+    BUNDLE_MAX_IMAGE_BYTES = 1 << 28, /* unpacked */
     BUNDLE_MAX_THREADS = 1 << 16,
     BUNDLE_MAX_BLOCK_MEMORY = 1 << 30, /* shared or scratch */
 };
@@ -31,8 +31,6 @@ typedef struct {
 /* The first four come first, once each and in this order. The dispatch tables, if there are any, come last. A reader
  * skips an unknown chunk from CHUNK_OPTIONAL up. */
 typedef enum { CHUNK_STRINGS, CHUNK_IMAGES, CHUNK_ENTRIES, CHUNK_SECTIONS, CHUNK_TABLES, CHUNK_OPTIONAL = 64 } ChunkTag;
-
-typedef enum { IMAGE_BYTES, IMAGE_WORDS } ImageEncoding;
 
 static inline uint64_t bundle_checksum(const void *bundle, size_t length) {
     return XXH64((const char *)bundle + sizeof(BundleHeader), length - sizeof(BundleHeader), 0);

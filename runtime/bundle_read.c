@@ -101,52 +101,36 @@ static void read_strings(Reader *reader) {
         bundle->strings[i] = read_text(reader);
 }
 
-static size_t count_varints(const uint8_t *bytes, size_t length) {
-    size_t count = length, i = 0;
-    /* Eight at a time, since every image of every section passes through here. */
-    for (uint64_t word; i + sizeof word <= length; i += sizeof word) {
-        memcpy(&word, bytes + i, sizeof word);
-        count -= ((word >> VARINT_BITS) & 0x0101010101010101U) * 0x0101010101010101U >> 56;
-    }
-    for (; i < length; i++)
-        count -= bytes[i] >> VARINT_BITS;
-    return count;
-}
-
 static void read_images(Reader *reader) {
     tile_bundle *bundle = reader->bundle;
     bundle->images = read_array(reader, &bundle->image_count, sizeof *bundle->images);
     for (uint32_t i = 0; i < bundle->image_count; i++) {
         Image *image = &bundle->images[i];
-        image->is_words = read_below(reader, IMAGE_WORDS + 1, "an image has an unknown encoding") == IMAGE_WORDS;
-        image->bytes = image->stored_bytes = read_count(reader);
+        const size_t unpacked_bytes = read_below(reader, BUNDLE_MAX_IMAGE_BYTES + 1, "an image is too large");
+        image->is_packed = unpacked_bytes > 0;
+        image->stored_bytes = read_count(reader);
+        image->bytes = image->is_packed ? unpacked_bytes : image->stored_bytes;
         image->stored = reader->at;
         reader->at += image->stored_bytes;
-        if (image->is_words)
-            image->bytes = count_varints(image->stored, image->stored_bytes) * sizeof(uint32_t);
-        if (image->bytes == 0 || (image->is_words && reader->at[-1] & VARINT_MORE))
+        if (image->stored_bytes == 0)
             refuse(reader, "an image is cut off");
     }
 }
 
-void tile_image_decode(const Image *image, void *to) {
-    if (!image->is_words) {
+/* Only a GPU's code is packed, so Zstandard's library is opened like the GPU's own. */
+tile_status tile_image_decode(const Image *image, void *to) {
+    if (!image->is_packed) {
         memcpy(to, image->stored, image->bytes);
-        return;
+        return TILE_OK;
     }
-    uint32_t *words = to, word = 0;
-    unsigned shift = 0;
-    for (size_t i = 0; i < image->stored_bytes; i++) {
-        uint8_t byte = image->stored[i];
-        if (shift < 32) {
-            word |= (uint32_t)(byte & ~VARINT_MORE) << shift;
-            shift += VARINT_BITS;
-        }
-        if (!(byte & VARINT_MORE)) {
-            *words++ = word;
-            word = shift = 0;
-        }
-    }
+    void *library;
+    size_t (*unpack)(void *to, size_t capacity, const void *from, size_t bytes);
+    if (tile_library_open("libzstd.so.1", &library) != TILE_OK ||
+        tile_library_find(library, "ZSTD_decompress", (void *)&unpack) != TILE_OK)
+        return FAIL(TILE_UNSUPPORTED, "its code is packed with Zstandard: %s", tile_error());
+    if (unpack(to, image->bytes, image->stored, image->stored_bytes) != image->bytes)
+        return FAIL(TILE_BAD_BUNDLE, "the bundle is malformed: an image cannot be unpacked");
+    return TILE_OK;
 }
 
 static tile_value read_default(Reader *reader) {

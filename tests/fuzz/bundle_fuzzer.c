@@ -38,7 +38,8 @@ static void read_bundle(const void *bytes, size_t length) {
     for (uint32_t i = 0; i < bundle->image_count; i++) {
         void *image = malloc(bundle->images[i].bytes);
         expect(image);
-        tile_image_decode(&bundle->images[i], image);
+        const tile_status decoded = tile_image_decode(&bundle->images[i], image);
+        expect(decoded == TILE_OK || decoded == TILE_BAD_BUNDLE);
         free(image);
     }
     tile_bundle_close(bundle);

@@ -8,7 +8,7 @@
 #include <string.h>
 #include <unistd.h>
 
-static const uint32_t words[] = {SPIRV_MAGIC, 0, 1, 127, 128, 0x3fff, 0x4000, 0x0fffffff, 0x10000000, UINT32_MAX};
+static const uint32_t words[] = {7, 0, 1, 127, 128, 0x3fff, 0x4000, 0x0fffffff, 0x10000000, UINT32_MAX};
 
 static const tile_parameter parameters[] = {
     {.name = "x"},
@@ -134,21 +134,23 @@ static void the_same_input_gives_the_same_bytes(void **state) {
     assert_memory_equal(a.bytes, b.bytes, a.length);
 }
 
-static void equal_code_is_stored_once_and_words_shrink(void **state) {
+static void equal_code_is_stored_once_and_packed(void **state) {
     Rig *rig = *state;
     enum { WORD_COUNT = 10000 };
     BundleKernel kernels[] = {rig_kernel(rig, "k", "late=[1] (%a: i32)"), rig_kernel(rig, "k", "late=[2] (%a: i32)"),
                               rig_kernel(rig, "other", ""), rig_kernel(rig, "unused", "")};
     for (int i = 0; i < COUNT_OF(kernels); i++) {
         uint32_t *module = NEW_ARRAY(rig->context, uint32_t, WORD_COUNT);
-        module[0] = i < 3 ? SPIRV_MAGIC : 0;
+        for (uint32_t j = 0, bits = i < 3; j < WORD_COUNT; j++)
+            module[j] = (bits = bits * 1664525 + 1013904223) >> 26;
         kernels[i].code = (Code){module, WORD_COUNT * sizeof *module, 0};
     }
     Text bytes = rig_write(rig, "dispatch %1, %1, %1\ndispatch %1, %1, %1 variant=1\ndispatch %1, %1, %1 variant=2",
                            kernels, COUNT_OF(kernels));
-    assert_int_in_range(bytes.length, WORD_COUNT, WORD_COUNT + 200);
+    assert_int_in_range(bytes.length, WORD_COUNT / 2, 2 * WORD_COUNT);
     assert_ok(tile_call(rig->stream, tile_bundle_entry(rig_open_bundle(rig, bytes), 0), NULL, 0, NULL, NULL));
     assert_int_equal(rig->recorder.load_count, 2);
+    assert_memory_equal(rig->recorder.last_image.bytes, kernels[0].code.bytes, kernels[0].code.length);
     assert_int_equal(recorded_argument(&rig->recorder.launches[0], 0), 1);
     assert_int_equal(recorded_argument(&rig->recorder.launches[1], 0), 2);
 }
@@ -300,7 +302,7 @@ int main(void) {
         RIG_TEST(the_best_section_runs),
         RIG_TEST(a_bundle_for_other_devices_misses),
         RIG_TEST(the_same_input_gives_the_same_bytes),
-        RIG_TEST(equal_code_is_stored_once_and_words_shrink),
+        RIG_TEST(equal_code_is_stored_once_and_packed),
         RIG_TEST(every_truncation_is_refused),
         RIG_TEST(every_flipped_bit_is_refused),
         RIG_TEST(altered_bytes_with_a_right_checksum_do_no_harm),
