@@ -19,6 +19,9 @@ enum {
 
 /* How much faster than its share of the memory's speed one core can read. */
 static const double core_headroom = 1.3;
+static const double gather_cost = 2;
+/* The part of a wait for memory that a reduction between two dots takes. */
+static const double reduction_waits = 0.3;
 
 static double crowding(const Job *job, Function *kernel) {
     const Target *target = job->target;
@@ -46,6 +49,7 @@ bool estimate_fits(const Job *job, Function *kernel) {
 typedef struct {
     double products, product_ns, bytes;
     double k; /* of its longest dot */
+    bool reduces;
 } Pass;
 
 static void add_dot(const Job *job, const Op *dot, Pass *pass) {
@@ -61,42 +65,50 @@ static void add_dot(const Job *job, const Op *dot, Pass *pass) {
     pass->k = MAX(pass->k, (double)sizes.k);
 }
 
+/* A copy engine moves a box for nothing, but threads must compute where the rows of a gather are. */
+static double access_cost(const Job *job, Affines *affines, const Op *access) {
+    const bool gathers = access_type(access).rank > 1 && !affine_of(affines, access->operands[0]).known;
+    return job->target->box_copies && gathers ? gather_cost : 1;
+}
+
 /* Leaves out the loops within. */
-static void add_region(const Job *job, const Region *region, Pass *pass) {
+static void add_region(const Job *job, Affines *affines, const Region *region, Pass *pass) {
     IR_EACH_OP (op, region) {
         if (op->opcode == OP_LOAD || op->opcode == OP_STORE)
-            pass->bytes += (double)(type_count(access_type(op)) * element_bytes(access_type(op).element));
+            pass->bytes += (double)(type_count(access_type(op)) * element_bytes(access_type(op).element)) * access_cost(job, affines, op);
+        pass->reduces |= op->opcode == OP_REDUCE;
         if (op->opcode == OP_DOT)
             add_dot(job, op, pass);
         for (int r = 0; op->opcode == OP_IF && r < op->region_count; r++)
-            add_region(job, op->regions[r], pass);
+            add_region(job, affines, op->regions[r], pass);
     }
 }
 
-static Pass pass_through(const Job *job, const Region *region) {
+static Pass pass_through(const Job *job, Affines *affines, const Region *region) {
     Pass pass = {0};
-    add_region(job, region, &pass);
+    add_region(job, affines, region, &pass);
     return pass;
 }
 
 /* A loop loads a dot's operands ahead of time, and waits for anything else. */
-static double time_of(const Job *job, Function *kernel, const Region *region) {
+static double time_of(const Job *job, Function *kernel, Affines *affines, const Region *region) {
     const Speeds *speeds = &job->target->speeds;
-    const Pass pass = pass_through(job, region);
+    const Pass pass = pass_through(job, affines, region);
     const double busy_ns = MAX(pass.product_ns, pass.bytes / speeds->cache_bytes);
     if (!pass.products || !region->owner)
         return busy_ns + (pass.bytes ? speeds->wait_ns : 0);
-    return busy_ns *
-           (1 + (job->target->crews || job->target->max_threads == 1 ? SMALL_STEP_COST : STEP_COST) / pass.k) *
+    const double reducing_ns = pass.reduces ? speeds->wait_ns * reduction_waits : 0;
+    return reducing_ns + busy_ns * (1 + (job->target->crews || job->target->max_threads == 1 ? SMALL_STEP_COST : STEP_COST) / pass.k) *
            crowding(job, kernel);
 }
 
 double estimate_speed(const Job *job, Function *kernel) {
+    Affines *affines = &(Affines){.context = job->context, .facts = find_facts(job->context, kernel)};
     const Region *region = kernel_sizes(job, kernel).largest->parent;
     while (region->owner && region->owner->opcode == OP_IF)
         region = region->owner->parent;
-    const Pass pass = pass_through(job, region);
-    return pass.products / time_of(job, kernel, region);
+    const Pass pass = pass_through(job, affines, region);
+    return pass.products / time_of(job, kernel, affines, region);
 }
 
 Value *estimate_iterations(Sizes *sizes, const Op *loop) {
@@ -123,7 +135,7 @@ static Value *add_loops(const Job *job, Sizes *sizes, const Region *region, Valu
 }
 
 static Value *estimate_region(const Job *job, Sizes *sizes, const Region *region) {
-    return add_loops(job, sizes, region, size_number(sizes->host, time_of(job, sizes->kernel, region)));
+    return add_loops(job, sizes, region, size_number(sizes->host, time_of(job, sizes->kernel, &sizes->affines, region)));
 }
 
 Value *estimate_loop(const Job *job, Sizes *sizes, const Op *loop) {
@@ -153,18 +165,18 @@ static Value *bytes_within_edges(const Job *job, Sizes *sizes) {
     return total;
 }
 
-static int resident_programs(const Job *job, Function *kernel) {
+static int resident_programs(const Job *job, Function *kernel, Affines *affines) {
     const Ops loops = find_ops(job->context, kernel->body, is_loop);
     if (job->target->max_threads == 1 || kernel_sizes(job, kernel).count)
         return 1;
-    double bytes = MAX(pass_through(job, kernel->body).bytes, 1);
+    double bytes = MAX(pass_through(job, affines, kernel->body).bytes, 1);
     for (int i = 0; i < loops.count; i++)
-        bytes = MAX(bytes, pass_through(job, loops.items[i]->regions[0]).bytes);
+        bytes = MAX(bytes, pass_through(job, affines, loops.items[i]->regions[0]).bytes);
     return (int)MIN(MAX(BYTES_IN_FLIGHT / bytes, 1), MOST_RESIDENT);
 }
 
 Estimate estimate_launch(const Job *job, Sizes *sizes) {
-    return (Estimate){program_total(sizes), job->target->cores * resident_programs(job, sizes->kernel),
+    return (Estimate){program_total(sizes), job->target->cores * resident_programs(job, sizes->kernel, &sizes->affines),
                       estimate_region(job, sizes, sizes->kernel->body), bytes_within_edges(job, sizes)};
 }
 

@@ -13,7 +13,7 @@
 #include "passes/retile.h"
 #include "passes/runs.h"
 
-enum { PLACES = 4, FOLDED = 3, BAND = 8, DEEPEST = 200, SMALLEST = 16, LARGEST = 256, MOST_TILES = 1 << 27 };
+enum { PLACES = 4, FOLDED = 3, BAND = 8, DEEPEST = 200, SMALLEST = 16, LARGEST = 256, MOST_REDUCED_ROWS = 128, MOST_TILES = 1 << 27 };
 
 /* The new extents of the rows and columns, in halves of the old. The knob counts them from 2. */
 static const int shapes[][2] = {{4, 2}, {2, 4}, {4, 4}, {3, 2}, {4, 8}, {2, 1}, {1, 2}, {1, 1}};
@@ -340,11 +340,11 @@ static bool grow(Planner *planner, const Task *task, const int *halves, Grown *g
            count_wrapping(context, grown->task.kernel) <= count_wrapping(context, task->kernel);
 }
 
-/* Three halves suit only rows that are reduced, on crews; others have faster shapes. */
-static bool is_worth_trying(const Job *job, const KernelSizes *sizes, const int *halves, bool forced) {
+/* The cost model is offered no three halves, and no more rows to reduce than two crews have at once. */
+static bool is_worth_trying(const KernelSizes *sizes, const int *halves, bool forced) {
     const Type type = sizes->largest->results[0]->type;
-    bool worth = type.rank == 2 &&
-                 (forced || halves[0] != 3 || (job->target->crews && sizes->reduces_rows && type.shape[0] % 128 == 0));
+    const bool suits = halves[0] != 3 && !(sizes->reduces_rows && type.shape[0] / SAME * halves[0] > MOST_REDUCED_ROWS);
+    bool worth = type.rank == 2 && (forced || suits);
     for (int axis = 0; worth && axis < 2; axis++) {
         const int extent = type.shape[axis] / SAME * halves[axis];
         worth = halves[axis] == SAME || (type.shape[axis] % SAME == 0 && extent >= SMALLEST && extent <= LARGEST);
@@ -368,7 +368,7 @@ static Options weigh_growing(Planner *planner, const Task *task) {
     double fastest = sizes.largest ? estimate_speed(job, task->kernel) : 0;
     for (int i = 0; sizes.largest && i < SHAPES; i++) {
         Grown grown;
-        if ((knob && knob != i + 2) || !is_worth_trying(job, &sizes, shapes[i], knob) ||
+        if ((knob && knob != i + 2) || !is_worth_trying(&sizes, shapes[i], knob) ||
             !grow(planner, task, shapes[i], &grown))
             continue;
         if (!planner->by_example && !knob) {

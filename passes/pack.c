@@ -16,7 +16,7 @@
 
 #include <string.h>
 
-enum { PACKED_K = 64, K_STEP = 16, LONGEST_K = 192, DEEPEST = 200 };
+enum { PACKED_K = 64, K_STEP = 16, LONGEST_K = 192, SHORTEST_VECTOR = 4, DEEPEST = 200 };
 
 typedef struct {
     Op *loop, *dot;
@@ -207,8 +207,28 @@ static Value *packed_operand(Packer *packer, const Op *dot, int operand) {
     return packer->failed ? NULL : ir_broadcast(&packer->builder, tile, type, (int[IR_MAX_RANK]){0, 1});
 }
 
+/* Says along which axis neighbouring threads should lie, where the width leaves the operand no vectors. Rows that are
+ * gathered go one to a thread, which then finds its row once and has the same K as its neighbours. */
+static void deal_out(Builder *builder, Affines *affines, const Value *old, const Value *packed, int k_axis) {
+    int axis = k_axis;
+    const Op *source = source_load(old, &axis);
+    const Affine address = affine_of(affines, source->operands[LOAD_POINTER]);
+    const bool along_k = address.known && affine_is_constant(affine_along(affines, address, axis), &(int64_t){0});
+    axis = along_k ? k_axis : !k_axis;
+    Op *load = source_load(packed, &axis);
+    if (!load)
+        return;
+    ir_build_before(builder, load);
+    ir_add_operand(builder->context, load, ir_splat(builder, ir_bool(builder, true), load->results[0]->type));
+    load->attributes[ACCESS_AXIS] = axis;
+    load->attributes[ACCESS_RUN] = load->attributes[ACCESS_UNIFORM] = 1;
+    load->attributes[ACCESS_ALIGN] = element_bytes(load->results[0]->type.element);
+}
+
 /* In place. The plan has checked that the packed K is shorter than 2^30. */
-static bool pack_loop(Context *context, Function *kernel, const Product *product, int32_t length) {
+static bool pack_loop(Sizes *sizes, const Product *product, int32_t length, bool has_vectors) {
+Context *context = sizes->affines.context;
+Function *kernel = sizes->kernel;
     Op *loop = product->loop;
     Packer packer = {ir_builder(context, kernel), loop->regions[0], .is_index = find_index_tiles(context, kernel)};
     Builder *builder = &packer.builder;
@@ -241,6 +261,8 @@ static bool pack_loop(Context *context, Function *kernel, const Product *product
            OPERANDS(ir_value(builder, OP_DOT, parameters[1]->type, OPERANDS(a, b, parameters[1]),
                              product->dot->attributes)));
     ir_replace_uses(loop->parent, loop->results[0], packed->results[0]);
+    for (int i = DOT_A; !has_vectors && i <= DOT_B; i++)
+        deal_out(builder, &sizes->affines, product->dot->operands[i], i ? b : a, 1 - i);
     return true;
 }
 
@@ -270,7 +292,7 @@ static void pin(Planner *planner, const Task *task, Builder *builder, const Valu
 
 typedef struct {
     const Task *task;
-    Value *total; /* the packed K, in the plan */
+    Value *width, *total; /* in the plan: what is live of one iteration, and of them all */
 } Packing;
 
 static void plan_packed(Planner *planner, const void *data) {
@@ -283,7 +305,8 @@ static void plan_packed(Planner *planner, const void *data) {
     const bool packed = find_first_product(&sizes, &product);
     if (plan_knows(planner, packing->total) && size_example(packing->total) <= LONGEST_K)
         length = (int32_t)round_up((int64_t)size_example(packing->total), K_STEP);
-    if (!packed || !pack_loop(context, sizes.kernel, &product, length)) {
+    const bool has_vectors = plan_knows(planner, packing->width) && (int64_t)size_example(packing->width) % SHORTEST_VECTOR == 0;
+    if (!packed || !pack_loop(&sizes, &product, length, has_vectors)) {
         plan_task(planner, task);
         return;
     }
@@ -310,7 +333,7 @@ void plan_packing(Planner *planner, const Task *task) {
     Value *width = ir_binary(host, OP_MAX, fixed_sum(&sizes, product.limits[0]), fixed_sum(&sizes, product.limits[1]));
     width = ir_binary_with(host, OP_MAX, ir_binary(host, OP_MIN, width, size_number(host, k)), 1);
     Value *count = fixed_size(&sizes, product.loop->operands[0]);
-    const Packing packing = {task, ir_binary(host, OP_MUL, count, width)};
+    const Packing packing = {task, width, ir_binary(host, OP_MUL, count, width)};
     Value *pays = ir_binary(host, OP_AND, ir_binary(host, OP_LE, size_number(host, task->knobs.pack ? 1 : 2), count),
                             ir_binary_with(host, OP_LE, packing.total, 1 << 30));
     if (!task->knobs.pack)

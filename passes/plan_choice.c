@@ -86,7 +86,7 @@ static Value *time_of(Planner *planner, const Rivals *rivals, int place) {
 static void plan_rival(Planner *planner, const void *data, int chosen) {
     const Rivals *rivals = data;
     planner->fallback = chosen ? rivals->rivals[0].region : NULL;
-    planner->withheld = withheld_from(planner, rivals, chosen);
+    planner->withheld = planner->by_example ? 0 : withheld_from(planner, rivals, chosen);
     rewrite_inline(&planner->rewriter, rivals->rivals[chosen].region, NULL);
     planner->fallback = NULL;
     planner->withheld = 0;
