@@ -28,9 +28,9 @@ static double crowding(const Job *job, Function *kernel) {
     const KernelSizes sizes = kernel_sizes(job, kernel);
     if (!sizes.largest || target->max_threads == 1)
         return 1;
-    /* A chain of two dots holds both results. */
+    /* Two dots with a reduction between them hold both results. */
     const Ops dots = find_ops(job->context, kernel->body, is_dot);
-    const int at_once = MIN(dots.count, 2);
+    const int at_once = MIN(dots.count, 1 + sizes.reduces);
     int64_t results = 0;
     for (int i = 0; i < at_once; i++)
         results += type_count(dots.items[dots.count - 1 - i]->results[0]->type);
@@ -75,7 +75,8 @@ static double access_cost(const Job *job, Affines *affines, const Op *access) {
 static void add_region(const Job *job, Affines *affines, const Region *region, Pass *pass) {
     IR_EACH_OP (op, region) {
         if (op->opcode == OP_LOAD || op->opcode == OP_STORE)
-            pass->bytes += (double)(type_count(access_type(op)) * element_bytes(access_type(op).element)) * access_cost(job, affines, op);
+            pass->bytes += (double)(type_count(access_type(op)) * element_bytes(access_type(op).element)) *
+                           access_cost(job, affines, op);
         pass->reduces |= op->opcode == OP_REDUCE;
         if (op->opcode == OP_DOT)
             add_dot(job, op, pass);
@@ -98,8 +99,10 @@ static double time_of(const Job *job, Function *kernel, Affines *affines, const 
     if (!pass.products || !region->owner)
         return busy_ns + (pass.bytes ? speeds->wait_ns : 0);
     const double reducing_ns = pass.reduces ? speeds->wait_ns * reduction_waits : 0;
-    return reducing_ns + busy_ns * (1 + (job->target->crews || job->target->max_threads == 1 ? SMALL_STEP_COST : STEP_COST) / pass.k) *
-           crowding(job, kernel);
+    return reducing_ns +
+           busy_ns *
+               (1 + (job->target->crews || job->target->max_threads == 1 ? SMALL_STEP_COST : STEP_COST) / pass.k) *
+               crowding(job, kernel);
 }
 
 double estimate_speed(const Job *job, Function *kernel) {
@@ -135,7 +138,8 @@ static Value *add_loops(const Job *job, Sizes *sizes, const Region *region, Valu
 }
 
 static Value *estimate_region(const Job *job, Sizes *sizes, const Region *region) {
-    return add_loops(job, sizes, region, size_number(sizes->host, time_of(job, sizes->kernel, &sizes->affines, region)));
+    return add_loops(job, sizes, region,
+                     size_number(sizes->host, time_of(job, sizes->kernel, &sizes->affines, region)));
 }
 
 Value *estimate_loop(const Job *job, Sizes *sizes, const Op *loop) {

@@ -13,7 +13,16 @@
 #include "passes/retile.h"
 #include "passes/runs.h"
 
-enum { PLACES = 4, FOLDED = 3, BAND = 8, DEEPEST = 200, SMALLEST = 16, LARGEST = 256, MOST_REDUCED_ROWS = 128, MOST_TILES = 1 << 27 };
+enum {
+    PLACES = 4,
+    FOLDED = 3,
+    BAND = 8,
+    DEEPEST = 200,
+    SMALLEST = 16,
+    LARGEST = 256,
+    MOST_REDUCED_ROWS = 128,
+    MOST_TILES = 1 << 27
+};
 
 /* The new extents of the rows and columns, in halves of the old. The knob counts them from 2. */
 static const int shapes[][2] = {{4, 2}, {2, 4}, {4, 4}, {3, 2}, {4, 8}, {2, 1}, {1, 2}, {1, 1}};

@@ -66,7 +66,10 @@ const Layout *layout_blocked(Context *context, const Function *function, Type ty
     give_lanes(layout, type, axis, &lanes);
     for (int other = type.rank - 1; other >= 0; other--)
         give_lanes(layout, type, other, &lanes);
-    /* Warps take different rows first, which keeps a reduction along the row within one. */
+    /* A thread that takes single elements down a long column has whole rows, and so knows its columns when compiled. */
+    if (vector == 1 && axis < type.rank - 1 && type.shape[axis] >= function->threads)
+        give_warps(layout, type, axis, &warps);
+    /* Otherwise warps take different rows first, which keeps a reduction along the row within one. */
     for (int other = 0; other < type.rank; other++)
         if (other != axis)
             give_warps(layout, type, other, &warps);

@@ -16,7 +16,15 @@
 
 #include <string.h>
 
-enum { PACKED_K = 64, K_STEP = 16, LONGEST_K = 192, SHORTEST_VECTOR = 4, DEEPEST = 200 };
+enum {
+    PACKED_K = 64,
+    PIECE_K = 32,
+    LONGEST_UNROLLED_K = 256,
+    LONGEST_K = 1 << 30,
+    SHORTEST_VECTOR = 4,
+    LARGEST_SHARING_RESULT = 1 << 14,
+    DEEPEST = 200
+};
 
 typedef struct {
     Op *loop, *dot;
@@ -55,9 +63,13 @@ typedef struct {
 
 typedef struct {
     Builder builder;
+    Affines *affines;
     const Region *body;
+    const Op *dot;
     const bool *is_index;
-    Value *iteration, *element, *exists; /* along the new K */
+    bool has_vectors;
+    Value *width, *total;
+    Value *iteration, *element, *exists; /* along the piece of the new K that is in hand */
 
     /* Of the operand in hand. */
     int k_axis;
@@ -209,7 +221,7 @@ static Value *packed_operand(Packer *packer, const Op *dot, int operand) {
 
 /* Says along which axis neighbouring threads should lie, where the width leaves the operand no vectors. Rows that are
  * gathered go one to a thread, which then finds its row once and has the same K as its neighbours. */
-static void deal_out(Builder *builder, Affines *affines, const Value *old, const Value *packed, int k_axis) {
+static void deal_out(Builder builder, Affines *affines, const Value *old, const Value *packed, int k_axis) {
     int axis = k_axis;
     const Op *source = source_load(old, &axis);
     const Affine address = affine_of(affines, source->operands[LOAD_POINTER]);
@@ -218,52 +230,72 @@ static void deal_out(Builder *builder, Affines *affines, const Value *old, const
     Op *load = source_load(packed, &axis);
     if (!load)
         return;
-    ir_build_before(builder, load);
-    ir_add_operand(builder->context, load, ir_splat(builder, ir_bool(builder, true), load->results[0]->type));
+    ir_build_before(&builder, load);
+    ir_add_operand(builder.context, load, ir_splat(&builder, ir_bool(&builder, true), load->results[0]->type));
     load->attributes[ACCESS_AXIS] = axis;
     load->attributes[ACCESS_RUN] = load->attributes[ACCESS_UNIFORM] = 1;
     load->attributes[ACCESS_ALIGN] = element_bytes(load->results[0]->type.element);
 }
 
-/* In place. The plan has checked that the packed K is shorter than 2^30. */
+/* The sum, plus the product over `length` elements of the packed K from `start`; or NULL. */
+static Value *add_piece(Packer *packer, Value *sum, Value *start, int32_t length) {
+    Builder *builder = &packer->builder;
+    const Op *dot = packer->dot;
+    Value *place = ir_binary(builder, OP_ADD, ir_iota(builder, length), start);
+    packer->iteration = small_division(builder, OP_DIV, place, packer->width);
+    packer->element = small_division(builder, OP_REM, place, packer->width);
+    packer->exists = ir_binary(builder, OP_LT, place, packer->total);
+    Value *operands[] = {[DOT_C] = sum};
+    for (int i = DOT_A; i <= DOT_B; i++) {
+        operands[i] = packed_operand(packer, dot, i);
+        if (!operands[i])
+            return NULL;
+        if (!packer->has_vectors)
+            deal_out(*builder, packer->affines, dot->operands[i], operands[i], 1 - i);
+    }
+    builder->location = dot->location;
+    return ir_value(builder, OP_DOT, sum->type, COUNT_OF(operands), operands, dot->attributes);
+}
+
+static Value *add_in_loop(Packer *packer, Value *sum) {
+    Builder *builder = &packer->builder;
+    Value *count =
+        ir_binary_with(builder, OP_DIV, ir_binary_with(builder, OP_ADD, packer->total, PACKED_K - 1), PACKED_K);
+    Op *loop = ir_for(builder, count, 1, &sum);
+    Value *const *parameters = loop->regions[0]->parameters.items;
+    sum = add_piece(packer, parameters[1], ir_binary_with(builder, OP_MUL, parameters[0], PACKED_K), PACKED_K);
+    if (!sum)
+        return NULL;
+    ir_end(builder, loop, 1, &sum);
+    return loop->results[0];
+}
+
+/* In place. The plan has checked that the packed K is at most LONGEST_K. If its length is given, it is written out in
+ * pieces with no loop, so that where each element comes from is a constant. */
 static bool pack_loop(Sizes *sizes, const Product *product, int32_t length, bool has_vectors) {
-Context *context = sizes->affines.context;
-Function *kernel = sizes->kernel;
+    Context *context = sizes->affines.context;
     Op *loop = product->loop;
-    Packer packer = {ir_builder(context, kernel), loop->regions[0], .is_index = find_index_tiles(context, kernel)};
+    Packer packer = {
+        ir_builder(context, sizes->kernel),       &sizes->affines,           loop->regions[0], product->dot,
+        find_index_tiles(context, sizes->kernel), .has_vectors = has_vectors};
     Builder *builder = &packer.builder;
     ir_build_before(builder, loop);
     builder->location = loop->location;
     Value *width =
         ir_binary(builder, OP_MAX, build_fixed(builder, product->limits[0]), build_fixed(builder, product->limits[1]));
     width = ir_binary_with(builder, OP_MAX, ir_binary_with(builder, OP_MIN, width, dot_sizes(product->dot).k), 1);
-    width = ir_cast(builder, width, ELEMENT_I32);
-    Value *total = known_within(
-        builder,
-        ir_binary(builder, OP_MUL, ir_cast(builder, ir_binary_with(builder, OP_MAX, loop->operands[0], 0), ELEMENT_I32),
-                  width),
-        1 << 30);
-    Op *packed =
-        ir_for(builder, ir_binary_with(builder, OP_DIV, ir_binary_with(builder, OP_ADD, total, length - 1), length), 1,
-               loop->operands + 1);
-    Value *const *parameters = packed->regions[0]->parameters.items;
-    Value *place =
-        ir_binary(builder, OP_ADD, ir_iota(builder, length), ir_binary_with(builder, OP_MUL, parameters[0], length));
-    packer.iteration = small_division(builder, OP_DIV, place, width);
-    packer.element = small_division(builder, OP_REM, place, width);
-    packer.exists = ir_binary(builder, OP_LT, place, total);
-    Value *a = packed_operand(&packer, product->dot, DOT_A);
-    Value *b = a ? packed_operand(&packer, product->dot, DOT_B) : NULL;
-    if (!b)
-        return false;
-    builder->location = product->dot->location;
-    ir_end(builder, packed,
-           OPERANDS(ir_value(builder, OP_DOT, parameters[1]->type, OPERANDS(a, b, parameters[1]),
-                             product->dot->attributes)));
-    ir_replace_uses(loop->parent, loop->results[0], packed->results[0]);
-    for (int i = DOT_A; !has_vectors && i <= DOT_B; i++)
-        deal_out(builder, &sizes->affines, product->dot->operands[i], i ? b : a, 1 - i);
-    return true;
+    packer.width = ir_cast(builder, width, ELEMENT_I32);
+    Value *count = ir_cast(builder, loop->operands[0], ELEMENT_I32);
+    packer.total = known_within(builder, ir_binary(builder, OP_MUL, count, packer.width), LONGEST_K);
+    Value *sum = length ? loop->operands[1] : add_in_loop(&packer, loop->operands[1]);
+    for (int32_t start = 0; sum && start < length; start += PIECE_K)
+        sum = add_piece(&packer, sum, ir_i32(builder, start), PIECE_K);
+    /* With no loop to load ahead in, one block multiplies while another gathers. */
+    if (length && type_count(loop->results[0]->type) <= LARGEST_SHARING_RESULT)
+        sizes->kernel->resident_blocks = 2;
+    if (sum)
+        ir_replace_uses(loop->parent, loop->results[0], sum);
+    return sum != NULL;
 }
 
 static bool find_first_product(Sizes *sizes, Product *product) {
@@ -301,12 +333,14 @@ static void plan_packed(Planner *planner, const void *data) {
     Context *context = planner->job.context;
     Sizes sizes = sizes_of(&planner->rewriter.builder, copy_kernel(context, task->kernel, 0, NULL), task->operands);
     Product product;
-    int32_t length = PACKED_K;
-    const bool packed = find_first_product(&sizes, &product);
-    if (plan_knows(planner, packing->total) && size_example(packing->total) <= LONGEST_K)
-        length = (int32_t)round_up((int64_t)size_example(packing->total), K_STEP);
-    const bool has_vectors = plan_knows(planner, packing->width) && (int64_t)size_example(packing->width) % SHORTEST_VECTOR == 0;
-    if (!packed || !pack_loop(&sizes, &product, length, has_vectors)) {
+    const bool has_vectors =
+        plan_knows(planner, packing->width) && (int64_t)size_example(packing->width) % SHORTEST_VECTOR == 0;
+    int32_t length = 0;
+    if (!has_vectors && plan_knows(planner, packing->total) && size_example(packing->total) <= LONGEST_UNROLLED_K) {
+        length = (int32_t)size_example(packing->total);
+        plan_expect_within(planner, packing->total, length - 1, length);
+    }
+    if (!find_first_product(&sizes, &product) || !pack_loop(&sizes, &product, length, has_vectors)) {
         plan_task(planner, task);
         return;
     }
@@ -335,7 +369,7 @@ void plan_packing(Planner *planner, const Task *task) {
     Value *count = fixed_size(&sizes, product.loop->operands[0]);
     const Packing packing = {task, width, ir_binary(host, OP_MUL, count, width)};
     Value *pays = ir_binary(host, OP_AND, ir_binary(host, OP_LE, size_number(host, task->knobs.pack ? 1 : 2), count),
-                            ir_binary_with(host, OP_LE, packing.total, 1 << 30));
+                            ir_binary_with(host, OP_LE, packing.total, LONGEST_K));
     if (!task->knobs.pack)
         pays = ir_binary(host, OP_AND, pays, ir_binary(host, OP_LE, width, size_number(host, k * 3 / 4)));
     plan_branch(planner, ir_binary(host, OP_AND, pays, sizes.exact), plan_packed, &packing, plan_task, task);

@@ -83,7 +83,8 @@ static bool raise_to(Raising *raising, Op *access, int axis, int length) {
 
 static void raise_access(Op *op, void *data) {
     Raising *raising = data;
-    if ((op->opcode != OP_LOAD && op->opcode != OP_STORE) || op->attributes[ACCESS_VOLATILE] || op->operand_count == ACCESS_WHOLE + 1)
+    if ((op->opcode != OP_LOAD && op->opcode != OP_STORE) || op->attributes[ACCESS_VOLATILE] ||
+        op->operand_count == ACCESS_WHOLE + 1)
         return;
     ir_build_before(&raising->builder, op);
     raising->builder.location = op->location;

@@ -155,7 +155,7 @@ def test_a_repacking_copy_stays_inside_its_argument(compare: Compare) -> None:
     assert compare("corner", {"repack": 2}, "2", **arrays, claimed=1000, k=17).count('"repack"')
 
 
-@pytest.mark.parametrize(("channels", "side", "k"), [(3, 3, 32), (3, 7, 160), (8, 3, 80), (11, 5, 64)])
+@pytest.mark.parametrize(("channels", "side", "k"), [(3, 3, 32), (3, 7, 32), (8, 3, 64), (11, 5, 64)])
 def test_a_convolution_over_few_channels_is_packed(compare: Compare, channels: int, side: int, k: int) -> None:
     x, w = integers(2, 9, 11, channels), integers(20, side, side, channels)
     assert compare("conv2d", {"pack": 2}, x=x, w=w, step=2, pad=side // 2).count(rf"f16\[\d+,{k}\] = load")
