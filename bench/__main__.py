@@ -15,6 +15,7 @@ from bench import WORKLOADS, compiling, precompiling
 from bench.rows import CPU_ROWS, GPU_ROWS, Row
 
 if TYPE_CHECKING:
+    from bench.library import LibraryRow
     from bench.running import Measurement
 
 
@@ -23,7 +24,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "rows",
         nargs="*",
-        help="a workload, a row such as add/268435456, a pattern, round, ragged, forms, compile or call (default: all)",
+        help="a workload, a row such as add/268435456, a pattern, round, ragged, forms, kernels, compile or call",
     )
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", action="append", choices=["fp32", "fp16", "bf16"], help="may repeat")
@@ -88,31 +89,47 @@ def speed_ups(measurements: list["Measurement"]) -> dict[str, dict[str, float]]:
     }
 
 
-def run_rows(options: argparse.Namespace, device: tilec.Device, rows: list[tuple[str, Row]]) -> dict[str, Any]:
+def run_rows(
+    options: argparse.Namespace, device: tilec.Device, rows: list[tuple[str, "Row | LibraryRow"]]
+) -> dict[str, Any]:
     dtypes = options.dtype or (["fp16"] if device.is_gpu else ["fp32", "bf16"])
     # Attention's annotations allow only 16-bit floats.
     cases = [
-        (kind, row, dtype) for dtype in dtypes for kind, row in rows if (dtype, row.workload) != ("fp32", "attention")
+        (kind, row, dtype)
+        for dtype in dtypes
+        for kind, row in rows
+        if dtype != "fp32" or not row.name.startswith("attention/")
     ]
     if device.name.startswith("cuda"):
         for name in precompiling.run([case[1:] for case in cases], options):
             say(options, f"{name}: Triton is left out, as it compiles for over {options.patience:g} s")
             options.skip.append(f"Triton:{name}")
 
-    from bench.running import Bench
+    from bench.library import LibraryBench
 
-    bench = Bench(device, options)
+    bench = LibraryBench(device, options)
     limits = {"copy_bytes_per_second": bench.copy_bytes_per_second, "peak_flops": bench.peak_flops}
     peak = f"{bench.peak_flops / 1e12:.3g} TFLOP/s" if bench.peak_flops else "arithmetic unknown (see --peak-tflops)"
     say(options, f"limits: {bench.copy_bytes_per_second / 1e9:.1f} GB/s, {peak}")
     measurements = []
     for kind, row, dtype in cases:
-        measurements.append(bench.measure(row, kind, dtype))
+        measurements.append(
+            bench.measure(row, kind, dtype) if isinstance(row, Row) else bench.measure_library(row, dtype)
+        )
         say(options, describe(measurements[-1]))
     means = speed_ups(measurements)
     for name, kinds in means.items():
         say(options, f"speed-up of {name}: " + ", ".join(f"{kind} {mean:.2f}" for kind, mean in sorted(kinds.items())))
     return {"limits": limits, "rows": [dataclasses.asdict(row) for row in measurements], "speed_ups": means}
+
+
+def library_rows(options: argparse.Namespace) -> list[tuple[str, "LibraryRow"]]:
+    if options.rows and not any(pattern.startswith("kernels") for pattern in options.rows):
+        return []
+    from bench.library import LibraryRow
+    from bench.library_rows import ROWS
+
+    return [("library", row) for row in map(LibraryRow, ROWS) if is_picked(options, row.name)]
 
 
 def time_call(device: tilec.Device) -> float:
@@ -142,8 +159,8 @@ def main() -> int:
         say(options, f"{'call':42} {report['call_seconds'] * 1e6:7.2f} us from Python")
     table = GPU_ROWS if device.is_gpu else CPU_ROWS
     rows = [(kind, row) for kind in table for row in table[kind] if is_picked(options, row.name, kind)]
-    if rows:
-        report |= run_rows(options, device, sorted(rows, key=lambda picked: picked[1].workload))
+    if every := [*sorted(rows, key=lambda picked: picked[1].workload), *library_rows(options)]:
+        report |= run_rows(options, device, every)
     elif not builds and "call_seconds" not in report:
         sys.exit("bench: no row has such a name; there are\n" + "\n".join(r.name for rs in table.values() for r in rs))
     if options.json:

@@ -9,23 +9,30 @@ import os
 import time
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
+from typing import TYPE_CHECKING
 
 from bench.rows import Row
+
+if TYPE_CHECKING:
+    from bench.library import LibraryRow
 
 MOST_PROCESSES = 16  # each has a CUDA context and a row's tensors
 
 
-def _compile(row: Row, dtype: str, device: str, with_triton: bool) -> None:
+def _compile(row: "Row | LibraryRow", dtype: str, device: str, with_triton: bool) -> None:
     import tilec
-    from bench import peers, running
+    from bench import library, peers, running
 
+    if not isinstance(row, Row):
+        library.precompile(row, dtype, device, with_triton)
+        return
     tensors = running.make_tensors(row, dtype, "cuda")
     if with_triton:
         peers.under_triton(row.path, row.workload, 0)(*tensors, **row.scalars)
     getattr(tilec.load(row.path, device=device), row.workload)(*tensors, **row.scalars)
 
 
-def run(cases: list[tuple[Row, str]], options: argparse.Namespace) -> list[str]:
+def run(cases: list[tuple["Row | LibraryRow", str]], options: argparse.Namespace) -> list[str]:
     """Returns the names of the rows that took longer than options.patience. Other faults show when a row is timed."""
     if not options.peers or not importlib.util.find_spec("triton"):
         return []

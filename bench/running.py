@@ -167,10 +167,16 @@ class Bench:
             *(t.float() if t.is_floating_point() else t for t in tensors), **row.scalars
         )
         moved = row.bytes_moved(TORCH_TYPES[dtype].itemsize)
-        limit = max(moved / self.copy_bytes_per_second, row.flops / self.peak_flops if self.peak_flops else 0)
-        measurement = Measurement(row.name, kind, dtype, moved, row.flops, limit)
+        measurement = self._start(row.name, kind, dtype, moved, row.flops)
+        return self._finish(measurement, self._contenders(row, tensors, dtype), expected, dtype)
 
-        contenders = self._contenders(row, tensors, dtype)
+    def _start(self, name: str, kind: str, dtype: str, moved: int, flops: int) -> Measurement:
+        limit = max(moved / self.copy_bytes_per_second, flops / self.peak_flops if self.peak_flops else 0)
+        return Measurement(name, kind, dtype, moved, flops, limit)
+
+    def _finish(
+        self, measurement: Measurement, contenders: dict[str, Contender], expected: Any, dtype: str
+    ) -> Measurement:
         for name, contender in contenders.items():
             if fault := self._fault(contender, expected, dtype):
                 measurement.failures[name] = fault
