@@ -86,6 +86,8 @@ static BundlePlan plan_entry(Context *context, Planner *planner, int index, cons
     if (index == planner->entries.count)
         VEC_PUSH(context, &planner->entries, entry);
     check_same_parameters(context, &planner->entries.items[index], &entry, destination);
+    if (planner->options->adjust)
+        planner->options->adjust(context, entry.host, planner->options->adjust_data);
 
     PassOptions *options = NEW(context, PassOptions);
     *options = planner->options->passes;

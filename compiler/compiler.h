@@ -15,6 +15,9 @@ typedef struct {
     EmitOptions emit;
     Winners winners;
     bool unused_defines; /* whether a -D may name nothing in what is compiled */
+    /* If set, may change each host function and its kernels before they are planned. */
+    void (*adjust)(Context *context, Function *host, void *data);
+    void *adjust_data;
 } CompileOptions;
 
 /* Reads the winners in the named files, or with none those in the file beside the source, if it exists. */

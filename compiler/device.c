@@ -143,6 +143,7 @@ static void open_interpreter(Context *context, Device *device, const char *name)
     device->name = context_copy(context, name, strlen(name));
     InterpOptions *options = NEW(context, InterpOptions);
     options->chip = device->destination.chip;
+    options->recorder = device->recorder = NEW(context, InterpRecorder);
     scope_check(context, tile_device_open_driver(&interp_driver, options, 0, &device->handle));
 }
 

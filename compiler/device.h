@@ -14,6 +14,7 @@ typedef struct {
     Destination destination;
     bool uses_host_memory;
     struct Pool *pool;
+    struct InterpRecorder *recorder; /* of the interpreter */
 } Device;
 
 /* `name` is "auto", a destination of the interpreter's, or DRIVER[:INDEX][:CHIP], where a chip other than the device's

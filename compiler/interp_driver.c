@@ -1,7 +1,6 @@
 /* Joins the interpreter to libtile. A kernel's image is its IR as text, with the source lines that reports quote. */
 #include "compiler/interp_driver.h"
 
-#include "ir/interp.h"
 #include "ir/parse.h"
 #include "ir/print.h"
 #include "ir/scalar.h"
@@ -25,7 +24,7 @@ typedef struct {
 
 typedef struct {
     const tile_launch *launch;
-    uint64_t seed;
+    const InterpOptions *options;
 } Running;
 
 Code emit_interp(Context *context, Function *kernel) {
@@ -99,7 +98,7 @@ static void print_line(bool is_warning, const char *line) {
 static void run(Context *context, void *data) {
     const Running *running = data;
     const tile_launch *launch = running->launch;
-    const Function *kernel = ((const LoadedKernel *)launch->loaded)->function;
+    Function *kernel = ((const LoadedKernel *)launch->loaded)->function;
 
     const Values *parameters = &kernel->body->parameters;
     Scalar *arguments = NEW_ARRAY(context, Scalar, parameters->count);
@@ -113,21 +112,25 @@ static void run(Context *context, void *data) {
     InterpLaunch call = {.arguments = arguments,
                          .buffers = buffers,
                          .buffer_count = launch->span_count,
-                         .seed = running->seed,
+                         .seed = running->options->seed,
                          .print = print_line};
     KernelHeader header;
     memcpy(&header, launch->block, sizeof header);
     memcpy(call.grid, header.grid, sizeof call.grid);
     memcpy(call.first, header.origin, sizeof call.first);
     memcpy(call.count, launch->count, sizeof call.count);
-    interp_run(context, kernel, &call);
+    const InterpRecorder *recorder = running->options->recorder;
+    if (recorder && recorder->record)
+        recorder->record(context, kernel, &call, recorder->data);
+    else
+        interp_run(context, kernel, &call);
 }
 
 static tile_status launch_kernel(void *device, const tile_launch *launch) {
     Context *context = context_create();
     if (!context)
         return out_of_memory();
-    Running running = {launch, ((const InterpOptions *)device)->seed};
+    Running running = {launch, device};
     const tile_status status =
         context_protect(context, run, &running) ? TILE_OK : tile_fail(TILE_DEVICE_ERROR, "%s", context_error(context));
     context_destroy(context);

@@ -89,19 +89,23 @@ static bool *find_reaching_parameters(Context *context, Function *function) {
     return reaches;
 }
 
-static void add_parameters(Evaluator *evaluator, Function *function, const Object *object) {
-    if (object->kind == OBJECT_PARAMETER)
+static void add_parameters(Evaluator *evaluator, Function *function, const Object *object, const char *name) {
+    if (object->kind == OBJECT_PARAMETER) {
         ir_add_parameter(evaluator->context, function, function->body, type_scalar(object->dtype->element));
+        VEC_PUSH(evaluator->context, &function->parameter_names, name);
+    }
     for (int i = 0; i < structure_part_count(object); i++)
         if (*structure_part(object, i))
-            add_parameters(evaluator, function, *structure_part(object, i));
+            add_parameters(evaluator, function, *structure_part(object, i), name);
 }
 
 static Instance *build_instance(Evaluator *evaluator, const Object *kernel, Object *arguments) {
     const Node *node = kernel->closure->node;
     Function *function = ir_function(evaluator->context, node->name, LEVEL_TILE);
     function->location = module_in_library(kernel->closure->module) ? evaluator->where : node->where;
-    add_parameters(evaluator, function, arguments);
+    for (int i = 0; i < arguments->items.count; i++)
+        add_parameters(evaluator, function, arguments->items.items[i],
+                       i < node->items.count ? node->items.items[i]->name : "");
     arguments = structure_rebuild(evaluator, arguments, &(Value *const *){function->body->parameters.items});
     Scope *scope = NEW(evaluator->context, Scope);
     scope->outer = kernel->closure->outer;

@@ -35,6 +35,8 @@ void interp_fail(const Machine *machine, const Step *step, const char *format, .
     va_start(arguments, format);
     const char *message = context_vformat(context, format, arguments);
     va_end(arguments);
+    machine->fault->op = step->op;
+    machine->fault->message = message;
     const uint32_t *id = machine->program_id;
     const char *block =
         machine->kernel->persistent
@@ -174,6 +176,33 @@ const Step *step_block(Machine *machine, Scalar *registers, const Step *step) {
     return step + 1;
 }
 
+int interp_thread_number(const Machine *machine) {
+    return machine->thread->knowledge.number;
+}
+
+const Scalar *interp_elements(const Machine *machine, const Value *value) {
+    return interp_value(machine, machine->thread->registers, value);
+}
+
+static const Step *go_on_if(Machine *machine, const Step *step, bool wanted) {
+    if (wanted)
+        return step + 1;
+    machine->fault->op = step->op; /* and no message */
+    context_fail(machine->context, NOWHERE, "the observer has ended the program");
+}
+
+const Step *step_observe_before(Machine *machine, Scalar *registers, const Step *step) {
+    const InterpObserver *observer = machine->launch->observer;
+    (void)registers;
+    return go_on_if(machine, step, !observer->before || observer->before(observer->data, machine, step->op));
+}
+
+const Step *step_observe_after(Machine *machine, Scalar *registers, const Step *step) {
+    const InterpObserver *observer = machine->launch->observer;
+    (void)registers;
+    return go_on_if(machine, step, observer->after(observer->data, machine, step->op));
+}
+
 const Step *step_assume(Machine *machine, Scalar *registers, const Step *step) {
     const Scalar value = registers[step->operands[0]];
     const bool negative = element_is_signed(step->element) && (int64_t)value < 0;
@@ -277,15 +306,36 @@ static void run_programs(Machine *machine) {
 }
 
 /* The blocks do the whole grid, so of a launch in several parts only the first runs them. */
-static void run_persistent(Machine *machine) {
+static uint32_t count_persistent_blocks(const Machine *machine) {
     const InterpLaunch *launch = machine->launch;
     const int64_t most = (int64_t)PERSISTENT_CLUSTERS * machine->block_count;
     int64_t blocks = 1;
     for (int axis = 0; axis < GRID_AXES; axis++)
         blocks = launch->first[axis] ? 0 : MIN(blocks * launch->grid[axis], most);
-    machine->launched_blocks = (uint32_t)round_up(blocks, machine->block_count);
+    return (uint32_t)round_up(blocks, machine->block_count);
+}
+
+static void run_persistent(Machine *machine) {
     for (; machine->first_block < machine->launched_blocks; machine->first_block += (uint32_t)machine->block_count)
         run_cluster(machine);
+}
+
+static void attempt_cluster(Context *context, void *machine) {
+    (void)context;
+    run_cluster(machine);
+}
+
+static void run_observed(Machine *machine) {
+    const InterpObserver *observer = machine->launch->observer;
+    while (observer->next_program(observer->data, machine->program_id)) {
+        *machine->fault = (InterpFault){0};
+        if (context_protect(machine->context, attempt_cluster, machine))
+            continue;
+        if (!machine->fault->op)
+            context_fail_again(machine->context, context_error(machine->context));
+        if (machine->fault->message)
+            observer->fault(observer->data, machine->fault);
+    }
 }
 
 void interp_run(Context *context, const Function *kernel, const InterpLaunch *launch) {
@@ -293,7 +343,8 @@ void interp_run(Context *context, const Function *kernel, const InterpLaunch *la
     Machine machine = {.context = context,
                        .kernel = kernel,
                        .launch = launch,
-                       .program = interp_decode(context, kernel),
+                       .program = interp_decode(context, kernel, launch->observer),
+                       .fault = NEW(context, InterpFault),
                        .random = launch->seed,
                        .block_count = MAX(kernel->cluster, 1),
                        .block_threads = has_lanes ? kernel->threads : 1,
@@ -306,7 +357,10 @@ void interp_run(Context *context, const Function *kernel, const InterpLaunch *la
     interp_memory_create(&machine);
     if (has_lanes)
         races_create(&machine);
-    if (kernel->persistent)
+    machine.launched_blocks = count_persistent_blocks(&machine);
+    if (launch->observer)
+        run_observed(&machine);
+    else if (kernel->persistent)
         run_persistent(&machine);
     else
         run_programs(&machine);

@@ -10,6 +10,34 @@ typedef struct {
     uint64_t begin, end;
 } InterpBuffer;
 
+typedef struct Machine Machine;
+
+typedef struct {
+    const Op *op;
+    const char *message; /* without the place */
+    /* If an access is out of bounds or misaligned: its element in the tile or -1, and the buffer that it must lie in.
+     */
+    bool is_access;
+    int64_t element;
+    uint64_t address;
+    InterpBuffer buffer;
+} InterpFault;
+
+/* Chooses the programs to run, and watches their operations, apart from control and combining regions. A program ends
+ * at a fault, or when `before` or `after` returns false. At the tile level the next one can then run; at the others,
+ * none may. Of a persistent function, each program stands for the first cluster. */
+typedef struct {
+    bool (*next_program)(void *data, uint32_t id[GRID_AXES]);
+    bool (*before)(void *data, const Machine *machine, const Op *op); /* a load, store or atomic; may be NULL */
+    bool (*after)(void *data, const Machine *machine, const Op *op);
+    void (*fault)(void *data, const InterpFault *fault);
+    void *data;
+} InterpObserver;
+
+/* For an observer: the running thread's number in its cluster, and its elements of an operand or a result. */
+int interp_thread_number(const Machine *machine);
+const Scalar *interp_elements(const Machine *machine, const Value *value);
+
 typedef struct {
     const Scalar *arguments;   /* one for each parameter, late constants included */
     uint32_t grid[GRID_AXES];  /* what program_count gives */
@@ -19,6 +47,7 @@ typedef struct {
     int buffer_count;
     uint64_t seed; /* chooses the order of threads and the junk in memory that was never written */
     void (*print)(bool is_warning, const char *line); /* for `print`; may be NULL */
+    const InterpObserver *observer;                   /* may be NULL */
 } InterpLaunch;
 
 /* Runs the programs one after another, x fastest; or, of a persistent function, a few clusters. The kernel must pass

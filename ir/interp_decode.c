@@ -16,7 +16,7 @@ typedef struct {
     Map free_places;       /* from a number of registers to Places */
     const Op **last_users; /* by id: the last operation of the value's own region that uses it, or holds a use */
     int32_t *buffers;      /* by id: see Step.buffer */
-    bool buffers_changed;
+    bool buffers_changed, is_observed;
     Values *awaited; /* by id: the awaited tiles that it is, or is computed from at each use */
 } Decoder;
 
@@ -461,16 +461,22 @@ static void decode_op(Decoder *decoder, const Op *op) {
     note_granule(decoder, &step);
     if ((op->opcode == OP_GET || op->opcode == OP_SET) && decoder->program.crew_items[op->operands[0]->id])
         emit(decoder, (Step){step_touch_item, .operands = {step.operands[1]}, .op = op});
+    const bool is_observed = decoder->is_observed && !is_in_combiner(op->parent->owner);
+    if (is_observed && (op->opcode == OP_LOAD || op->opcode == OP_STORE || op->opcode == OP_ATOMIC))
+        emit(decoder, (Step){step_observe_before, .op = op});
     const int number = emit(decoder, step);
     if (op->region_count)
         decode_combiner(decoder, op, number);
+    if (is_observed)
+        emit(decoder, (Step){step_observe_after, .op = op});
 }
 
-Program interp_decode(Context *context, const Function *kernel) {
+Program interp_decode(Context *context, const Function *kernel, bool is_observed) {
     enum { LARGEST_GRANULE = 16 };
     assert(kernel->level & LEVEL_KERNEL);
     Decoder decoder = {.context = context,
                        .kernel = kernel,
+                       .is_observed = is_observed,
                        .program = {.places = NEW_ARRAY(context, uint32_t, kernel->value_count),
                                    .granules = {LARGEST_GRANULE, LARGEST_GRANULE},
                                    .crew_items = NEW_ARRAY(context, int32_t, kernel->value_count)},

@@ -10,7 +10,6 @@
 #include "ir/interp.h"
 #include "ir/interp_order.h"
 
-typedef struct Machine Machine;
 typedef struct Step Step;
 
 /* Returns the next step, or NULL if the thread has finished, must wait, or has reached a combining region's end. */
@@ -94,6 +93,7 @@ struct Machine {
     Program program;
     uint32_t program_id[GRID_AXES];
     uint32_t first_block, launched_blocks; /* of a persistent function */
+    InterpFault *fault;                    /* the latest */
     uint64_t random;
     Scalar *work;          /* of program.largest_work elements */
     uint64_t idle_turns;   /* of `while` loops, since anything last changed */
@@ -145,7 +145,7 @@ void interp_release(Machine *machine, Thread *threads, int count);
 const char *interp_thread_name(const Machine *machine, int number);
 /* Such as "the `read` of line 7". */
 const char *interp_step_name(const Machine *machine, const Step *step);
-StepFunction step_block;
+StepFunction step_block, step_observe_before, step_observe_after;
 StepFunction step_copy, step_jump, step_unless, step_for_enter, step_for_again, step_while_carry, step_while_again;
 StepFunction step_while_exit, step_return, step_finish, step_constant, step_iota, step_program, step_assume;
 
@@ -154,7 +154,7 @@ static inline Scalar *interp_value(const Machine *machine, Scalar *registers, co
 }
 
 /* interp_decode.c */
-Program interp_decode(Context *context, const Function *kernel);
+Program interp_decode(Context *context, const Function *kernel, bool is_observed);
 
 /* interp_arithmetic.c */
 StepFunction *interp_elementwise(const Op *op);

@@ -106,6 +106,10 @@ const char *interp_describe(const Machine *machine, const Access *access) {
 static _Noreturn void refuse(const Machine *machine, const Access *access, const char *fault) {
     const Op *op = access->step->op;
     const char *element = "";
+    *machine->fault = (InterpFault){.is_access = true,
+                                    .element = access->element,
+                                    .address = access->address,
+                                    .buffer = buffer_of(machine, access)};
     if (access->element >= 0 && op->operands[0]->type.rank)
         element = context_format(machine->context, "element %s of ",
                                  interp_coordinates(machine, op->operands[0]->type, access->element));

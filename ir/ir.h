@@ -166,6 +166,7 @@ struct Function {
     Region *body;
     uint32_t value_count;
     Location location;
+    VEC(const char *) parameter_names; /* in the source, for reports; passes may add parameters that have none */
 
     /* Nothing that is written through one pointer parameter is reached through another. */
     bool disjoint;
