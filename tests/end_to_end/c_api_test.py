@@ -51,6 +51,13 @@ def test_the_example(builder: Builder, pytestconfig: pytest.Config) -> None:
         assert builder.run("./program", device) == "0.0900 0.2447 0.6652\n0.3333 0.3333 0.3333\n"
 
 
+@pytest.mark.wide
+def test_the_example_for_the_cpu(builder: Builder) -> None:
+    builder.tilec(ROOT / "kernels/softmax.tile", "--target", tilec.device("cpu").target, "-o", "softmax.o")
+    builder.build("cc -std=c11", ROOT / "examples/softmax_cpu.c", "softmax.o", "static")
+    assert builder.run("./program") == "0.0900 0.2447 0.6652\n"
+
+
 @pytest.mark.parametrize(("compiler", "library"), [("cc -std=c11", "static"), ("c++ -std=c++17 -xc++", "shared")])
 def test_scalars_none_and_failures(builder: Builder, compiler: str, library: str) -> None:
     builder.tilec(SAMPLES, "--target", "cpu:x86-64-v2", "-o", "my kernels.o")
