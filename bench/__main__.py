@@ -24,7 +24,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "rows",
         nargs="*",
-        help="a workload, a row such as add/268435456, a pattern, round, ragged, forms, kernels, compile or call",
+        help="a workload, a row such as add/268435456, a pattern, round, ragged, forms, kernels, runtime, compile or call",
     )
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", action="append", choices=["fp32", "fp16", "bf16"], help="may repeat")
@@ -157,11 +157,17 @@ def main() -> int:
     if is_picked(options, "call"):
         report["call_seconds"] = time_call(device)
         say(options, f"{'call':42} {report['call_seconds'] * 1e6:7.2f} us from Python")
+    if device.name.startswith("cuda") and is_picked(options, "runtime"):
+        from bench import launching
+
+        report["runtime_seconds"] = launching.measure(device)
+        for name, seconds in sorted(report["runtime_seconds"].items()):
+            say(options, f"{'runtime/' + name:42} {seconds * 1e6:7.2f} us")
     table = GPU_ROWS if device.is_gpu else CPU_ROWS
     rows = [(kind, row) for kind in table for row in table[kind] if is_picked(options, row.name, kind)]
     if every := [*sorted(rows, key=lambda picked: picked[1].workload), *library_rows(options)]:
         report |= run_rows(options, device, every)
-    elif not builds and "call_seconds" not in report:
+    elif not builds and not report.keys() & {"call_seconds", "runtime_seconds"}:
         sys.exit("bench: no row has such a name; there are\n" + "\n".join(r.name for rs in table.values() for r in rs))
     if options.json:
         print(json.dumps(report, indent=2))

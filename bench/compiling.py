@@ -8,7 +8,7 @@ import time
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench import WORKLOADS
+from bench import WORKLOADS, rows
 
 
 @dataclass
@@ -19,15 +19,22 @@ class Build:
     output_bytes: int
 
 
-def _variant(workload: str, signature: str, grid: str, target: str = "vulkan:matrix16") -> list[str]:
+def _variant(workload: str, signature: str, grid: str) -> list[str]:
     kernel = ["--kernel-name", f"{workload}_kernel", "--signature", signature, "--grid", grid]
-    output = "variant.spv" if target.startswith("vulkan") else "variant.tilebin"
-    return [str(WORKLOADS / f"{workload}.tile"), "--target", target, *kernel, "-o", output]
+    return [str(WORKLOADS / f"{workload}.tile"), "--target", "vulkan:matrix16", *kernel, "-o", "variant.spv"]
 
 
 _MATMUL = "*fp16:16, " * 3 + "i32:16, " * 3 + "i32:16, i32:1, " * 3 + "128, 128, 32, 8"
 
+# What one call compiles, with ptxas if that is on the PATH.
+_CALLS = {
+    "compile/matmul-cuda": rows.matmul(4096, 4096, 4096),
+    "compile/attention-cuda": rows.attention(4, 32, 4096, 4096, 128),
+    "compile/attention-causal-cuda": rows.attention(4, 32, 4096, 4096, 128, causal=True),
+}
+
 BUILDS = {
+    **{name: ["-I", str(WORKLOADS), "-n", "call", "--target", "cuda:sm_90a", "-o", "call.tilebin"] for name in _CALLS},
     "compile/matmul-variant": _variant("matmul", _MATMUL, "cdiv(m, BM) * cdiv(n, BN)"),
     **{
         f"compile/softmax-variant-{width}": _variant(
@@ -44,6 +51,9 @@ def measure(name: str) -> Build:
     with tempfile.TemporaryDirectory() as folder:
         output = Path(folder) / BUILDS[name][-1]
         words = ["tilec", "-O3", *BUILDS[name][:-1], str(output)]
+        if name in _CALLS:
+            words.append(str(Path(folder) / "call.tile"))
+            Path(words[-1]).write_text(_CALLS[name].caller())
         quiet = [(os.POSIX_SPAWN_OPEN, 1, os.devnull, os.O_WRONLY, 0)]
         times: list[float] = []
         while len(times) < 9 and sum(times) < 1:

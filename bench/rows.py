@@ -33,12 +33,12 @@ class Row:
     def name(self) -> str:
         return f"{self.workload}/{self.label}"
 
-    def caller(self, dtype: str = "float16") -> str:
+    def caller(self) -> str:
         """A source whose launcher `call` makes this row's call, and so compiles only to the variants that it takes."""
         arrays = [
             f"torch.empty({array.count}, dtype=torch.int64)"
             if isinstance(array, Indices)
-            else f"torch.empty({array}, dtype=torch.{dtype})"
+            else f"torch.empty({array}, dtype=torch.float16)"
             for array in self.arrays
         ]
         arguments = ", ".join(arrays + [f"{name}={value}" for name, value in self.scalars.items()])
