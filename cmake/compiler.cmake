@@ -2,6 +2,7 @@
 
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
+pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
 pkg_check_modules(spirv_tools REQUIRED IMPORTED_TARGET SPIRV-Tools)
 
 # Linked statically, LLVM is a third of the size of its shared library and starts sooner.
@@ -26,7 +27,7 @@ endfunction()
 
 add_part(base PkgConfig::xxhash m)
 add_part(ir base_part)
-add_part(frontend ir_part runtime_part)
+add_part(frontend ir_part runtime_part PkgConfig::yaml)
 add_part(passes ir_part)
 add_part(codegen passes_part runtime_part llvm PkgConfig::spirv_tools PkgConfig::zstd)
 add_part(compiler frontend_part codegen_part PkgConfig::jansson)

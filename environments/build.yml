@@ -20,6 +20,7 @@ dependencies:
   - opencl-headers=2025.06.13
   - dlpack=1.3
   - jansson=2.15
+  - yaml=0.2.5
   - xxhash=0.8.3
   - cmocka=2.0.1
   - python=3.12 # the oldest that the binding supports; later headers would drop what it needs

@@ -8,8 +8,8 @@
 
 typedef struct {
     Globals changed, returned;
-    bool changes_arguments, changes_receiver;
-    bool is_missing; /* it comes from a module that is not there */
+    bool changes_arguments, changes_receiver, calls_arguments;
+    bool is_missing; /* it comes from a module that is not there, and may do anything */
 } Summary;
 
 typedef struct {
@@ -18,6 +18,7 @@ typedef struct {
     Module *module;
     Summary *summary;
     Names parameters, locals, declared;
+    int depth;                  /* of functions */
     VEC(const Node *) bindings; /* assignments and clauses, through which one name may stand for another's value */
 } Unit;
 
@@ -95,10 +96,17 @@ static void absorb(Context *context, Summary *summary, const Summary *other) {
     add_globals(context, &summary->returned, other->returned);
     summary->changes_arguments |= other->changes_arguments;
     summary->changes_receiver |= other->changes_receiver;
+    summary->calls_arguments |= other->calls_arguments;
     summary->is_missing |= other->is_missing;
 }
 
 static const Summary *summarise(const Unit *outer, Module *module, const Node *node);
+
+/* Whether the import is of a well-known module, of which this function leaves its arguments as they are. */
+static bool only_reads(const Node *import, const char *function) {
+    static const char modules[] = " numpy scipy pandas matplotlib pytest unittest argparse json re time tabulate ";
+    return !import->variant && is_among(import->items.items[0]->name, modules) && !is_among(function, " shuffle ");
+}
 
 /* Adds what calling the module's global may do. If that is a module, `member` is what is called. */
 static void add_callee(const Unit *unit, Module *module, const char *name, const char *member, Summary *summary) {
@@ -115,7 +123,10 @@ static void add_callee(const Unit *unit, Module *module, const char *name, const
         Module *origin = module_import_origin(evaluator, module, binder, &inner);
         const void *key[] = {binder, name, member};
         void **visiting = map_slot(evaluator->context, unit->summaries, (const void *)key, sizeof key);
-        summary->is_missing |= !origin && binder->a;
+        summary->is_missing |= !origin && (binder->a || binder->kind == NODE_IMPORT) &&
+                               !only_reads(binder, member         ? member
+                                                   : binder->name ? binder->name
+                                                                  : name);
         if (!origin || *visiting || module_in_library(origin))
             continue;
         *visiting = origin;
@@ -147,11 +158,9 @@ static void add_sources(const Unit *unit, const Node *node, Globals *globals) {
         add_global(context, globals, (Global){unit->module, node->name});
     } else if (is_part(node)) {
         add_sources(unit, node->a, globals);
-        if (node->kind == NODE_ATTRIBUTE && node->a->kind == NODE_NAME) {
-            Module *origin = module_named(unit->evaluator, unit->module, node->a->name);
-            if (origin)
-                add_global(context, globals, (Global){origin, node->name});
-        }
+        Module *origin = node->kind == NODE_ATTRIBUTE ? module_named(unit->evaluator, unit->module, node->a) : NULL;
+        if (origin)
+            add_global(context, globals, (Global){origin, node->name});
     } else if (node->kind == NODE_CALL) {
         const bool is_view =
             is_among(syntax_last_name(node->a), " get setdefault items values enumerate zip reversed ");
@@ -168,17 +177,26 @@ static void add_sources(const Unit *unit, const Node *node, Globals *globals) {
     }
 }
 
-/* `call` is NULL for a decorator. What a missing module's function does is unknown, but if its result is dropped it
- * was called for its effect. */
-static void note_call(Unit *unit, const Node *callee, const Node *call, bool is_statement) {
+/* `call` is NULL for a decorator. Returns whether the callee may call a function that it is given. */
+static bool note_call(Unit *unit, const Node *callee, const Node *call) {
     const Summary called = callee_summary(unit, callee);
+    const bool may_call =
+        called.is_missing || called.calls_arguments || is_among(syntax_last_name(callee), " map filter ");
     Globals *changed = &unit->summary->changed;
     add_globals(unit->evaluator->context, changed, called.changed);
     if (called.changes_receiver)
         add_sources(unit, callee->kind == NODE_CALL ? callee->a : callee, changed);
-    const bool changes_arguments = called.changes_arguments || (called.is_missing && is_statement);
-    for (int i = 0; call && changes_arguments && i < call->items.count; i++)
-        add_sources(unit, call->items.items[i], changed);
+    for (int i = 0; call && i < call->items.count; i++) {
+        const Node *item = call->items.items[i];
+        const Node *value = item->kind == NODE_KEYWORD ? item->a : item;
+        if (called.changes_arguments || called.is_missing)
+            add_sources(unit, item, changed);
+        if (may_call && value->kind == NODE_LAMBDA)
+            add_globals(unit->evaluator->context, changed, summarise(unit, unit->module, value)->changed);
+        else if (may_call && (value->kind == NODE_NAME || value->kind == NODE_ATTRIBUTE))
+            add_globals(unit->evaluator->context, changed, callee_summary(unit, value).changed);
+    }
+    return may_call;
 }
 
 static void note_store(Unit *unit, const Node *target) {
@@ -189,20 +207,23 @@ static void note_store(Unit *unit, const Node *target) {
 }
 
 /* Unless `is_called`, the functions that the node defines are only defined. */
-static void note(Unit *unit, const Node *node, const Node *parent, bool is_called) {
+static void note(Unit *unit, const Node *node, bool is_called) {
     if (!node)
         return;
     Context *context = unit->evaluator->context;
     const bool is_function = node->kind == NODE_FUNCTION || node->kind == NODE_LAMBDA;
     add_sources(unit, changed_part(node), &unit->summary->changed);
     if (node->kind == NODE_CALL)
-        note_call(unit, node->a, node, !parent || parent->kind == NODE_BLOCK);
+        note_call(unit, node->a, node);
+    if (node->kind == NODE_CALL && node->a->kind == NODE_NAME && unit->depth == 1)
+        unit->summary->calls_arguments |= syntax_names_hold(&unit->parameters, node->a->name);
     if (node->kind == NODE_RETURN)
         add_sources(unit, node->a, &unit->summary->returned);
     if (node->kind == NODE_ASSIGN || node->kind == NODE_CLAUSE || node->kind == NODE_ANNOTATED)
         VEC_PUSH(context, &unit->bindings, node);
     for (int i = 0; (is_function || node->kind == NODE_CLASS) && node->b && i < node->b->items.count; i++)
-        note_call(unit, node->b->items.items[i], NULL, false);
+        if (note_call(unit, node->b->items.items[i], NULL) && !is_called)
+            add_globals(context, &unit->summary->changed, summarise(unit, unit->module, node)->changed);
     for (int i = 0; i < node->items.count; i++) {
         const Node *item = node->items.items[i];
         if (node->kind == NODE_ASSIGN)
@@ -215,14 +236,16 @@ static void note(Unit *unit, const Node *node, const Node *parent, bool is_calle
             add_callee(unit, unit->module, syntax_last_name(item), NULL, unit->summary);
         if (is_function && is_called)
             VEC_PUSH(context, &unit->parameters, item->name);
-        note(unit, item, node, is_called);
+        note(unit, item, is_called);
     }
     const bool runs = !is_function || (is_called && !syntax_decorator(node, "jit"));
     if (is_function && runs)
         syntax_bound_names(context, node->a, &unit->locals);
-    note(unit, runs ? node->a : NULL, node, is_called);
-    note(unit, node->b, node, is_called);
-    note(unit, node->c, node, is_called);
+    unit->depth += is_function;
+    note(unit, runs ? node->a : NULL, is_called);
+    unit->depth -= is_function;
+    note(unit, node->b, is_called);
+    note(unit, node->c, is_called);
 }
 
 static bool binds_one_of(const Unit *unit, const Node *binding, const Globals *globals) {
@@ -266,7 +289,7 @@ static const Summary *summarise(const Unit *outer, Module *module, const Node *n
         return *slot;
     Summary *summary = *slot = NEW(context, Summary);
     Unit unit = {outer->evaluator, outer->summaries, module, .summary = summary};
-    note(&unit, node, NULL, true);
+    note(&unit, node, true);
     if (node->kind == NODE_ASSIGN) { /* an alias, an instance or a closure */
         const Summary made = callee_summary(&unit, node->b);
         absorb(context, summary, &made);
@@ -286,7 +309,7 @@ static const Summary *summarise(const Unit *outer, Module *module, const Node *n
 Globals changes_of_statement(Evaluator *evaluator, Map *summaries, Module *module, const Node *statement) {
     Summary summary = {0};
     Unit unit = {evaluator, summaries, module, .summary = &summary};
-    note(&unit, statement, NULL, false);
+    note(&unit, statement, false);
     follow_bindings(&unit, &summary.changed);
     return summary.changed;
 }

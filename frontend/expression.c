@@ -22,8 +22,8 @@ static Object *find_name(Evaluator *evaluator, const Node *node) {
     if (node->memo)
         return node->memo;
     Object *object = module_global(evaluator, evaluator->frame->module, name);
-    if (!object && !strcmp(name, "__name__"))
-        return object_string(evaluator, module_name(evaluator->frame->module));
+    if (!object && (!strcmp(name, "__name__") || !strcmp(name, "__file__")))
+        return module_attribute(evaluator, evaluator->frame->module, name);
     if (!object)
         object = module_builtin(evaluator, name);
     /* The library's globals never change. */

@@ -66,9 +66,25 @@ static void begin(Evaluator *evaluator, const EntryRequest *request, Entry *entr
     host_begin(evaluator, entry);
 }
 
+/* A launcher may take over its kernel's name. With a grid, the kernel is meant. */
+static Object *shadowed_kernel(Evaluator *evaluator, const char *name, Object *launcher) {
+    const Nodes binders = module_binders(evaluator, modules_main(evaluator), name);
+    for (int i = binders.count - 1; i >= 0; i--) {
+        const Node *binder = binders.items[i];
+        Object *kernel = binder->kind == NODE_FUNCTION && syntax_decorator(binder, "jit")
+                             ? module_definition(evaluator, modules_main(evaluator), binder)
+                             : NULL;
+        if (kernel)
+            return kernel;
+    }
+    return launcher;
+}
+
 static Object *find_entry(Evaluator *evaluator) {
     const char *name = evaluator->host->entry->name;
     Object *found = module_global(evaluator, modules_main(evaluator), name);
+    if (found && found->kind == OBJECT_FUNCTION && evaluator->request->grid)
+        return shadowed_kernel(evaluator, name, found);
     if (found)
         return found;
     const Node *module = module_syntax(modules_main(evaluator));

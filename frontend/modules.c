@@ -1,9 +1,11 @@
 /* A module is a list of top-level statements, with the bodies of its `if`s laid out flat, and an index from each name
  * to the statements that may bind it. Reading a global runs the last one that binds it, then those that may
  * change it. A statement keeps its own bindings and sees only earlier statements, so the order of evaluation never
- * shows.
+ * shows. What other modules do to a global is found on a timeline, which lists the statements of the opened file and
+ * of all that it imports in the order in which Python would run them.
  *
- * library/modules/NAME.tile is the module NAME, and library/NAME.tile is tilec.NAME. They hide installed packages. */
+ * library/modules/NAME.tile is the module NAME, and library/NAME.tile is tilec.NAME. They hide installed packages.
+ * library/packages/PATH.tile replaces an installed PATH.py, which asks the machine what only the target can answer. */
 #include "frontend/modules.h"
 
 #include "frontend/changes.h"
@@ -24,6 +26,7 @@ typedef struct {
     Globals changed;
     bool is_summarised, is_examined; /* whether `changed` is known, and whether it is being looked through */
     int failed_in;                   /* the epoch in which running it on trial failed */
+    int time;                        /* on the timeline, from 1; or 0 */
 } Statement;
 
 typedef VEC(int) Positions;
@@ -32,6 +35,13 @@ typedef struct {
     Positions binders;
     bool is_changed; /* somewhere in the module it is declared global, or a part of it is changed */
 } Uses;
+
+typedef struct {
+    Module *module;
+    int position;
+} Site;
+
+typedef VEC(Site) Sites;
 
 struct Module {
     const char *name;
@@ -43,6 +53,7 @@ struct Module {
     VEC(Statement) statements;
     Map uses;
     Positions stars;
+    Sites importers; /* on the timeline */
     Object object;
 };
 
@@ -56,12 +67,15 @@ typedef struct {
 
 struct Modules {
     Map by_name, by_path, summaries;
-    int epoch; /* counts rewinds */
+    Map resolved[2]; /* the paths of files and of folders; the evaluator stands for none */
+    int epoch;       /* counts rewinds */
     Module *main, *builtins;
     Names roots;
     VEC(const Source *) sources;
     VEC(Change) changes;
     int assignments; /* among the changes */
+    Sites changers;  /* the timeline's statements that may change some global */
+    int time;        /* the length of the timeline, once it has been made */
 };
 
 static Uses *uses_of(Evaluator *evaluator, Module *module, const char *name) {
@@ -95,9 +109,24 @@ static void index_statement(Evaluator *evaluator, Module *module, const Node *no
         index_statement(evaluator, module, node->c, position, false);
 }
 
+static const Source *replacement_of(Evaluator *evaluator, const char *path) {
+    static const char folder[] = "packages/";
+    for (const Source *source = library_sources; source->path; source++) {
+        if (strncmp(source->path, folder, strlen(folder)) != 0)
+            continue;
+        const char *inner = source->path + strlen(folder);
+        const char *end = context_format(evaluator->context, "/%.*s.py", (int)strcspn(inner, "."), inner);
+        if (strlen(path) > strlen(end) && !strcmp(path + strlen(path) - strlen(end), end))
+            return source;
+    }
+    return NULL;
+}
+
 static void load(Evaluator *evaluator, Module *module) {
     if (module->syntax || (!module->source && !module->path))
         return;
+    if (!module->source)
+        module->source = replacement_of(evaluator, module->path);
     if (!module->source) {
         module->source = syntax_read(evaluator->context, module->path, evaluator->where);
         VEC_PUSH(evaluator->context, &evaluator->modules->sources, module->source);
@@ -137,11 +166,14 @@ Module *module_library(Evaluator *evaluator, const char *name) {
 
 /* The path without links and dots, or NULL if it names nothing of this type. */
 static const char *resolve(Evaluator *evaluator, const char *path, mode_t type) {
+    void **known = map_slot(evaluator->context, &evaluator->modules->resolved[type == S_IFDIR], path, strlen(path) + 1);
     struct stat status;
     char resolved[PATH_MAX];
-    if (stat(path, &status) || (status.st_mode & S_IFMT) != type || !realpath(path, resolved))
-        return NULL;
-    return context_copy(evaluator->context, resolved, strlen(resolved));
+    if (!*known && !stat(path, &status) && (status.st_mode & S_IFMT) == type && realpath(path, resolved))
+        *known = context_copy(evaluator->context, resolved, strlen(resolved));
+    else if (!*known)
+        *known = evaluator;
+    return *known == evaluator ? NULL : *known;
 }
 
 static const char *folder_of(Evaluator *evaluator, const char *path) {
@@ -195,7 +227,11 @@ static Module *top_module(Evaluator *evaluator, const char *name) {
         if (module && (!found || module->path))
             found = module;
     }
-    return found;
+    /* A package that encloses the opened file need not have an __init__ at each level. */
+    const char *path = evaluator->modules->main->path;
+    const char *own = found ? NULL : strstr(path, context_format(evaluator->context, "/%s/", name));
+    return own ? module_in_folder(evaluator, context_copy(evaluator->context, path, (size_t)(own - path)), name, name)
+               : found;
 }
 
 void modules_open(Evaluator *evaluator, const char *path) {
@@ -230,6 +266,30 @@ Module *modules_main(const Evaluator *evaluator) {
 const Source *const *modules_sources(const Evaluator *evaluator, int *count) {
     *count = evaluator->modules->sources.count;
     return evaluator->modules->sources.items;
+}
+
+static bool lies_in(const char *path, const char *folder) {
+    return folder && !strncmp(path, folder, strlen(folder)) && path[strlen(folder)] == '/';
+}
+
+const Source *modules_read_data(Evaluator *evaluator, const char *path) {
+    Modules *modules = evaluator->modules;
+    if (*path != '/')
+        evaluator_refuse(evaluator, "'%s' is relative, and there is no current folder here; start from __file__", path);
+    const char *resolved = resolve(evaluator, path, S_IFREG);
+    if (!resolved)
+        return NULL;
+    for (int i = 0; i < modules->sources.count; i++)
+        if (!strcmp(modules->sources.items[i]->path, resolved))
+            return modules->sources.items[i];
+    for (int i = 0; i < modules->roots.count; i++) {
+        if (!lies_in(resolved, resolve(evaluator, modules->roots.items[i], S_IFDIR)))
+            continue;
+        const Source *source = syntax_read(evaluator->context, resolved, evaluator->where);
+        VEC_PUSH(evaluator->context, &modules->sources, source);
+        return source;
+    }
+    evaluator_refuse(evaluator, "%s lies outside the folders of the sources; name its own with -I", path);
 }
 
 int modules_mark(const Evaluator *evaluator) {
@@ -270,15 +330,24 @@ static void run_statement(Evaluator *evaluator, void *data) {
         execute(evaluator, node);
 }
 
+static const Statement *reach(Evaluator *evaluator, Module *module, int position);
+
+static bool conditions_hold(Evaluator *evaluator, Module *module, int position) {
+    const Statement *statement = &module->statements.items[position];
+    if (statement->guard < 0)
+        return true;
+    evaluator_descend(evaluator);
+    const Statement *guard = reach(evaluator, module, statement->guard);
+    evaluator->depth--;
+    return guard && guard->outcome == statement->wanted;
+}
+
 /* Runs the statement, once, and returns NULL if its conditions do not hold. */
 static const Statement *reach(Evaluator *evaluator, Module *module, int position) {
     Statement *statement = &module->statements.items[position];
     if (statement->done)
         return statement;
-    evaluator_descend(evaluator);
-    const Statement *guard = statement->guard < 0 ? NULL : reach(evaluator, module, statement->guard);
-    evaluator->depth--;
-    if (statement->guard >= 0 && (!guard || guard->outcome != statement->wanted))
+    if (!conditions_hold(evaluator, module, position))
         return NULL;
 
     Builder *kernel = evaluator->kernel;
@@ -351,13 +420,8 @@ static int horizon_of(const Evaluator *evaluator, const Module *module) {
     return running ? running->statement : INT_MAX;
 }
 
-typedef struct {
-    Module *module;
-    int position;
-} Trial;
-
 static void run_trial(Evaluator *evaluator, void *data) {
-    const Trial *trial = data;
+    const Site *trial = data;
     reach(evaluator, trial->module, trial->position);
 }
 
@@ -367,7 +431,7 @@ static bool try_statement(Evaluator *evaluator, Module *module, int position) {
     const bool on_trial = evaluator->on_trial;
     evaluator->on_trial = true;
     if (statement->failed_in != evaluator->modules->epoch &&
-        !evaluator_attempt(evaluator, run_trial, &(Trial){module, position}))
+        !evaluator_attempt(evaluator, run_trial, &(Site){module, position}))
         statement->failed_in = evaluator->modules->epoch;
     evaluator->on_trial = on_trial;
     return statement->done;
@@ -384,12 +448,17 @@ static const Object *bound_value(Evaluator *evaluator, Global global, int horizo
     return NULL;
 }
 
-/* Whether the statement may change the global: by its name, or by another that leads to its value. */
-static bool may_change(Evaluator *evaluator, Module *module, int position, Global global, const Object *value) {
+static Statement *summarised(Evaluator *evaluator, Module *module, int position) {
     Statement *statement = &module->statements.items[position];
     if (!statement->is_summarised)
         statement->changed = changes_of_statement(evaluator, &evaluator->modules->summaries, module, statement->node);
     statement->is_summarised = true;
+    return statement;
+}
+
+/* Whether the statement may change the global: by its name, or by another that leads to its value. */
+static bool may_change(Evaluator *evaluator, Module *module, int position, Global global, const Object *value) {
+    Statement *statement = summarised(evaluator, module, position);
     if (statement->is_examined)
         return false;
     bool found = false;
@@ -417,11 +486,12 @@ static bool reads(const Node *node, const char *name) {
     return (node->kind != NODE_FUNCTION && reads(node->a, name)) || reads(node->b, name) || reads(node->c, name);
 }
 
-/* Runs the module's statements that may change the global, from `first` up to its horizon. A change in place cannot be
- * taken back, so the statements before it that read the global run first. */
-static void run_changers(Evaluator *evaluator, Module *module, int first, Global global, const Object *value) {
+/* Runs the statements of its own module that may change the global, from `first` up to its horizon. A change in place
+ * cannot be taken back, so the statements before it that read the global run first. */
+static void run_changers(Evaluator *evaluator, int first, Global global, const Object *value) {
+    Module *module = global.module;
     const int horizon = horizon_of(evaluator, module);
-    const bool in_place = value && module == global.module && changes_can_affect(value);
+    const bool in_place = value && changes_can_affect(value);
     for (int position = first, read = first; position < module->statements.count; position++) {
         const Statement *statement = &module->statements.items[position];
         const bool is_due = position < horizon && !statement->done;
@@ -439,6 +509,137 @@ static void run_changers(Evaluator *evaluator, Module *module, int first, Global
     }
 }
 
+static void add_to_timeline(Evaluator *evaluator, Module *module);
+
+/* A package's own files do not bring in all that its __init__ imports, which is often the whole package. */
+static void note_import(Evaluator *evaluator, Site site, Module *imported) {
+    if (imported->in_library || imported == evaluator->modules->main || lies_in(site.module->path, imported->folder))
+        return;
+    VEC_PUSH(evaluator->context, &imported->importers, site);
+    if (imported->importers.count == 1)
+        add_to_timeline(evaluator, imported);
+}
+
+static Module *enclosing_package(Evaluator *evaluator, const Module *module, int dots) {
+    const char *folder = module->path;
+    for (int i = 0; i < dots; i++)
+        folder = folder_of(evaluator, folder);
+    const char *name = strrchr(folder, '/') ? strrchr(folder, '/') + 1 : folder;
+    return module_at(evaluator, name, source_file(evaluator, folder, "__init__"), folder);
+}
+
+static void note_imports(Evaluator *evaluator, Site site, const Node *node) {
+    if (!node || node->kind < NODE_BLOCK || node->kind == NODE_FUNCTION)
+        return;
+    const bool is_import = node->kind == NODE_IMPORT || node->kind == NODE_IMPORT_FROM;
+    Module *module = is_import && node->variant ? enclosing_package(evaluator, site.module, node->variant) : NULL;
+    for (int i = 0; is_import && i < node->items.count + (node->name != NULL); i++) {
+        const char *stem = i < node->items.count ? node->items.items[i]->name : node->name;
+        module = module ? submodule(evaluator, module, stem) : top_module(evaluator, stem);
+        if (!module || module->in_library)
+            return;
+        note_import(evaluator, site, module);
+    }
+    for (int i = 0; i < node->items.count; i++)
+        note_imports(evaluator, site, node->items.items[i]);
+    note_imports(evaluator, site, node->a);
+    note_imports(evaluator, site, node->b);
+    note_imports(evaluator, site, node->c);
+}
+
+typedef struct {
+    Evaluator *evaluator;
+    Site site;
+} Survey;
+
+static void survey(Context *context, void *data) {
+    const Survey *asked = data;
+    const Site site = asked->site;
+    if (site.position < 0)
+        load(asked->evaluator, site.module);
+    else if (summarised(asked->evaluator, site.module, site.position)->changed.count)
+        VEC_PUSH(context, &asked->evaluator->modules->changers, site);
+}
+
+/* What leads into a file that cannot be parsed changes nothing, for Python could not run it either. */
+static void try_survey(Evaluator *evaluator, Site site) {
+    const Evaluator before = *evaluator;
+    if (context_protect(evaluator->context, survey, &(Survey){evaluator, site}))
+        return;
+    if (evaluator->throwing) /* a limit */
+        evaluator_throw(evaluator, evaluator->raised);
+    evaluator->frame = before.frame;
+    evaluator->depth = before.depth;
+}
+
+static bool is_for_type_checkers(const Module *module, int position) {
+    const Statement *statement = &module->statements.items[position];
+    return statement->guard >= 0 && statement->wanted &&
+           !strcmp(syntax_last_name(module->statements.items[statement->guard].node), "TYPE_CHECKING");
+}
+
+static void add_to_timeline(Evaluator *evaluator, Module *module) {
+    evaluator_descend(evaluator);
+    try_survey(evaluator, (Site){module, -1});
+    for (int i = 0; i < module->statements.count; i++) {
+        if (is_for_type_checkers(module, i))
+            continue;
+        note_imports(evaluator, (Site){module, i}, module->statements.items[i].node);
+        module->statements.items[i].time = ++evaluator->modules->time;
+        try_survey(evaluator, (Site){module, i});
+    }
+    evaluator->depth--;
+}
+
+/* Whether some import of the module runs. `asked` holds the modules that have been tried. */
+static bool is_imported(Evaluator *evaluator, Module *module, Map *asked) {
+    void **slot = map_slot(evaluator->context, asked, (const void *)&module, sizeof module);
+    bool found = module == evaluator->modules->main;
+    if (found || *slot)
+        return found;
+    *slot = module;
+    for (int i = 0; !found && i < module->importers.count; i++) {
+        const Site site = module->importers.items[i];
+        found = conditions_hold(evaluator, site.module, site.position) && is_imported(evaluator, site.module, asked);
+    }
+    return found;
+}
+
+/* The innermost top-level statement of the user's that is running, or NULL. */
+static const Statement *running_statement(const Evaluator *evaluator) {
+    for (const Frame *frame = evaluator->frame; frame; frame = frame->caller)
+        if (frame->statement >= 0 && !frame->module->in_library)
+            return &frame->module->statements.items[frame->statement];
+    return NULL;
+}
+
+/* Runs other modules' statements that may change the global, up to the present. */
+static void run_foreign_changers(Evaluator *evaluator, Global global, const Object *value) {
+    Modules *modules = evaluator->modules;
+    if (!modules->time)
+        add_to_timeline(evaluator, modules->main);
+    const Statement *reader = running_statement(evaluator);
+    const int now = reader && reader->time ? reader->time : INT_MAX;
+    /* An import only names a container, so it cannot see a change too early. */
+    const bool only_names = reader && reader->node->kind == NODE_IMPORT_FROM && value && changes_can_affect(value);
+    const bool minds_order = !only_names && !(value && value->kind == OBJECT_CLASS);
+    for (int i = 0; i < modules->changers.count; i++) {
+        const Site site = modules->changers.items[i];
+        const Statement *statement = &site.module->statements.items[site.position];
+        const bool is_due =
+            statement->time < now && !statement->done && site.position < horizon_of(evaluator, site.module);
+        const bool is_early = statement->time > now && statement->done && minds_order;
+        if (site.module == global.module || (!is_due && !is_early) ||
+            !may_change(evaluator, site.module, site.position, global, value))
+            continue;
+        if (is_early)
+            evaluator_refuse(evaluator, "'%s' is read here before %s:%u changes it; finish building it first",
+                             global.name, statement->node->where.source->path, statement->node->where.line);
+        if (is_imported(evaluator, site.module, &(Map){0}))
+            reach(evaluator, site.module, site.position);
+    }
+}
+
 static Object *find_global(Evaluator *evaluator, Module *module, const char *name, int horizon) {
     const Uses *uses = map_find(&module->uses, (const void *)&name, sizeof name);
     const int binder = uses ? find_binder(evaluator, module, uses, name, horizon) : -1;
@@ -446,19 +647,18 @@ static Object *find_global(Evaluator *evaluator, Module *module, const char *nam
     if (!found && binder >= 0)
         found = scope_get(&module->statements.items[binder].scope, name);
     const bool is_exposed = found && !module->in_library && changes_can_affect(found);
-    if (is_exposed || (uses && uses->is_changed && (!found || found->kind != OBJECT_MODULE))) {
-        Module *main = evaluator->modules->main;
-        run_changers(evaluator, module, binder + 1, (Global){module, name}, found);
-        if (module != main && !module->in_library && horizon == INT_MAX)
-            run_changers(evaluator, main, 0, (Global){module, name}, found);
-    }
+    const bool is_module = found && found->kind == OBJECT_MODULE;
+    if (is_exposed || (uses && uses->is_changed && !is_module))
+        run_changers(evaluator, binder + 1, (Global){module, name}, found);
+    if (is_exposed || (!module->in_library && module != evaluator->modules->main && !is_module))
+        run_foreign_changers(evaluator, (Global){module, name}, found);
     const Change *assignment = find_assignment(evaluator, module, name, binder + 1, horizon);
     return assignment ? assignment->assigned.object : found;
 }
 
 static Object *find_primitive(Evaluator *evaluator, const char *name) {
-    static const Primitive *const tables[] = {python_primitives, tensor_primitives, host_primitives, launch_primitives,
-                                              entry_primitives};
+    static const Primitive *const tables[] = {python_primitives, tensor_primitives, host_primitives,
+                                              launch_primitives, entry_primitives,  data_primitives};
     for (int i = 0; i < COUNT_OF(tables); i++) {
         for (const Primitive *primitive = tables[i]; primitive->name; primitive++) {
             if (strcmp(primitive->name, name) != 0)
@@ -517,6 +717,8 @@ Object *module_builtin(Evaluator *evaluator, const char *name) {
 Object *module_attribute(Evaluator *evaluator, Module *module, const char *name) {
     if (!strcmp(name, "__name__"))
         return object_string(evaluator, module->name);
+    if (!strcmp(name, "__file__") && module->path)
+        return object_string(evaluator, module->path);
     Object *found = module_global(evaluator, module, name);
     if (found)
         return found->kind == OBJECT_MODULE && is_primitives(found->module) && !evaluator->frame->in_library ? NULL
@@ -568,14 +770,6 @@ Object *module_import(Evaluator *evaluator, const char *name) {
     }
 }
 
-static Object *enclosing_package(Evaluator *evaluator, int dots) {
-    const char *folder = evaluator->frame->module->path;
-    for (int i = 0; i < dots; i++)
-        folder = folder_of(evaluator, folder);
-    const char *name = strrchr(folder, '/') ? strrchr(folder, '/') + 1 : folder;
-    return &module_at(evaluator, name, source_file(evaluator, folder, "__init__"), folder)->object;
-}
-
 typedef struct {
     const Node *import;
     Object *first, *last;
@@ -584,7 +778,7 @@ typedef struct {
 static void follow_path(Evaluator *evaluator, void *data) {
     Path *path = data;
     if (path->import->variant)
-        path->last = enclosing_package(evaluator, path->import->variant);
+        path->last = &enclosing_package(evaluator, evaluator->frame->module, path->import->variant)->object;
     for (int i = 0; i < path->import->items.count; i++) {
         path->last = import_step(evaluator, path->last, path->import->items.items[i]->name);
         if (!i)
@@ -592,20 +786,40 @@ static void follow_path(Evaluator *evaluator, void *data) {
     }
 }
 
+static void take_member(Evaluator *evaluator, void *data) {
+    Path *path = data;
+    follow_path(evaluator, path);
+    Object *member = attribute_find(evaluator, path->last, path->import->name);
+    if (!member)
+        evaluator_raise(evaluator, "ImportError", "%s has no '%s' to import", object_describe(evaluator, path->last),
+                        path->import->name);
+    path->last = member;
+}
+
+/* Packages pass Triton on through modules of their own, which may be missing or look for a GPU first. */
+static Object *import_member(Evaluator *evaluator, const Node *import) {
+    Path path = {.import = import};
+    if (evaluator_attempt(evaluator, take_member, &path))
+        return path.last;
+    const Raised raised = evaluator->raised;
+    Object *own = evaluator->try_depth
+                      ? NULL
+                      : module_global(evaluator, module_library(evaluator, "tilec.passed_on"), import->name);
+    if (!own)
+        evaluator_throw(evaluator, raised);
+    return own;
+}
+
 Object *module_import_statement(Evaluator *evaluator, const Node *import) {
     Path path = {.import = import};
-    if (import->kind == NODE_IMPORT_FROM && !import->a) /* a missing module only leaves its names undefined */
+    if (import->kind == NODE_IMPORT_FROM && import->a)
+        return import_member(evaluator, import);
+    if (import->kind == NODE_IMPORT_FROM) /* a missing module only leaves its names undefined */
         return evaluator_attempt(evaluator, follow_path, &path) ? path.last : evaluator->none;
-    if (import->kind == NODE_IMPORT && !import->a && !evaluator->try_depth) /* the rest is found when it is used */
+    if (!import->a && !evaluator->try_depth) /* the rest is found when it is used */
         return import_step(evaluator, NULL, import->items.items[0]->name);
     follow_path(evaluator, &path);
-    if (import->kind == NODE_IMPORT)
-        return import->a ? path.last : path.first;
-    Object *member = attribute_find(evaluator, path.last, import->name);
-    if (!member)
-        evaluator_raise(evaluator, "ImportError", "%s has no '%s' to import", object_describe(evaluator, path.last),
-                        import->name);
-    return member;
+    return import->a ? path.last : path.first;
 }
 
 static void add_binders(Context *context, const Node *node, const char *name, Nodes *binders) {
@@ -649,15 +863,22 @@ Module *module_import_origin(Evaluator *evaluator, Module *module, const Node *i
     return child && !*member ? child : path.last->module;
 }
 
-Module *module_named(Evaluator *evaluator, Module *module, const char *name) {
-    const Nodes binders = module->in_library ? (Nodes){0} : module_binders(evaluator, module, name);
+Module *module_named(Evaluator *evaluator, Module *module, const Node *path) {
+    if (path->kind == NODE_ATTRIBUTE)
+        module = module_named(evaluator, module, path->a);
+    if (!module || module->in_library || (path->kind != NODE_ATTRIBUTE && path->kind != NODE_NAME))
+        return NULL;
+    const Nodes binders = module_binders(evaluator, module, path->name);
     for (int i = 0; i < binders.count; i++) {
         const Node *binder = binders.items[i];
         const char *member = NULL;
-        const bool is_import = binder->kind == NODE_IMPORT || (binder->kind == NODE_IMPORT_FROM && binder->a);
-        Module *origin = is_import ? module_import_origin(evaluator, module, binder, &member) : NULL;
+        Module *origin = NULL;
+        if (binder->kind == NODE_IMPORT && !binder->a)
+            origin = top_module(evaluator, path->name);
+        else if (binder->kind == NODE_IMPORT || (binder->kind == NODE_IMPORT_FROM && binder->a))
+            origin = module_import_origin(evaluator, module, binder, &member);
         if (origin && !member && !origin->in_library)
             return origin;
     }
-    return NULL;
+    return path->kind == NODE_ATTRIBUTE ? submodule(evaluator, module, path->name) : NULL;
 }

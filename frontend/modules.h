@@ -8,6 +8,8 @@
 void modules_open(Evaluator *evaluator, const char *path);
 Module *modules_main(const Evaluator *evaluator);
 const Source *const *modules_sources(const Evaluator *evaluator, int *count);
+/* A file that the source opens, which joins those sources; NULL if there is none. It must lie where imports do. */
+const Source *modules_read_data(Evaluator *evaluator, const char *path);
 
 /* Rewinding forgets what the user's modules have evaluated since the mark, which is zero at first. */
 int modules_mark(const Evaluator *evaluator);
@@ -40,8 +42,8 @@ Object *module_import_statement(Evaluator *evaluator, const Node *import);
 Nodes module_binders(Evaluator *evaluator, Module *module, const char *name);
 /* The module that an import of `module` binds, or takes `*member` from; NULL if it is missing. */
 Module *module_import_origin(Evaluator *evaluator, Module *module, const Node *import, const char **member);
-/* The user's module that is imported under this name, or NULL. */
-Module *module_named(Evaluator *evaluator, Module *module, const char *name);
+/* The user's module that a name or a dotted path in `module` stands for, or NULL. */
+Module *module_named(Evaluator *evaluator, Module *module, const Node *path);
 
 /* The value that -D gives this name, or NULL. */
 Object *module_define(Evaluator *evaluator, const char *name);

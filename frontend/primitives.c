@@ -139,6 +139,10 @@ static Object *function_name(Evaluator *evaluator, Object **arguments) {
     return object_string(evaluator, arguments[0]->closure->node->name);
 }
 
+static Object *is_plain_instance(Evaluator *evaluator, Object **arguments) {
+    return object_bool(evaluator, arguments[0]->kind == OBJECT_INSTANCE);
+}
+
 static Object *import_module(Evaluator *evaluator, Object **arguments) {
     return module_import(evaluator, arguments[0]->text);
 }
@@ -193,6 +197,7 @@ const Primitive python_primitives[] = {
     {"derives", "c.", derives},
     {"lineage", "c", lineage},
     {"new_instance", "c", new_instance},
+    {"is_plain_instance", ".", is_plain_instance},
     {"members", ".", members},
     {"calling_method", "", calling_method},
     {"get_attribute", ".s", get_attribute},

@@ -118,7 +118,7 @@ def test_unread_configs_need_a_signature(command: Command, tmp_path: Path) -> No
         ("tl.load(p, mark=None)", 5, "needs_change", "load() has no parameter 'mark'"),
         ("tl.store(p)", 5, "needs_change", "store() needs the argument 'value'"),
         ("tl.load(p).too(tl.int8)", 5, "needs_change", "a tensor has no attribute 'too'"),
-        ("tl.float32(0)", 5, "needs_change", "the dtype fp32 cannot be called"),
+        ("tl.CONSTEXPR_0(0)", 5, "needs_change", "the int 0 cannot be called"),
         ("p[0] = 1", 5, "needs_change", "a kernel's values cannot be changed in place"),
         ("try: pass\nfinally: pass", 5, "needs_change", "a kernel cannot use 'try'"),
         ("p @ p", 7, "needs_change", "tensors have no '@'; use tl.dot"),

@@ -89,7 +89,7 @@ KERNEL = "@triton.jit\ndef k(p, n, B: tl.constexpr):\n"
 @cases(
     ("§missing", "the name 'missing' is not defined"),
     ("import §absent", "there is no module 'absent' here; name the folder that holds it with -I"),
-    ("from os.path import §join", "the module 'os' has no submodule 'path'"),
+    ("from os.nope import §x", "the module 'os' has no submodule 'nope'"),
     ("from math import §absent", "the module 'math' has no 'absent' to import"),
     ("from §math import *", "'import *' is followed only at a module's top level"),
     ("§torch.matmul(x, x)", "torch.matmul is not known to tilec"),
@@ -258,7 +258,7 @@ BLOCK = "tl.make_block_ptr(p, (4,), (1,), (0,), (4,), (0,))"
     ("§v[0] = 1", "a kernel's values cannot be changed in place"),
     ("§tl.join(v, n)", "tl.join needs one type, not fp32 and int32"),
     ("§tl.split(v)", "tl.split needs a last axis of 2"),
-    ("§tl.cat(v[None], v)", "tl.cat needs tiles of one axis"),
+    ("§tl.cat(v[None], v)", "tl.cat along axis 0 cannot join a run-time fp32[1, 4] and a run-time fp32[4]"),
     ("§tl.gather(v, v, 0)", "tl.gather needs integer indices, not fp32"),
     ("§tl.gather(v, n, 0)", "the shapes [4] and [] may differ only along axis 0"),
     ("§tl.topk(v, 5)", "k must be a constant from 1 to 4, not the int 5"),

@@ -105,6 +105,8 @@ VALUES = [
     ("tl.broadcast_to(n, 2, 6)", np.broadcast_to(N, (2, 6))),
     ("tl.interleave(x, -x)", np.stack([X, -X], -1).reshape(3, 10)),
     ("tl.split(tl.join(x, -x))[1]", -X),
+    ("tl.cat(n[None], n[None, :2], dim=1)", np.concatenate([N, N[:2]])[None]),
+    ("tl.float64(n)", N.astype(np.float64)),
     ("tl.cat(n, n[:2], True)", np.concatenate([N, N[:2]])),
     ("tl.flip(x, 1)", X[:, ::-1]),
     ("tl.gather(x, at, 1)", np.take_along_axis(X, AT, 1)),

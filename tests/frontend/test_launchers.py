@@ -280,3 +280,32 @@ def test_ligers_launchers() -> None:
     np.testing.assert_allclose(dw, (x * x * scale).sum((0, 1)), rtol=1e-5)
     assert dx.shape == x.shape
     np.testing.assert_allclose(liger("swiglu.py").swiglu_forward(x, X)[2], x / (1 + np.exp(-x)) * X, rtol=1e-5)
+
+
+def test_what_packages_put_around_kernels(load_source: LoadSource) -> None:
+    text = """
+        from absent.triton_utils import tl, tldevice, triton
+        from torch.library import triton_op, wrap_triton
+        from torch.utils._triton import has_triton
+
+        if has_triton():
+            @triton.jit
+            def negate(p):
+                tl.store(p, tldevice.copysign(tl.load(p), -1.0))
+
+        kernel = negate
+
+        @triton_op("own::negate", mutates_args={"x"})
+        def negate(x):
+            assert x.is_cuda
+            wrap_triton(kernel)[(1,)](x)
+
+        @negate.register_fake
+        def _(x): ...
+    """
+    x, y = np.ones((2, 1), np.float32)
+    module = load_source(text)
+    module.negate(x)
+    assert x[0] == -1
+    load_source(text.replace("wrap_triton(kernel)", "absent")).negate[(1,)](y)
+    assert y[0] == -1

@@ -7,8 +7,10 @@ import re
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pytest
 
+import tilec
 from tests.conftest import Command
 
 pytestmark = [pytest.mark.long, pytest.mark.wide]
@@ -90,7 +92,7 @@ def compile_kernel(command: Command, kernel: dict[str, Any]) -> str:
 @pytest.mark.parametrize("package", PACKAGES)
 def test_most_kernels_are_accepted(command: Command, package: str) -> None:
     kernels = checked_kernels(command, package)
-    refused = [(kernel["name"], kernel["reason"]) for kernel in kernels if not kernel["ok"]]
+    refused = [(kernel["name"], why) for kernel in kernels if (why := kernel["reason"] or kernel["note"])]
     assert len(kernels) >= PACKAGES[package][0]
     assert len(refused) <= 0.05 * len(kernels), refused
 
@@ -108,3 +110,14 @@ def test_kernels_compile_to_machine_code(command: Command, tmp_path: Path, packa
         if compiled == PACKAGES[package][1]:
             break
     assert compiled == PACKAGES[package][1], errors
+
+
+def test_flag_gems_launchers_take_its_configs(tmp_path: Path) -> None:
+    found = importlib.util.find_spec("flag_gems")
+    assert found
+    assert found.origin
+    (tmp_path / "user.tile").write_text("from flag_gems.ops.mv import mv\nfrom flag_gems.ops.softmax import softmax")
+    x = np.random.default_rng(0).random((5, 70), np.float32)
+    ops = tilec.load(tmp_path / "user.tile", device="cpu", include=Path(found.origin).parents[1])
+    np.testing.assert_allclose(ops.mv(x, x[0]), x @ x[0], 1e-5)
+    np.testing.assert_allclose(ops.softmax(x, 1), np.exp(x) / np.exp(x).sum(1, keepdims=True), 1e-5)

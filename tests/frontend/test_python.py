@@ -114,13 +114,13 @@ def test_only_what_is_reached_runs(load_source: LoadSource) -> None:
 
 def test_a_call_that_only_reads_does_not_run(load_source: LoadSource) -> None:
     text = """
-        import not_installed
+        import numpy
         answer = [1]
         def report(items):
             copy = list(items)
             copy.append(1 / 0)
         report(answer)
-        array = not_installed.array(answer)
+        array = numpy.array(answer)
     """
     assert shown(load_source, text) == "[1]"
 
@@ -139,9 +139,95 @@ def test_changes_across_modules(load_source: LoadSource, tmp_path: Path) -> None
     assert shown(load_source, text) == "([1], [0, 2, 3])"
 
 
+OTHERS = {
+    "owner.py": "N = 1\nT = []\ndef put(n):\n    global N\n    N = n",
+    "adds.py": "from owner import T\nT.append('added')",
+    "sets.py": "import owner\nowner.N = 2",
+    "calls.py": "from owner import put\nput(3)",
+    "relays.py": "import os\nif os.getenv('NEVER'):\n    import sets\nimport adds",
+    "counts.py": "from owner import T\nSIZE = len(T)",
+    "pack/__init__.py": "from . import plugin",
+    "pack/plugin.py": "import pack.table\npack.table.N = 5",
+    "pack/table.py": "N = 4",
+    "broken.py": "a = (",
+}
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("import owner\nowner.N = 7\nanswer = owner.N", "7"),
+        ("import owner, sets, broken\nanswer = owner.N", "2"),
+        ("import calls\nfrom owner import N as answer", "3"),
+        ("import sets, calls, owner\nanswer = owner.N", "3"),
+        ("from owner import N as answer\nimport sets", "1"),
+        ("from owner import T as answer\nanswer.append(0)\nimport adds\nanswer.append(1)", "[0, 'added', 1]"),
+        ("import relays, owner\nanswer = owner.N, owner.T", "(1, ['added'])"),
+        ("import owner\nif __name__ == '__main__':\n    import sets\nanswer = owner.N", "1"),
+        ("from pack.table import N as answer", "5"),
+        ("import counts, adds, owner\nanswer = counts.SIZE, owner.T", "(0, ['added'])"),
+        ("import counts, adds, owner\nanswer = owner.T, counts.SIZE", "'T' is read here before "),
+        ("answer = []\ndef run(f): f()\nrun(lambda: answer.append(1))\n@run\ndef more(): answer.append(2)", "[1, 2]"),
+        ("import numpy, pytest\nanswer = [1]\nx = numpy.array(answer)\n@pytest.mark.parametrize('n', answer)\ndef test(n): ...", "[1]"),
+    ],
+)  # fmt: skip
+def test_changes_by_any_module(load_source: LoadSource, tmp_path: Path, text: str, answer: str) -> None:
+    (tmp_path / "pack").mkdir()
+    for name, other in OTHERS.items():
+        (tmp_path / name).write_text(other)
+    assert shown(load_source, text).partition("/")[0] == answer
+
+
+YAML = """
+base: &base {BLOCK: 64, fast: yes}
+all:
+  - <<: *base
+    BLOCK: 0x20
+  - [1_000, -3, 017, 1.5e+3, 1e3, -.inf, ~, 'true', Off, "a\\x62", 1.2.3, 09, -]
+"""
+
+
+def test_data_files(load_source: LoadSource, tmp_path: Path) -> None:
+    (tmp_path / "configs.yaml").write_text(YAML)
+    text = """
+        import copy, os.path, yaml
+        with open(os.path.normpath(os.path.join(os.path.dirname(__file__), "x", "..", "configs.yaml"))) as file:
+            table = yaml.safe_load(file)
+        answer = copy.deepcopy(table["all"])
+        table["all"][0].clear()
+    """
+    items = [1000, -3, 15, 1500.0, "1e3", float("-inf"), None, "true", False, "ab", "1.2.3", "09", "-"]
+    assert shown(load_source, text) == repr([{"BLOCK": 32, "fast": True}, items])
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [
+        ("answer = open('a.yaml')", "1:10: error: 'a.yaml' is relative, and there is no current folder here"),
+        ("answer = open(__file__ + '.x')", "1:10: error: there is no file '/"),
+        ("answer = open(__file__, 'w')", "1:10: error: a file can be opened only to read UTF-8 text"),
+        (
+            f"answer = open({__file__!r})",
+            "1:10: error: /.* lies outside the folders of the sources; name its own with -I",
+        ),
+        (
+            "import yaml\nanswer = yaml.safe_load('a: [')",
+            "2:10: error: line 2 of this YAML cannot be read: did not find",
+        ),
+        ("import yaml\nanswer = yaml.safe_load('&a [*a]')", "2:10: error: line 1 .* an alias of no finished node"),
+        (
+            "import yaml\nanswer = yaml.safe_load('a\\n---\\nb')",
+            "2:10: error: line 2 .* a second document starts there",
+        ),
+        (
+            "import yaml\nanswer = yaml.safe_load('[' * 9999)",
+            "2:10: error: calls and values nest deeper than the limit",
+        ),
+        ("from gone import fill\nanswer = []\nn = fill(answer)", "source.tile:1:18: error: there is no module 'gone'"),
+        (
+            "import gone\nanswer = []\n@gone.now\ndef g(): answer.append(1)",
+            "source.tile:1:8: error: there is no module",
+        ),
         ("from gone import fill\nanswer = []\nfill(answer)", "source.tile:1:18: error: there is no module 'gone'"),
         (
             "T = []\ndef size(): return len(T)\nN = size()\nT.append(1)\nanswer = T, N",
@@ -149,7 +235,7 @@ def test_changes_across_modules(load_source: LoadSource, tmp_path: Path) -> None
         ),
     ],
 )
-def test_a_change_that_cannot_be_followed(load_source: LoadSource, text: str, message: str) -> None:
+def test_what_cannot_be_evaluated(load_source: LoadSource, text: str, message: str) -> None:
     with pytest.raises(tilec.Error, match=message):
         load_source(f"{text}\ndef f(): return len(answer)").f()
 
