@@ -3,11 +3,12 @@
 import argparse
 import atexit
 import importlib.util
+import os
 import runpy
 import sys
 from pathlib import Path
 
-from . import _kernels, _triton, _values
+from . import _kernels, _triton
 from ._native import Error
 
 
@@ -32,8 +33,9 @@ def main() -> None:
     name = options.program[0]
     if not options.is_module and not Path(name).exists():
         parser.error(f"there is no file {name}")
+    if options.device:
+        os.environ[_triton.DEVICE_VARIABLE] = options.device
     try:
-        _kernels.settings.device = _values.device(options.device) if options.device else None
         _triton.install()
     except Error as error:
         sys.exit(str(error))

@@ -96,7 +96,7 @@ class Autotuner(KernelInterface[Any]):
         config = self.cache.get(key)
         if config is None:
             if kwargs.get("warmup"):
-                return None
+                return self.fn.run(*args, **(kwargs | _values_of(self.configs[0])))
             self.nargs = dict(zip(self.arg_names, args, strict=False))
             config = self.cache[key] = self._choose(self.prune_configs(kwargs), args, kwargs)
             self.nargs = None

@@ -10,17 +10,14 @@ import functools
 import json
 import math
 import numbers
-import os
 import re
-import shutil
-import tempfile
-import weakref
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from types import FunctionType, ModuleType
 from typing import Any
 
 from . import _loading, _values
+from ._folders import folder_for
 from ._native import Device, Error
 from ._sources import MISSING, Source, Uses, is_builtin
 
@@ -62,9 +59,15 @@ def dict_of(items: Mapping[str, str]) -> str:
     return f"{{{', '.join(f'{name!r}: {text}' for name, text in items.items())}}}"
 
 
-def _remove(folder: Path, process: int) -> None:
-    if os.getpid() == process:  # a forked child shares the folder
-        shutil.rmtree(folder, ignore_errors=True)
+def _state(value: Any) -> object:
+    """What equals its earlier self for as long as the front end would be given the same."""
+    if isinstance(value, dict):
+        return [(_state(key), _state(item)) for key, item in value.items()]
+    if isinstance(value, tuple | list):
+        return type(value), [_state(item) for item in value]
+    if type(value).__name__ == "constexpr":
+        return _state(value.value)
+    return repr(value) if type(value) in (int, float, str) else (id(value), value)
 
 
 class Program:
@@ -73,7 +76,7 @@ class Program:
     def __init__(self) -> None:
         self.functions: list[tuple[Source, bool]] = []  # with whether it is a jit function
         self.passed: list[object] = []
-        self._watched: list[tuple[Callable[[], object], object]] = []
+        self._watched: list[tuple[Callable[[], object], object, object]] = []  # a value that cannot change, and a state
         self._unusable: dict[str, str] = {}
         self._has_failed = False
 
@@ -93,7 +96,7 @@ class Program:
         if type(value).__name__ == "pointer_type":
             return f"_tl.pointer_type({self.constant(value.element_ty)})"
         if is_dtype(value):
-            return f"_tl.dtype({str(_values.dtype(value))!r})"
+            return f"_tl.dtype({str(value if str(value).startswith('fp8') else _values.dtype(value))!r})"
         if value is None or isinstance(value, bool | str):
             return str.__repr__(value) if isinstance(value, str) else repr(value)
         if isinstance(value, numbers.Real):
@@ -143,7 +146,8 @@ class Program:
             self._unusable[name] = str(error)
             return None
         if not isinstance(value, ModuleType):
-            self._watched.append((reader, value))
+            held = value.value if type(value).__name__ == "constexpr" else value
+            self._watched.append((reader, MISSING if isinstance(held, tuple | list | dict) else value, _state(value)))
         return text
 
     def argument(self, value: Any) -> str:
@@ -167,9 +171,9 @@ class Program:
 
     def is_stale(self) -> bool:
         """Whether a global that was handed over has another value by now, or one that was missed may have come."""
-        for reader, value in self._watched:
+        for reader, value, state in self._watched:
             present = reader()
-            if present is not value and not (type(value) in (int, float, str) and repr(present) == repr(value)):
+            if present is MISSING or (present is not value and _state(present) != state):
                 return True
         return self._has_failed
 
@@ -190,8 +194,7 @@ class Program:
 
     def write(self, body: str) -> Path:
         """Writes the functions, and a launcher named `launch` that returns `body`. Returns the launcher's file."""
-        self._folder = Path(tempfile.mkdtemp(prefix="tilec-")).resolve()
-        weakref.finalize(self, _remove, self._folder, os.getpid())
+        self._folder = folder_for(self)
         parameters = ", ".join(f"argument_{index}" for index in range(len(self.passed)))
         path = self._folder / "launch.py"
         path.write_text(f"{self._imports()}\ndef launch({parameters}):\n    return {body}\n", encoding="utf-8")

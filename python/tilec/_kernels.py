@@ -10,6 +10,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from types import MappingProxyType, SimpleNamespace
 from typing import Any, overload
 
 from ._handover import Launcher, Program, Unusable, dict_of
@@ -64,6 +65,40 @@ class KernelInterface[T]:
     def warmup(self, *args: Any, grid: Grid, **kwargs: Any) -> Any:
         """Launches nothing. The first launch compiles."""
         return self.run(*args, grid=grid, warmup=True, **kwargs)
+
+
+class CompiledKernel:
+    """What a launch or a warm-up returns. Programs size their grids by its figures, which are nominal."""
+
+    __slots__ = ("_kernel", "_options")
+    n_regs, n_spills, n_max_threads = 32, 0, 1024
+    asm: Mapping[str, str] = MappingProxyType({})
+
+    def __init__(self, kernel: "JITFunction[Any]", options: Mapping[str, Any]) -> None:
+        self._kernel, self._options = kernel, options
+
+    @property
+    def name(self) -> str:
+        return self._kernel.__name__
+
+    @property
+    def metadata(self) -> SimpleNamespace:
+        hints = {name: self._options.get(name, usual) for name, usual in (("num_warps", 4), ("num_stages", 3))}
+        return SimpleNamespace(name=self.name, shared=1024, num_ctas=1, **hints)
+
+    def _init_handles(self) -> None:
+        """Triton loads the code here."""
+
+    def __getitem__(self, grid: Grid) -> Callable[..., None]:
+        """The arguments are by position. The constants that were given by name stay as they were, unless given again."""
+
+        def launch(*args: Any, stream: object = None) -> None:
+            given = self._kernel.arg_names[: len(args)]
+            self._kernel.run(
+                *args, grid=grid, **{name: self._options[name] for name in self._options if name not in given}
+            )
+
+        return launch
 
 
 def grid_sizes(grid: Grid, named: dict[str, Any]) -> tuple[int, ...]:
@@ -142,15 +177,19 @@ class JITFunction[T](KernelInterface[T]):
             launcher = self._launchers[key] = Launcher(program, body, settings.device, hints=hints)
         return launcher, passed
 
-    def run(self, *args: Any, grid: Grid, warmup: bool = False, **kwargs: Any) -> None:
+    def run(self, *args: Any, grid: Grid, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
         values = (*args, *kwargs.values())
         shape = (*kwargs, *map(type, values), settings.device)
         form = self._forms.get(shape)
         if form is None:
             self.check(args, kwargs)
             form = self._forms[shape] = _Form([*self.arg_names[: len(args)], *kwargs], values, self._run_time_names)
+        # Programs keep what is returned, so it holds no tensors.
+        options = kwargs
+        if not self._run_time_names.isdisjoint(kwargs):
+            options = {name: value for name, value in kwargs.items() if not hasattr(value, "__dlpack__")}
         if warmup:
-            return
+            return CompiledKernel(self, options)
         sizes = grid_sizes(grid, self.bind(args, kwargs) if callable(grid) else kwargs)
         launcher = form.launchers.get(form.constants(values))
         passed: Sequence[object] = (*sizes, *form.passed(values))
@@ -166,6 +205,7 @@ class JITFunction[T](KernelInterface[T]):
         except Error as error:
             raise launcher.program.locate(error) from None
         launches[self.__name__] += 1
+        return CompiledKernel(self, options)
 
 
 def _picker(places: list[int]) -> Callable[[tuple[Any, ...]], tuple[Any, ...]]:

@@ -4,9 +4,11 @@ import dataclasses
 import functools
 import importlib
 import importlib.abc
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -14,6 +16,7 @@ from . import _values, language, testing
 from ._autotuning import Autotuner, Config, autotune
 from ._handover import Launcher, Program
 from ._kernels import (
+    CompiledKernel,
     Heuristics,
     JITFunction,
     KernelInterface,
@@ -27,6 +30,7 @@ from ._kernels import (
 from ._native import Device, Error, version
 
 VERSION = "3.6.0"
+DEVICE_VARIABLE = "TILEC_STAND_IN_DEVICE"
 
 
 def constexpr_function[F](fn: F) -> F:
@@ -78,10 +82,6 @@ class OutOfResources(Error):
     """Never raised: what does not fit shared memory goes to the device's."""
 
 
-class CompiledKernel:
-    """Never made, but PyTorch imports it."""
-
-
 def triton_key() -> str:
     return f"tilec {version}"
 
@@ -90,7 +90,7 @@ def triton_key() -> str:
 def _properties(device: Device) -> dict[str, int]:
     names = ("multiprocessor_count", "max_shared_mem", "warpSize")
     body = f"[_triton.runtime.driver.active.utils.get_device_properties(0)[name] for name in {names}]"
-    return dict(zip(names, Launcher(Program(), body, device)(), strict=True))
+    return dict(zip(names, Launcher(Program(), body, device)(), strict=True), max_num_regs=65536)
 
 
 def _torch_gpu() -> Any:
@@ -191,9 +191,15 @@ class _LanguageFinder(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def install() -> None:
-    """Makes `import triton` give the stand-ins from now on."""
+    """Makes `import triton` give the stand-ins from now on, in this process and in those that it starts."""
     if "triton" in sys.modules:
         raise Error("triton has been imported already, so tilec cannot stand in for it")
+    if DEVICE_VARIABLE in os.environ:
+        settings.device = _values.device(os.environ[DEVICE_VARIABLE])
+    folder = str(Path(__file__).with_name("_path"))
+    if folder not in sys.path:
+        sys.path.insert(1, folder)  # which multiprocessing passes on
+        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [folder, os.environ.get("PYTHONPATH")]))
     modules: dict[str, ModuleType] = {}
     for name, members in _contents().items():
         module = modules[name] = ModuleType(name)

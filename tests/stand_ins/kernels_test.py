@@ -59,7 +59,7 @@ def test_launches_are_counted_and_compiled_once(
 ) -> None:
     folder = tmp_path / "temporary"
     folder.mkdir()
-    monkeypatch.setattr(tempfile, "tempdir", str(folder))
+    monkeypatch.setattr("tilec._folders._root", lambda _: tmp_path / "temporary")
     scale, before = define(SCALE).scale, tilec.launches["scale"]
     for n, dtype in ((5, np.float32), (30, np.float32), (17, np.int32), (0, np.float32)):
         x, y = np.arange(3 * n).astype(dtype)[::3], np.zeros(n, dtype)
@@ -248,3 +248,33 @@ def test_the_language_outside_kernels() -> None:
     assert not hasattr(tl, "nothing")
     with pytest.raises(tilec.Error, match=r"tl\.load can be called only in a kernel"):
         tl.load(0)
+
+
+def test_a_change_inside_a_global_is_seen(define: Define) -> None:
+    user = define("""
+        TABLE = tl.constexpr(([1, 2], {"a": 3}))
+        @tilec.jit
+        def kernel(y, DTYPE: tl.constexpr):
+            tl.store(y, tl.cast(TABLE[0][1] * TABLE[1]["a"], DTYPE))
+    """)
+    y, results = np.zeros(1), []
+    for holder, key, value in ((0, 0, 1), (0, 1, 5), (1, "a", 100)):
+        user.TABLE[holder][key] = value
+        user.kernel[(1,)](y, user.tl.float8e4b8)
+        results.append(y[0])
+    assert results == [6, 15, 240]
+
+
+def test_a_launch_returns_what_can_be_launched_again(define: Define) -> None:
+    user = define("""
+        @tilec.jit
+        def kernel(y, STEP: tl.constexpr):
+            tl.atomic_add(y, STEP)
+    """)
+    y = np.zeros(1, np.int32)
+    warmed = user.kernel.warmup(y, STEP=1, num_warps=8, grid=(1,))
+    warmed._init_handles()
+    assert (warmed.name, warmed.metadata.num_warps, y[0]) == ("kernel", 8, 0)
+    warmed[(min(65536 // (warmed.n_regs * 32 * 8), 32768 // warmed.metadata.shared), 1, 1)](y)
+    user.kernel[(1,)](y, 10)[(1,)](y, 100)
+    assert y[0] == 118

@@ -79,3 +79,43 @@ def test_wrong_command_lines(python: Python, words: tuple[str, ...], status: int
     assert result.returncode == status
     assert message in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_child_processes_stand_in_too(python: Python) -> None:
+    program = """
+        import multiprocessing, subprocess, sys
+        import numpy as np, triton, triton.language as tl
+
+        @triton.jit
+        def tell(p):
+            print("child", tl.load(p))
+
+        def child():
+            tell[(1,)](np.ones(1, np.int32))
+
+        if __name__ == "__main__":
+            process = multiprocessing.get_context("spawn").Process(target=child)
+            process.start()
+            process.join()
+            subprocess.run([sys.executable, "-c", "import program; program.child()"], check=True)
+    """
+    result = python("--device", "interp", "program.py", program=program)
+    assert (result.returncode, result.stdout) == (0, "pid (0, 0, 0) child: 1\n" * 2), result.stderr
+
+
+def test_a_killed_programs_folder_is_swept(python: Python, tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
+    program = """
+        import os, pathlib, subprocess, sys, triton.language as tl
+        tl.float32
+        for folder in pathlib.Path(os.environ["TMPDIR"]).iterdir():
+            os.utime(folder, (0, 0))
+        if sys.argv[1:]:
+            subprocess.run([sys.executable, "program.py"], check=True)
+            os.kill(os.getpid(), 9)
+    """
+    (tmp_path / "temporary").mkdir()
+    monkeypatch.setenv("TMPDIR", str(tmp_path / "temporary"))
+    assert python("program.py", "killed", program=program).returncode == -9
+    assert len(list((tmp_path / "temporary").iterdir())) == 1, "the child leaves a living program's folder alone"
+    assert python("program.py").returncode == 0
+    assert not list((tmp_path / "temporary").iterdir())
