@@ -11,8 +11,6 @@
 #include <inttypes.h>
 #include <string.h>
 
-enum { SIGNAL_BYTES = 8 };
-
 /* A signal's memory holds this plus its number in its block, so that a write over it is noticed. */
 #define SIGNAL_TAG UINT64_C(0x5161A15161A10000)
 

@@ -84,7 +84,7 @@ enum { PRODUCT_C, PRODUCT_A, PRODUCT_B, PRODUCT_ACCUMULATE };
 enum { PRODUCT_N, PRODUCT_FIRST, PRODUCT_PITCH, PRODUCT_A_FIRST, PRODUCT_A_PITCH };
 enum { BOX_SHARED, BOX_POINTER, BOX_PITCH, BOX_WIDTH, BOX_COLUMN, BOX_HEIGHT, BOX_SIGNAL };
 enum { BOX_ROWS, BOX_SWIZZLE, BOX_SIZE, BOX_MULTICAST };
-enum { CREW_SUBGROUPS = 4 };
+enum { CREW_SUBGROUPS = 4, SIGNAL_BYTES = 8 };
 enum { REDUCE_AXIS, REDUCE_PARTIAL };
 enum { LAUNCH_WARPS, LAUNCH_STAGES };
 enum { GRID_AXES = 3 };
@@ -182,7 +182,9 @@ struct Function {
     /* Above 1, that many consecutive blocks run at once and reach each other's shared memory. No block may end while
      * another can still reach it. Unless they are persistent, they all run one program. */
     int cluster;
-    /* Lane level: above zero, the blocks that are meant to fit on one core, which limits each thread's registers. */
+    /* Mapped level: above zero, the threads are those of a cluster of that many blocks. */
+    int spread;
+    /* Above zero, the blocks that are meant to fit on one core, which limits each thread's registers. */
     int resident_blocks;
 
     /* Lane level: the values of the last parameters, all i32. They are sizes that every dispatch passes alike, kept

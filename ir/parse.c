@@ -448,6 +448,8 @@ static bool parse_optional_property(Parser *parser, Function *function) {
         function->persistent = parse_bounded(parser, 0, 1);
     } else if (accept_property(parser, "cluster")) {
         function->cluster = parse_i32(parser);
+    } else if (accept_property(parser, "spread")) {
+        function->spread = parse_i32(parser);
     } else if (accept_property(parser, "resident_blocks")) {
         function->resident_blocks = parse_i32(parser);
     } else if (accept_property(parser, "late")) {

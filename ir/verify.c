@@ -213,7 +213,8 @@ static void verify_properties(const Verifier *verifier) {
     REQUIRE(ir_level_word(function->level), "the function has no level");
     REQUIRE(function->level != LEVEL_HOST || !parameters->count, "a host function has no parameters");
     if (function->level & (LEVEL_MAPPED | LEVEL_LANE))
-        REQUIRE(is_power_of_two(function->subgroup_size) && function->threads > 0 && function->threads <= MAX_THREADS &&
+        REQUIRE(is_power_of_two(function->subgroup_size) && function->threads > 0 &&
+                    function->threads / MAX(function->spread, 1) <= MAX_THREADS &&
                     function->threads % function->subgroup_size == 0,
                 "the subgroup size must be a power of two that divides the threads");
     REQUIRE(function->shared_bytes >= 0 && function->scratch_bytes >= 0, "a memory's size is negative");

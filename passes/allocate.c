@@ -122,6 +122,8 @@ static void collect(Allocating *allocating) {
                     allocating, placement_for(allocating->job->target, tile->type, layout_fast_axis(tile->layout), 1),
                     1);
             assign(allocating, tile, buffer);
+            if (allocating->function->spread) /* other blocks write it in their own time */
+                buffer->span = (Span){0, liveness->positions.count};
             if (ir_ops[op->opcode].effect == EFFECT_REGIONS)
                 place_carried(allocating, op, i);
         }

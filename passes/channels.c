@@ -2,17 +2,13 @@
 
 #include "ir/rewrite.h"
 #include "passes/dots.h"
+#include "passes/editing.h"
 
 enum { DEEPEST_SCALAR = 1000 };
 
-static void note_while(Op *op, void *found) {
-    *(bool *)found |= op->opcode == OP_WHILE || (op->opcode == OP_LOAD && op->attributes[ACCESS_VOLATILE]);
-}
-
 bool may_have_producers(const Job *job, Function *function) {
     /* Such a kernel may wait for another program, which therefore needs a block of its own. */
-    bool waits = false;
-    ir_walk(function->body, note_while, &waits);
+    const bool waits = find_ops(job->context, function->body, pins_program).count;
     return job->target->box_copies && job->options->level >= LEVEL_RESCHEDULING && job->knobs.specialise != KNOB_OFF &&
            !waits;
 }

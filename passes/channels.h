@@ -5,8 +5,6 @@
 
 #include "passes/pass.h"
 
-enum { SIGNAL_BYTES = 8 };
-
 /* Whether the target, the knobs and the kernel's control flow allow it. */
 bool may_have_producers(const Job *job, Function *function);
 

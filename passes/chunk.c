@@ -13,6 +13,7 @@
 #include "passes/liveness.h"
 #include "passes/padding.h"
 #include "passes/retile.h"
+#include "passes/spread.h"
 
 #include <float.h>
 #include <math.h>
@@ -271,14 +272,21 @@ static Value *widest_row(Context *context, Function *kernel) {
     return widest;
 }
 
+/* A cluster can hold the row. */
+static bool is_spread(const Planner *planner, const Task *task) {
+    Job job = planner->job;
+    job.knobs = task->knobs;
+    return find_spread(&job, task->kernel).blocks;
+}
+
 void plan_chunking(Planner *planner, const Task *task) {
     const Job *job = &planner->job;
     const int32_t held = job->target->max_threads * THREAD_ELEMENTS;
     const int32_t length = task->knobs.chunk ? task->knobs.chunk * KNOB_ELEMENTS : held / 2;
     Value *tile = widest_row(job->context, task->kernel);
     Task chunked = *task;
-    const bool wanted =
-        tile && skips_padding(planner, task->knobs.chunk) && (task->knobs.chunk || tile->type.shape[0] > held);
+    const bool wanted = tile && skips_padding(planner, task->knobs.chunk) &&
+                        (task->knobs.chunk || (tile->type.shape[0] > held && !is_spread(planner, task)));
     if (wanted && tile->type.shape[0] > length && tile->type.shape[0] % length == 0) {
         Sizes sizes =
             sizes_of(&planner->rewriter.builder, copy_kernel(job->context, task->kernel, 1, &tile), task->operands);

@@ -10,7 +10,7 @@
     X(warps, 64, "subgroups in a block")                                                                               \
     X(stages, 64, "places in the ring of a pipelined loop's operand")                                                  \
     X(specialise, 2, "2 has a crew of producers copy the operands of a loop's dots")                                   \
-    X(cluster, 2, "2 pairs blocks, which load an operand once if they share it")                                       \
+    X(cluster, 8, "blocks that hold a wide row; 2 also pairs blocks to load a shared operand once")                    \
     X(skew, 2, "2 moves a loop's second dot into the next iteration")                                                  \
     X(turns, 2, "2 has two crews take turns at starting their dots")                                                   \
     X(merge, 256, "narrow programs in one block")                                                                      \

@@ -25,10 +25,13 @@ typedef struct {
     Map late;           /* the late constants, by what they stand for */
     bool shares_code;   /* sizes may be late constants */
     bool orders_memory; /* threads may see each other's writes to device memory */
-    bool writes_out; /* loops are unrolled here, so that what each chunk keeps from one iteration to the next is hoisted
-                      */
+    bool writes_out;    /* loops are unrolled here, so that what each chunk keeps between iterations is hoisted */
     bool stores_boxes;
     Value *subgroup; /* its number */
+
+    /* Of a spread kernel. */
+    int exchanges;           /* so far */
+    const Op *first_to_meet; /* the blocks meet before it, to see each other's signals */
 
     /* Of a specialised kernel. */
     Role role;
@@ -154,6 +157,10 @@ Value *lanes_join(Lanes *lanes, int count, Value *const *parts);
 
 /* lanes_memory.c */
 Value *load_chunk(Lanes *lanes, const Op *load, const At *at);
+/* A load into registers that may have to go element by element somewhere. Those elements are waited for at once, so all
+ * the vectors should be on their way by then. */
+bool has_broken_runs(const Lanes *lanes, const Op *op);
+void load_whole_runs_first(Lanes *lanes, const Op *load);
 /* Whether this thread is the one that stores the chunk to device memory. */
 Value *may_store(Lanes *lanes, const Layout *layout, const At *at);
 void store_run(Lanes *lanes, const Op *store, const At *at, Value *value, Value *owns);
@@ -199,6 +206,11 @@ void start_signals(Lanes *lanes);
 void start_cursors(Lanes *lanes);
 void lower_receive(Lanes *lanes, const Op *receive);
 void lower_release(Lanes *lanes, const Op *release);
+
+/* lanes_spread.c */
+void start_spread(Lanes *lanes);
+/* Puts the warp's results of a partial reduction in every block's copy, and waits for all the other warps'. */
+void exchange_partials(Lanes *lanes, const Op *reduce, const At *at, Value *const *values);
 
 /* lanes_crews.c */
 void lower_specialised(Lanes *lanes);

@@ -8,7 +8,7 @@
 #include "passes/layouts.h"
 #include "passes/runs.h"
 
-enum { SMALLEST_COPY_BYTES = 4, MOST_KEPT_CHUNKS = 16 };
+enum { SMALLEST_COPY_BYTES = 4, MOST_KEPT_CHUNKS = 16, MOST_CHUNKS_AWAITED = 32 };
 
 static int run_in(const Op *access, const At *at) {
     const bool along = access->attributes[ACCESS_RUN] && access->attributes[ACCESS_AXIS] == at_vector_axis(at);
@@ -93,23 +93,58 @@ static Value *load_partly(Lanes *lanes, const Op *load, const At *at, const Run 
     return whole->results[0];
 }
 
+/* Opens an `if` that reads the run as a vector where it can, and leaves the cursor in its second region. */
+static Op *load_as_vector(Lanes *lanes, const Op *load, const Run *run, Type type) {
+    Op *fast = ir_if(lanes->builder, run->as_vector);
+    Value *value = ir_value(lanes->builder, OP_READ, type, OPERANDS(run->address),
+                            ATTRIBUTES(run->align, lanes->orders_memory, load->attributes[ACCESS_VOLATILE]));
+    ir_else(lanes->builder, fast, 1, &value);
+    return fast;
+}
+
 static Value *load_run(Lanes *lanes, const Op *load, const At *at) {
     Builder *builder = lanes->builder;
     const Run run = examine(lanes, load, at);
     Value *other = lanes_read(lanes, load->operands[LOAD_OTHER], at);
-    Op *fast = ir_if(builder, run.as_vector);
-    Value *value = ir_value(builder, OP_READ, other->type, OPERANDS(run.address),
-                            ATTRIBUTES(run.align, lanes->orders_memory, load->attributes[ACCESS_VOLATILE]));
-    ir_else(builder, fast, 1, &value);
+    Op *fast = load_as_vector(lanes, load, &run, other->type);
     if (!ir_is_integer(run.skipped, 1)) {
         Op *skip = ir_if(builder, run.skipped);
         ir_else(builder, skip, 1, &other);
-        value = load_partly(lanes, load, at, &run, other);
+        Value *value = load_partly(lanes, load, at, &run, other);
         ir_end(builder, skip, 1, &value);
         other = skip->results[0];
     }
     ir_end(builder, fast, 1, &other);
     return fast->results[0];
+}
+
+bool has_broken_runs(const Lanes *lanes, const Op *op) {
+    if (op->opcode != OP_LOAD || op->results[0]->home != HOME_REGISTERS || op->attributes[ACCESS_RUN] < 2)
+        return false;
+    const Layout *layout = op->results[0]->layout;
+    const int vector = layout->axes[op->attributes[ACCESS_AXIS]].vector;
+    return vector > 1 && vector <= op->attributes[ACCESS_RUN] && layout_chunks(layout) > 1 &&
+           !lanes_rolled(lanes, layout) &&
+           !(op->attributes[ACCESS_UNIFORM] && ir_is_integer(op->operands[ACCESS_WHOLE], 1));
+}
+
+void load_whole_runs_first(Lanes *lanes, const Op *load) {
+    Builder *builder = lanes->builder;
+    const Value *tile = load->results[0];
+    lanes_reserve(lanes, tile);
+    for (Walk walk = walk_over(lanes, tile->layout, tile->type, -1); walk_next(&walk);) {
+        const Run run = examine(lanes, load, &walk.at);
+        Value *other = lanes_read(lanes, load->operands[LOAD_OTHER], &walk.at);
+        Op *fast = load_as_vector(lanes, load, &run, other->type);
+        ir_end(builder, fast, 1, &other);
+        lanes_write(lanes, tile, &walk.at, fast->results[0]);
+    }
+    for (Walk walk = walk_over(lanes, tile->layout, tile->type, -1); walk_next(&walk);) {
+        const Run run = examine(lanes, load, &walk.at);
+        Op *broken = ir_if(builder, ir_not(builder, ir_binary(builder, OP_OR, run.as_vector, run.skipped)));
+        lanes_write(lanes, tile, &walk.at, load_elements(lanes, load, &walk.at));
+        ir_end(builder, broken, 0, NULL);
+    }
 }
 
 Value *load_chunk(Lanes *lanes, const Op *load, const At *at) {
@@ -250,13 +285,37 @@ static void copy_chunk(Lanes *lanes, Value *view, const Value *ring, const At *a
         ir_end(builder, branch, 0, NULL);
 }
 
+/* Chunks that pass through registers go in batches, as many as a thread can wait for at once. */
+static void copy_in_batches(Lanes *lanes, Value *source, const Value *tile) {
+    Builder *builder = lanes->builder;
+    const int slow = layout_fast_axis(tile->layout) == 0;
+    const AxisLayout *axis = &tile->layout->axes[slow];
+    int batch = (int)MAX(MOST_CHUNKS_AWAITED * axis->repeats / layout_chunks(tile->layout), 1);
+    while (axis->repeats % batch)
+        batch--;
+    for (Loop batches = {lanes, axis->repeats / batch, .rolled = true, .rare = true}; loop_next(&batches);) {
+        for (Loop each = {lanes, .count = batch}; loop_next(&each);) {
+            Value *repeat =
+                ir_binary(builder, OP_ADD, ir_binary_with(builder, OP_MUL, batches.index, batch), each.index);
+            for (Walk walk = walk_over(lanes, tile->layout, tile->type, slow); walk_next(&walk);) {
+                walk.at.axes[slow] = coordinate_in(lanes, axis, tile->type.shape[slow], repeat);
+                copy_chunk(lanes, source, tile, &walk.at);
+            }
+        }
+    }
+}
+
 void copy_tile(Lanes *lanes, Value *source, const Value *tile) {
-    /* Chunks that may have to go element by element are too many and too large to keep anything for. */
+    const int64_t chunks = layout_chunks(tile->layout);
+    if (chunks > MOST_CHUNKS_AWAITED && tile->type.rank == 2) {
+        copy_in_batches(lanes, source, tile);
+        return;
+    }
+    /* Chunks that may have to go element by element are too large to keep anything for. */
     const Op *load = load_behind(source);
-    lanes->writes_out = layout_chunks(tile->layout) <= MOST_KEPT_CHUNKS && load->attributes[ACCESS_UNIFORM] &&
+    lanes->writes_out = chunks <= MOST_KEPT_CHUNKS && load->attributes[ACCESS_UNIFORM] &&
                         ir_is_integer(load->operands[ACCESS_WHOLE], 1);
-    Walk walk = walk_over(lanes, tile->layout, tile->type, -1);
-    while (walk_next(&walk))
+    for (Walk walk = walk_over(lanes, tile->layout, tile->type, -1); walk_next(&walk);)
         copy_chunk(lanes, source, tile, &walk.at);
     lanes->writes_out = false;
 }

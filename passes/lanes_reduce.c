@@ -146,6 +146,10 @@ void lower_reduce(Lanes *lanes, const Op *op) {
         reduce_vector(&reduction, total, op->layout->axes[axis].vector);
         reduce_lanes(&reduction, total, &op->layout->axes[axis]);
         const At at = result_at(lanes, op, walk.at);
+        if (lanes->mapped->spread && at.rank) {
+            exchange_partials(lanes, op, &at, total);
+            continue;
+        }
         for (int i = 0; i < op->result_count; i++) {
             if (at.rank)
                 lanes_write(lanes, op->results[i], &at, total[i]);

@@ -87,7 +87,14 @@ Value *lanes_source(Lanes *lanes, Opcode opcode) {
 }
 
 Value *lanes_thread(Lanes *lanes) {
-    return lanes->mapped->threads == 1 ? ir_i32(lanes->builder, 0) : lanes_source(lanes, OP_THREAD);
+    Builder *builder = lanes->builder;
+    const Function *mapped = lanes->mapped;
+    Value *thread = mapped->threads == 1 ? ir_i32(builder, 0) : lanes_source(lanes, OP_THREAD);
+    if (!mapped->spread)
+        return thread;
+    return ir_binary(
+        builder, OP_ADD, thread,
+        ir_binary_with(builder, OP_MUL, lanes_source(lanes, OP_BLOCK_RANK), mapped->threads / mapped->spread));
 }
 
 static Value *digit(Builder *builder, Value *number, int stride, int count) {

@@ -11,6 +11,7 @@
 #include "passes/homes.h"
 #include "passes/layouts.h"
 #include "passes/liveness.h"
+#include "passes/spread.h"
 
 /* Elements of the largest dot's result for each thread, and the fewest warps that hide its waits. */
 enum { DOT_SHARE = 64, DOT_WARPS = 4 };
@@ -274,7 +275,9 @@ Function *lay_out(const Job *job, Function *function) {
     function->level = LEVEL_MAPPED;
     function->subgroup_size = job->target->subgroup_size;
     const KernelSizes sizes = kernel_sizes(job, function);
-    function->threads = choose_threads(job, &sizes);
+    const Spread spread = find_spread(job, function);
+    function->spread = spread.blocks;
+    function->threads = spread.blocks ? spread.blocks * spread.threads : choose_threads(job, &sizes);
     const int64_t strips_bytes = (int64_t)function->threads / function->subgroup_size * STRIP_BYTES;
     if (sizes.fragment_warps && sizes.most_bytes + strips_bytes <= job->target->shared_bytes)
         function->shared_bytes = strips_bytes;
@@ -285,6 +288,6 @@ Function *lay_out(const Job *job, Function *function) {
     ir_walk(function->body, map_op, &mapping);
     ir_walk(function->body, forget_computed_layout, NULL);
     if (!mapping.uses_strips)
-        function->shared_bytes = 0;
+        function->shared_bytes = spread.blocks ? MOST_SPREAD_REDUCTIONS * SIGNAL_BYTES : 0;
     return function;
 }

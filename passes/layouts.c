@@ -206,7 +206,7 @@ int layout_copy_bits(const Function *function, const Layout *layout) {
 }
 
 int thread_registers(const Target *target, const Function *function) {
-    return MIN(target->thread_registers, target->block_registers / function->threads);
+    return MIN(target->thread_registers, target->block_registers * MAX(function->spread, 1) / function->threads);
 }
 
 bool exceeds_registers(const Target *target, const Function *function, int64_t elements_per_thread) {

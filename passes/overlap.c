@@ -4,9 +4,8 @@
 #include "ir/builder.h"
 #include "passes/channels.h"
 #include "passes/dots.h"
+#include "passes/editing.h"
 #include "passes/liveness.h"
-
-typedef VEC(Op *) Ops;
 
 typedef struct {
     const Job *job;

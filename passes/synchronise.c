@@ -92,7 +92,8 @@ static const Touches *touches_of(Ordering *ordering, const Op *op) {
 }
 
 static bool conflict(const Ordering *ordering, const Touch *earlier, const Touch *later) {
-    if (!earlier->writes && !later->writes)
+    /* A spread kernel's shared tiles are ordered by their signals. */
+    if ((!earlier->writes && !later->writes) || (ordering->function->spread && later->space == SPACE_SHARED))
         return false;
     if (earlier->space >= SPACE_GLOBAL && later->space >= SPACE_GLOBAL)
         return earlier->space == SPACE_FENCE || later->space == SPACE_FENCE ||

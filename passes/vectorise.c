@@ -92,7 +92,9 @@ static void lower_control(Lanes *lanes, const Op *op) {
 
 static void lower_value(Lanes *lanes, Op *op) {
     const Value *result = op->results[0];
-    if (result->type.rank) {
+    if (has_broken_runs(lanes, op)) {
+        load_whole_runs_first(lanes, op);
+    } else if (result->type.rank) {
         lanes_reserve(lanes, result);
         Walk walk = walk_over(lanes, result->layout, result->type, -1);
         while (walk_next(&walk))
@@ -104,6 +106,12 @@ static void lower_value(Lanes *lanes, Op *op) {
     } else {
         rewrite_copy(&lanes->scalars, op);
     }
+}
+
+static void meet_block(Lanes *lanes, bool global) {
+    Op *barrier = ir_op(lanes->builder, OP_BARRIER, 0, NULL);
+    barrier->attributes[BARRIER_GLOBAL] = global;
+    barrier->attributes[BARRIER_CLUSTER] = lanes->mapped->spread > 0;
 }
 
 static void lower_op(Lanes *lanes, Op *op) {
@@ -128,7 +136,7 @@ static void lower_op(Lanes *lanes, Op *op) {
         if (lanes->role == ROLE_CONSUMER)
             meet_consumers(lanes, op->attributes[BARRIER_GLOBAL]);
         else if (lanes->mapped->threads > 1)
-            rewrite_copy(&lanes->scalars, op);
+            meet_block(lanes, op->attributes[BARRIER_GLOBAL]);
         break;
     default:
         if (op->opcode == OP_MOVE &&
@@ -143,6 +151,8 @@ void lower_region(Lanes *lanes, const Region *region) {
     IR_EACH_OP (op, region) {
         lanes->builder->location = op->location;
         lanes->elements = (Map){0};
+        if (op == lanes->first_to_meet)
+            meet_block(lanes, false);
         if (!is_deferred(op))
             lower_op(lanes, op);
     }
@@ -184,6 +194,8 @@ Function *vectorise(const Job *job, Function *function) {
     if (has_producers(function)) {
         lower_specialised(&lanes);
     } else {
+        if (function->spread)
+            start_spread(&lanes);
         lower_region(&lanes, function->body);
         if (lanes.stores_boxes)
             await_box_stores(&lanes, 0);

@@ -180,3 +180,24 @@ def test_a_scan_of_any_width_compiles(command: Command, tmp_path_factory: pytest
         source, "-n", "k", "-s", "*i32", "-g", "1", "-t", "vulkan:matrix16", "-t", "cpu:x86-64-v3", "-o", "k.tilebin"
     )
     assert done.returncode == 0, done.stderr
+
+
+@pytest.mark.parametrize(("blocks", "length"), [(8, 4099), (2, 700)])
+def test_a_row_is_spread_over_a_cluster(
+    load_source: LoadSource, pytestconfig: pytest.Config, blocks: int, length: int
+) -> None:
+    source = """
+        @triton.jit
+        def k(p, places, n, BLOCK: tl.constexpr):
+            row, i = p + tl.program_id(0) * n, tl.arange(0, BLOCK)
+            x = tl.load(row + i, i < n, -1)
+            if tl.program_id(0) > 0:
+                tl.store(places + tl.program_id(0), tl.argmax(x, 0))
+            tl.store(row + i, x - tl.max(x) + tl.sum((x + 1).to(tl.int64)), i < n)
+    """
+    device = "cuda" if "cuda" in pytestconfig.getoption("--devices").split(",") else "interp:cuda:sm_90a"
+    x, places = np.random.default_rng(0).integers(1000, size=(3, length), dtype=np.int32), np.zeros(3, np.int32)
+    expected = x - x.max(1, keepdims=True) + (x + 1).sum(1, keepdims=True), [0, *x.argmax(1)[1:]]
+    load_source(source, device, knobs={"cluster": blocks, "warps": 2}).k[(3,)](x, places, length, 8192)
+    np.testing.assert_array_equal(x, expected[0])
+    np.testing.assert_array_equal(places, expected[1])

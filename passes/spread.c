@@ -1,0 +1,49 @@
+/* It is legal when all tiles are rows of one length that are only loaded, stored, computed on and reduced, so that
+ * blocks exchange nothing but partial results; and when no reduction is in a loop, so that each has a place of its own.
+ */
+#include "passes/spread.h"
+
+#include "passes/editing.h"
+#include "passes/liveness.h"
+
+enum { WIDEST_IN_ONE_BLOCK = 16384, BLOCK_WARPS = 8, USUAL_SHARE = 32, MOST_SHARE = 64 };
+
+typedef struct {
+    int length, reductions;
+    bool legal;
+} Survey;
+
+static void survey_op(Op *op, void *data) {
+    Survey *survey = data;
+    for (int i = 0; i < op->result_count; i++) {
+        const Type type = op->results[i]->type;
+        survey->length = survey->length || !type.rank ? survey->length : type.shape[0];
+        survey->legal &= type.rank == 0 || (type.rank == 1 && type.shape[0] == survey->length);
+        survey->legal &= op->opcode != OP_REDUCE || element_bytes(type.element) >= 4;
+    }
+    survey->legal &= op->opcode != OP_SCAN && op->opcode != OP_ATOMIC && !pins_program(op) &&
+                     (!is_view(op) || op->operands[0]->type.rank == 0);
+    survey->reductions += op->opcode == OP_REDUCE;
+    for (const Op *owner = op->parent->owner; owner && op->opcode == OP_REDUCE; owner = owner->parent->owner)
+        survey->legal &= !is_loop(owner);
+}
+
+Spread find_spread(const Job *job, Function *kernel) {
+    const Target *target = job->target;
+    if (target->max_cluster < 2 || job->options->level < LEVEL_RESCHEDULING || job->knobs.cluster == KNOB_OFF)
+        return (Spread){0};
+    Survey survey = {.legal = true};
+    ir_walk(kernel->body, survey_op, &survey);
+    int threads = (int)power_of_two_above(job->knobs.warps ? job->knobs.warps : BLOCK_WARPS) * target->subgroup_size;
+    const int64_t wanted =
+        job->knobs.cluster ? job->knobs.cluster : divide_up(survey.length, (int64_t)threads * USUAL_SHARE);
+    const int blocks = (int)MIN(power_of_two_above(wanted), target->max_cluster);
+    if (!job->knobs.warps && survey.length > blocks * threads * MOST_SHARE)
+        threads *= 2;
+    const bool pays =
+        job->knobs.cluster || (survey.length > WIDEST_IN_ONE_BLOCK && survey.length <= blocks * threads * MOST_SHARE);
+    if (!survey.legal || !survey.reductions || survey.reductions > MOST_SPREAD_REDUCTIONS || !pays || blocks < 2 ||
+        threads > target->max_threads)
+        return (Spread){0};
+    return (Spread){blocks, threads};
+}
