@@ -107,15 +107,19 @@ static const char *quote(Context *context, Location where) {
     return context_format(context, "%.*s\n%s^", (int)(end - start), start, indent);
 }
 
+const char *context_describe(Context *context, Location where, const char *severity, const char *message) {
+    if (!where.source)
+        return context_format(context, "%s: %s", severity, message);
+    return context_format(context, "%s:%u:%u: %s: %s\n%s", where.source->path, where.line, where.column, severity,
+                          message, quote(context, where));
+}
+
 void context_fail(Context *context, Location where, const char *format, ...) {
     va_list arguments;
     va_start(arguments, format);
     const char *message = context_vformat(context, format, arguments);
     va_end(arguments);
-    if (!where.source)
-        unwind(context, context_format(context, "error: %s", message));
-    unwind(context, context_format(context, "%s:%u:%u: error: %s\n%s", where.source->path, where.line, where.column,
-                                   message, quote(context, where)));
+    unwind(context, context_describe(context, where, "error", message));
 }
 
 void context_defer(Context *context, void (*release)(void *), void *handle) {

@@ -42,6 +42,9 @@ bool context_protect(Context *context, void (*body)(Context *, void *), void *da
 /* The last failure as "file:line:column: error: message", then the line and a caret. Ends with no newline. */
 const char *context_error(const Context *context);
 
+/* A message in that form, with this word in place of "error". */
+const char *context_describe(Context *context, Location where, const char *severity, const char *message);
+
 /* Unwinds to the nearest context_protect. Never call these beneath a frame of LLVM or of a driver. */
 _Noreturn void context_fail(Context *context, Location where, const char *format, ...) PRINTF_LIKE(3, 4);
 /* Fails with a message that is already complete, such as another context's. */

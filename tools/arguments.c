@@ -199,3 +199,13 @@ Arguments *arguments_read(Context *context, const CommandLine *line, Words *file
     }
     return arguments;
 }
+
+Subject arguments_subject(Context *context, const CommandLine *line, Words *files) {
+    Subject subject = {.options = line->options, .request = line->request};
+    if (launcher_is_bundle(line->options.path))
+        context_fail(context, NOWHERE, "%s is a bundle, which has no source lines; name its source",
+                     line->options.path);
+    compiler_read_winners(context, &subject.options, line->tuned_files.items, line->tuned_files.count);
+    subject.arguments = arguments_read(context, line, files);
+    return subject;
+}

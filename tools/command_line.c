@@ -11,9 +11,10 @@
 enum {
     COMPILE = 1 << COMMAND_COMPILE,
     RUN = 1 << COMMAND_RUN,
+    VERIFY = 1 << COMMAND_VERIFY,
     TUNE = 1 << COMMAND_TUNE,
     CHECK = 1 << COMMAND_CHECK,
-    CALLS = RUN | TUNE,
+    CALLS = RUN | VERIFY | TUNE,
     SOURCES = COMPILE | CALLS,
     EVERY = SOURCES | CHECK | 1 << COMMAND_DEVICES,
 };
@@ -23,7 +24,8 @@ enum {
     X(OUTPUT, 'o', "output", "FILE", COMPILE | TUNE, "where to write")                                                 \
     X(TARGET, 't', "target", "NAME[:CHIP]", COMPILE | CHECK,                                                           \
       "cpu, cuda, vulkan, level-zero or interp; may repeat (default: all but interp; for check, cpu)")                 \
-    X(DEVICE, 'd', "device", "D", CALLS, "auto (default), or a name that `tilec devices` lists")                       \
+    X(DEVICE, 'd', "device", "D", CALLS,                                                                               \
+      "auto, or a name that `tilec devices` lists (default: auto; for verify, all)")                                   \
     X(LEVEL, 'O', "optimise", "0..3", SOURCES, "how hard to optimise (default: 3)")                                    \
     X(DEFINE, 'D', "define", "NAME=VALUE", SOURCES | CHECK, "set a constexpr or a global")                             \
     X(INCLUDE, 'I', "include", "DIR", SOURCES | CHECK, "look for imports in this folder")                              \
@@ -36,10 +38,14 @@ enum {
     X(OUT_NAME, 0, "out-name", "PREFIX", COMPILE,                                                                      \
       "what the generated C names start with (default: the output's stem)")                                            \
     X(VARIANT, 0, "variant", "N", COMPILE, "which variant goes into a .ptx, .spv, .ll or .s file (default: 0)")        \
-    X(TUNED, 0, "tuned", "FILE", COMPILE | RUN, "read tuning results here, not beside the source; may repeat")         \
+    X(TUNED, 0, "tuned", "FILE", COMPILE | RUN | VERIFY,                                                               \
+      "read tuning results here, not beside the source; may repeat")                                                   \
     X(SWEEP, 0, "sweep", "[KERNEL.]NAME=A,B", TUNE, "try these values of a constexpr, num_warps or num_stages")        \
     X(SAVE, 0, "save", "DIR", RUN, "write the array arguments and the results as .npy files")                          \
     X(TIME, 0, "time", NULL, RUN, "report the median time of a call")                                                  \
+    X(EXPECT, 0, "expect", "[NAME=]FILE", VERIFY, "compare with this .npy file, or folder of them; may repeat")        \
+    X(TOLERANCE, 0, "tolerance", "X", VERIFY, "the relative error that floats may have (default: by their type)")      \
+    X(PROGRAMS, 0, "programs", "N|all", VERIFY, "how many of each launch to check (default: a few seconds' worth)")    \
     X(SEED, 0, "seed", "N", CALLS, "seed the random arrays (default: 0)")                                              \
     X(PRINT_AFTER, 0, "print-after", "PASS", SOURCES, "print the IR on standard error after this pass, or `all`")      \
     X(KNOB, 0, "knob", "NAME=N", SOURCES, "overrule the cost model; may repeat")                                       \
@@ -85,6 +91,7 @@ static const struct {
     [COMMAND_COMPILE] = {"compile", "one FILE", 1, 1,
                          "usage: tilec [OPTION]... FILE          compile a file's annotated launchers\n"
                          "       tilec run FILE NAME ARG...      call a launcher or a kernel\n"
+                         "       tilec verify FILE NAME ARG...   look for faults, and compare the devices' results\n"
                          "       tilec tune FILE NAME ARG...     find and store its fastest config\n"
                          "       tilec check FILE_OR_FOLDER...   say which kernels compile, and why others do not\n"
                          "       tilec devices                   list the devices\n\n"
@@ -96,6 +103,10 @@ static const struct {
     [COMMAND_RUN] = {"run", "FILE NAME ARG...", 2, INT_MAX,
                      "usage: tilec run FILE NAME ARG... [OPTION]...\n\n"
                      "Calls a function of a source or a .tilebin.\n" ARGUMENT_HELP},
+    [COMMAND_VERIFY] =
+        {"verify", "FILE NAME ARG...", 2, INT_MAX,
+         "usage: tilec verify FILE NAME ARG... [OPTION]...\n\n"
+         "Checks a call in the interpreter, and then each device's results against the interpreter's.\n" ARGUMENT_HELP},
     [COMMAND_TUNE] = {"tune", "FILE NAME ARG...", 2, INT_MAX,
                       "usage: tilec tune FILE NAME ARG... [OPTION]...\n\n"
                       "Checks and times each config, and stores the fastest for later compiles.\n" ARGUMENT_HELP},
@@ -163,6 +174,14 @@ static int read_number(const Reader *reader, OptionName name, const char *text, 
         command_line_fail(reader->context, reader->line, "--%s takes a number from %d to %d, not '%s'",
                           options[name].name, lowest, highest, text);
     return (int)number;
+}
+
+static double read_tolerance(const Reader *reader, const char *text) {
+    char *end;
+    const double number = strtod(text, &end);
+    if (*end || !(number >= 0 && number <= 1))
+        command_line_fail(reader->context, reader->line, "--tolerance takes a number from 0 to 1, not '%s'", text);
+    return number;
 }
 
 static Setting read_setting(const Reader *reader, OptionName name, const char *text) {
@@ -239,6 +258,11 @@ static void read_option(Reader *reader, OptionName name, const char *value) {
     case OPTION_SWEEP: VEC_PUSH(context, &reader->sweeps, read_sweep(reader, value)); break;
     case OPTION_SAVE: line->save_folder = value; break;
     case OPTION_TIME: line->time = true; break;
+    case OPTION_EXPECT: VEC_PUSH(context, &line->expected, value); break;
+    case OPTION_TOLERANCE: line->tolerance = read_tolerance(reader, value); break;
+    case OPTION_PROGRAMS:
+        line->programs = strcmp(value, "all") ? (uint64_t)read_number(reader, name, value, 1, INT_MAX) : UINT64_MAX;
+        break;
     case OPTION_SEED: line->seed = read_number(reader, name, value, 0, INT_MAX); break;
     case OPTION_PRINT_AFTER: read_print_after(reader, value); break;
     case OPTION_KNOB: read_knob(reader, value); break;
@@ -309,7 +333,7 @@ static void read_operands(Context *context, CommandLine *line, Words operands) {
 }
 
 void command_line_read(Context *context, CommandLine *line, int count, char **words) {
-    line->device = "auto";
+    line->tolerance = -1;
     line->options.passes.level = 3;
     for (Command command = 0; command < COMMAND_COUNT && count > 1; command++)
         if (!strcmp(words[1], commands[command].name)) {
@@ -319,6 +343,7 @@ void command_line_read(Context *context, CommandLine *line, int count, char **wo
             break;
         }
 
+    line->device = line->command == COMMAND_VERIFY ? NULL : "auto";
     Reader reader = {.context = context, .line = line};
     const Words operands = read_options(&reader, count, words);
     line->options.frontend = (FrontendOptions){reader.folders.items,

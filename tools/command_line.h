@@ -4,7 +4,15 @@
 
 #include "compiler/compiler.h"
 
-typedef enum { COMMAND_COMPILE, COMMAND_RUN, COMMAND_TUNE, COMMAND_CHECK, COMMAND_DEVICES, COMMAND_COUNT } Command;
+typedef enum {
+    COMMAND_COMPILE,
+    COMMAND_RUN,
+    COMMAND_VERIFY,
+    COMMAND_TUNE,
+    COMMAND_CHECK,
+    COMMAND_DEVICES,
+    COMMAND_COUNT
+} Command;
 
 typedef VEC(const char *) Words;
 
@@ -19,10 +27,15 @@ typedef struct {
     const char *output, *out_name;
     int variant;
 
-    Words arguments; /* each NAME=VALUE; for `check`, files and folders */
-    const char *device, *save_folder;
+    Words arguments;    /* each NAME=VALUE; for `check`, files and folders */
+    const char *device; /* for `verify`, a list, or NULL for all */
+    const char *save_folder;
     bool time;
     int seed;
+
+    Words expected;
+    double tolerance;  /* negative unless it is given */
+    uint64_t programs; /* zero unless it is given */
 } CommandLine;
 
 /* Fills a zeroed CommandLine, and may reorder `words`. */

@@ -1,0 +1,151 @@
+"""`tilec verify`: planted bugs get their line and cause, and sound kernels pass."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+from tests.conftest import Command
+
+HERE = Path(__file__).parent
+BUGS, SOUND = HERE / "bugs.tile", HERE / "sound.tile"
+WORKLOADS = HERE.parents[1] / "bench" / "workloads"
+X = "x=randn:fp32:1000"
+
+
+def planted(path: Path) -> dict[str, tuple[int, str]]:
+    lines = enumerate(path.read_text(encoding="utf-8").splitlines(), 1)
+    return {found[1]: (number, found[2]) for number, line in lines if (found := re.search(r"# (\w+): (\S+)$", line))}
+
+
+def verify(command: Command, *words: object, status: int = 0) -> dict[str, Any]:
+    done = command("verify", *words, "--json")
+    assert done.returncode == status, done.stderr + done.stdout
+    report: dict[str, Any] = json.loads(done.stdout)
+    assert report["ok"] == (status == 0)
+    return report
+
+
+DETAILS: dict[str, dict[str, object]] = {
+    "no_mask": {"buffer": "x", "index": [1000], "program": [7, 0, 0], "element": [104]},
+    "one_too_far": {"buffer": "result0", "index": [1000], "program": [7, 0, 0]},
+    "lost_update": {"buffer": "result0", "index": [0], "program": [1, 0, 0]},
+    "shift_in_place": {"buffer": "x", "index": [128], "program": [1, 0, 0], "count": 7},
+    "clashing_scatter": {"buffer": "x", "index": [0]},
+    "empty_accumulator": {"buffer": "result0", "index": [0], "program": [0, 0, 0]},
+    "short_grid": {"buffer": "result0", "index": [896]},
+    "false_multiple": {"program": [1, 0, 0]},
+    "false_assume": {"program": [0, 0, 0]},
+    "overflow": {"buffer": "result0", "kernel": "overflow_kernel"},
+    "masked_row": {"buffer": "result0", "index": [0], "program": [0, 0, 0]},
+    "log_of_zero": {"buffer": "result0", "kernel": "logarithm_kernel"},
+    "waits_for_later": {"program": [0, 0, 0]},
+}
+
+
+@pytest.mark.parametrize("name", DETAILS)
+def test_planted_bugs(command: Command, name: str) -> None:
+    line, kind = planted(BUGS)[name]
+    findings = verify(command, BUGS, name, X, "--device", "interp", status=1)["findings"]
+    assert {(finding["line"], finding["kind"]) for finding in findings} == {(line, kind)}
+    assert DETAILS[name].items() <= findings[0].items()
+
+
+def test_the_first_line_that_differs(command: Command) -> None:
+    report = verify(command, BUGS, "cancellation", X, "--device", "cpu", status=1)
+    mismatch = report["devices"][0]["mismatch"]
+    assert (mismatch["line"], mismatch["diverges"]) == (planted(BUGS)["cancellation"][0], True)
+    assert not report["findings"]
+
+
+def test_a_finding_reads_like_an_error(command: Command) -> None:
+    done = command("verify", BUGS, "no_mask", X)
+    assert done.returncode == 1
+    assert done.stderr.startswith(
+        f"{BUGS}:11:9: error: out of bounds: this reads x[1000], and `x` has 1000 elements "
+        "(in no_mask_kernel, program (7, 0, 0), element [104])\n    x = tl.load(x_ptr + at)"
+    )
+    assert "no device was run" in done.stdout
+
+
+@pytest.mark.parametrize("name", ["locked", "padded", "two_stages"])
+def test_sound_kernels(command: Command, name: str) -> None:
+    report = verify(command, SOUND, name, X, "--device", "cpu")
+    assert not report["findings"]
+    assert all(output["compared"] == output["elements"] for output in report["devices"][0]["outputs"])
+
+
+@pytest.mark.wide
+def test_every_device_is_compared(command: Command) -> None:
+    report = verify(command, WORKLOADS / "softmax.tile", "softmax", "x=randn:fp32:4x100")
+    assert {device["device"].split(":")[0] for device in report["devices"]} >= {"cpu", "vulkan", "level-zero"}
+    for device in report["devices"]:
+        (output,) = device["outputs"]
+        assert device["ok"] and output["tolerance"] < 2e-5 and output["relative"]["error"] < 1e-5
+
+
+def test_a_sample_starts_at_the_edges(command: Command) -> None:
+    report = verify(command, BUGS, "no_mask", "x=zeros:fp32:100000", "--programs", "2", status=1)
+    assert report["sampled"] and report["launches"][0]["checked"] == 2
+    assert report["findings"][0]["program"] == [781, 0, 0]
+
+
+def test_only_what_a_sample_settles_is_compared(command: Command) -> None:
+    report = verify(command, SOUND, "two_stages", X, "--device", "cpu", "--programs", "10")
+    assert not report["findings"] and 0 < report["devices"][0]["outputs"][0]["compared"] < 10
+    report = verify(command, SOUND, "locked", X, "--device", "cpu", "--programs", "10")
+    assert not report["findings"] and report["devices"][0]["outputs"][0]["compared"] == 0
+    assert "a sample of 10 of its 100" in command("verify", SOUND, "two_stages", X, "-dcpu", "--programs=10").stdout
+
+
+def test_expected_files(command: Command, tmp_path: Path) -> None:
+    x = np.arange(1000, dtype=np.float32)
+    sums = x.reshape(50, 20).sum(axis=1, dtype=np.float64)
+    np.save(tmp_path / "x.npy", x)
+    np.save(tmp_path / "result0.npy", sums)
+    call = (SOUND, "two_stages", "x=x.npy", "--device", "cpu")
+    for expect in (".", "result0.npy", "result0=result0.npy"):
+        assert [device["ok"] for device in verify(command, *call, "--expect", expect)["devices"]] == [True, True]
+
+    sums[49] += 4
+    np.save(tmp_path / "result0.npy", sums)
+    for device in verify(command, *call, "--expect", ".", status=1)["devices"]:
+        (output,) = (one for one in device["outputs"] if one["name"] == "result0")
+        assert output["absolute"] == {"error": 4, "index": [49], "actual": 19790, "expected": 19794}
+        assert output["ulps"]["error"] == 2048 and output["relative"]["error"] == pytest.approx(4 / 19794)
+        assert device["mismatch"]["program"] == [49, 0, 0] and not device["mismatch"]["diverges"]
+    verify(command, *call, "--expect", ".", "--tolerance", "1e-3")
+
+
+def test_an_argument_that_is_partly_written_is_a_warning(command: Command) -> None:
+    words = ("x_ptr=ones:fp32:256", "y_ptr=zeros:fp32:256", "n=200", "BLOCK=128", "--grid", "2", "--device", "cpu")
+    (finding,) = verify(command, BUGS, "short_grid_kernel", *words)["findings"]
+    assert (finding["severity"], finding["buffer"], finding["index"]) == ("warning", "y_ptr", [200])
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "fragment"),
+    [
+        ((SOUND, "padded", X, "--tolerance", "lots"), 2, "--tolerance takes a number from 0 to 1"),
+        ((SOUND, "padded", X, "--programs", "0"), 2, "--programs takes a number from 1"),
+        ((SOUND, "padded", X, "-dinterp", "--expect", "y=y.npy"), 1, "is for none of the call's arrays"),
+        ((SOUND, "padded", X, "--expect", "x=small.npy"), 1, "x is fp32[1000], and --expect gives fp32[3]"),
+        ((SOUND, "padded", X, "--device", "abacus"), 1, "'abacus' is no target or device"),
+        ((SOUND, "padded"), 1, "'x'"),
+        (("ops.tilebin", "padded", X), 1, "is a bundle, which has no source lines"),
+    ],
+)
+def test_refusals(command: Command, tmp_path: Path, words: tuple[object, ...], status: int, fragment: str) -> None:
+    np.save(tmp_path / "small.npy", np.zeros(3))
+    done = command("verify", *words)
+    assert done.returncode == status and fragment in done.stderr
+
+
+@pytest.mark.long
+def test_a_large_matmul_is_checked_in_full(command: Command) -> None:
+    operands = (f"{name}=randn:fp32:1024x1024" for name in "ab")
+    report = verify(command, WORKLOADS / "matmul.tile", "matmul", *operands, "--device", "cpu")
+    assert not report["sampled"] and report["devices"][0]["outputs"][0]["compared"] == 1024 * 1024
