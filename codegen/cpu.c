@@ -1,7 +1,9 @@
 /* A kernel as a CpuKernel: one function that reads the argument block and runs the body for each program in a row. */
 #include "codegen/cpu_image.h"
-#include "codegen/llvm.h"
+#include "codegen/cpu_x86.h"
 #include "runtime/kernel_abi.h"
+
+#include <string.h>
 
 #define ENTRY_NAME "tile_kernel"
 
@@ -16,13 +18,86 @@ enum {
     PARAMETER_END_X,
     PARAMETER_Y,
     PARAMETER_Z,
+    PARAMETER_FOLLOWS,
     PARAMETER_COUNT
 };
 enum { SHARED_ALIGN = 64 };
 
+/* What LLVM is told. */
 typedef struct {
+    const char *chip, *triple, *processor;
+    const char *products; /* the features for a kernel that has pair_multiply or block_multiply */
+} Processor;
+
+#define X86 "x86_64-unknown-linux-gnu"
+#define PAIRS "+avx512bf16,+avx512vnni"
+
+static const Processor processors[] = {
+    {"x86-64-v4-amx", X86, "x86-64-v4", PAIRS ",+amx-tile,+amx-bf16,+amx-int8"},
+    {"x86-64-v4-bf16", X86, "x86-64-v4", PAIRS},
+    {"x86-64-v4", X86, "x86-64-v4", ""},
+    {"x86-64-v3", X86, "x86-64-v3", ""},
+    {"x86-64-v2", X86, "x86-64-v2", ""},
+};
+
+typedef struct {
+    bool pairs, blocks, streams;
+} Uses;
+
+typedef struct {
+    const Target *target;
+    Uses uses;
     LLVMValueRef program[GRID_AXES], grid[GRID_AXES];
 } Launch;
+
+static void note_use(Op *op, void *data) {
+    Uses *uses = data;
+    uses->pairs |= op->opcode == OP_PAIR_MULTIPLY;
+    uses->blocks |= op->opcode == OP_BLOCK_MULTIPLY;
+    uses->streams |= op->opcode == OP_WRITE && op->attributes[MEMORY_STREAMING];
+}
+
+static Processor choose_processor(Function *kernel, const Target *target, Uses *uses) {
+    const Processor *found = processors;
+    while (strcmp(found->chip, target->chip) != 0)
+        found++;
+    ir_walk(kernel->body, note_use, uses);
+    Processor processor = *found;
+    if (!uses->pairs && !uses->blocks)
+        processor.products = "";
+    return processor;
+}
+
+const char *emit_cpu_chip(Function *kernel, const Target *target) {
+    const Processor processor = choose_processor(kernel, target, &(Uses){0});
+    return *processor.products ? processor.chip : processor.processor;
+}
+
+static LLVMValueRef word(const LlvmEmitter *emitter, Scalar value) {
+    return llvm_constant(emitter, type_scalar(ELEMENT_U32), value);
+}
+
+static LLVMValueRef follows(LlvmEmitter *emitter, const Launch *launch) {
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef first = LLVMGetParam(emitter->function, PARAMETER_FIRST_X);
+    LLVMValueRef given = LLVMGetParam(emitter->function, PARAMETER_FOLLOWS);
+    return LLVMBuildOr(builder, LLVMBuildICmp(builder, LLVMIntNE, launch->program[0], first, ""),
+                       LLVMBuildICmp(builder, LLVMIntNE, given, word(emitter, 0), ""), "");
+}
+
+static void prefetch(LlvmEmitter *emitter, LLVMValueRef pointer) {
+    enum { FOR_READING = 0, SECOND_CACHE = 2, OF_DATA = 1 };
+    cpu_call(
+        emitter, "llvm.prefetch", LLVMTypeOf(pointer),
+        (LLVMValueRef[]){pointer, word(emitter, FOR_READING), word(emitter, SECOND_CACHE), word(emitter, OF_DATA)});
+}
+
+static void stream(LlvmEmitter *emitter, const Op *write) {
+    static const char kind[] = "nontemporal";
+    LLVMMetadataRef one = LLVMValueAsMetadata(word(emitter, 1));
+    LLVMSetMetadata(llvm_operation(emitter, write), LLVMGetMDKindIDInContext(emitter->llvm, kind, sizeof kind - 1),
+                    LLVMMetadataAsValue(emitter->llvm, LLVMMDNodeInContext2(emitter->llvm, &one, 1)));
+}
 
 static bool translate_own(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result) {
     const Launch *launch = emitter->data;
@@ -31,6 +106,14 @@ static bool translate_own(LlvmEmitter *emitter, const Op *op, LLVMValueRef *resu
     case OP_PROGRAM_COUNT: *result = launch->grid[op->attributes[0]]; return true;
     case OP_THREAD: *result = llvm_constant(emitter, op->results[0]->type, 0); return true;
     case OP_SHARED: *result = LLVMGetParam(emitter->function, PARAMETER_SHARED); return true;
+    case OP_FOLLOWS: *result = follows(emitter, launch); return true;
+    case OP_PREFETCH: prefetch(emitter, llvm_operand(emitter, op, 0)); return true;
+    case OP_PAIR_MULTIPLY: *result = x86_pair_multiply(emitter, op, launch->target->vector_bytes); return true;
+    case OP_BLOCK_MULTIPLY: x86_block_multiply(emitter, op); return true;
+    case OP_WRITE:
+        if (op->attributes[MEMORY_STREAMING])
+            stream(emitter, op);
+        return op->attributes[MEMORY_STREAMING];
     default: return op->opcode == OP_BARRIER;
     }
 }
@@ -74,28 +157,38 @@ static void run_program(LlvmEmitter *emitter, LLVMValueRef phi, LLVMValueRef x, 
 }
 
 static void define_entry(LlvmEmitter *emitter, Launch *launch) {
-    const Type word = type_scalar(ELEMENT_U32);
     LLVMBuilderRef builder = emitter->builder;
     LLVMBasicBlockRef start = llvm_block(emitter);
     LLVMBasicBlockRef program = llvm_block(emitter);
     LLVMBasicBlockRef done = llvm_block(emitter);
     LLVMPositionBuilderAtEnd(builder, program);
-    LLVMValueRef x = launch->program[0] = LLVMBuildPhi(builder, llvm_type(emitter, word), "");
+    LLVMValueRef x = launch->program[0] = LLVMBuildPhi(builder, llvm_type(emitter, type_scalar(ELEMENT_U32)), "");
 
     LLVMPositionBuilderAtEnd(builder, start);
     load_arguments(emitter, launch);
+    if (launch->uses.blocks)
+        x86_configure_tiles(emitter);
     run_program(emitter, x, LLVMGetParam(emitter->function, PARAMETER_FIRST_X), done);
     LLVMPositionBuilderAtEnd(builder, program);
     llvm_translate(emitter, emitter->kernel->body);
-    run_program(emitter, x, LLVMBuildNUWAdd(builder, x, llvm_constant(emitter, word, 1), ""), done);
+    run_program(emitter, x, LLVMBuildNUWAdd(builder, x, word(emitter, 1), ""), done);
     LLVMPositionBuilderAtEnd(builder, done);
+    if (launch->uses.blocks)
+        x86_release_tiles(emitter);
+    /* No later store or lock would order these. */
+    if (launch->uses.streams)
+        cpu_call(emitter, "llvm.x86.sse.sfence", NULL, NULL);
     LLVMBuildRetVoid(builder);
 }
 
 Code emit_cpu(Context *context, Function *kernel, const Target *target, int level, CodeForm form) {
-    LlvmEmitter *emitter = llvm_create(context, kernel, "x86_64-unknown-linux-gnu", target->chip, "", level);
+    Launch *launch = NEW(context, Launch);
+    launch->target = target;
+    const Processor processor = choose_processor(kernel, target, &launch->uses);
+    LlvmEmitter *emitter =
+        llvm_create(context, kernel, processor.triple, processor.processor, processor.products, level);
     emitter->translate_own = translate_own;
-    emitter->data = NEW(context, Launch);
+    emitter->data = launch;
     declare_entry(emitter);
     define_entry(emitter, emitter->data);
     llvm_optimise(emitter, level ? PASSES : NULL);

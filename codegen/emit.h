@@ -19,7 +19,9 @@ Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvF
 
 typedef enum { CODE_IMAGE, CODE_LLVM_TEXT, CODE_ASSEMBLY } CodeForm;
 
-/* target->chip is LLVM's name for the processor. `level` is 0 to 3. */
+/* The plainest chip for which the kernel would get the same code. */
+const char *emit_cpu_chip(Function *kernel, const Target *target);
+/* `level` is 0 to 3. */
 Code emit_cpu(Context *context, Function *kernel, const Target *target, int level, CodeForm form);
 
 /* An image holds PTX, and a cubin too unless `assembler`, the path of ptxas, is NULL. */

@@ -43,6 +43,8 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
     .block_registers = (registers) * (bytes) / 4, .shared_bytes = 1 << 30, .vector_bytes = (bytes),                    \
     .vector_arithmetic = true, .exact_division = true, .quick_wide_division = true, .atomic_float_add = true
 
+#define AVX512 CPU(64, 32), .masked_bytes = 1, .native_fma = true, .half_conversions = true, .integer_pairs = true
+
 /* clang-format off */
 const Target targets[] = {
     /* Hopper; and any chip since Ampere, of which the smallest gives a block 99 KiB. */
@@ -61,9 +63,12 @@ const Target targets[] = {
      .exact_subgroups = true, .max_threads = 512, .thread_registers = 128, .shared_bytes = 32 << 10,
      .atomic_float_add = true},
 
-    {CPU(64, 32), .chip = "x86-64-v4", .masked_bytes = 1, .native_fma = true, .half_conversions = true},
-    {CPU(32, 16), .chip = "x86-64-v3", .masked_bytes = 4, .native_fma = true, .half_conversions = true},
-    {CPU(16, 16), .chip = "x86-64-v2"},
+    {AVX512, .chip = "x86-64-v4-amx", .bfloat_pairs = true, .block_products = true},
+    {AVX512, .chip = "x86-64-v4-bf16", .bfloat_pairs = true},
+    {AVX512, .chip = "x86-64-v4"},
+    {CPU(32, 16), .chip = "x86-64-v3", .masked_bytes = 4, .native_fma = true, .half_conversions = true,
+     .integer_pairs = true},
+    {CPU(16, 16), .chip = "x86-64-v2", .integer_pairs = true},
 
     /* The interpreter runs the source's meaning, or the schedule for any target here. */
     {.name = "interp", .chip = "generic", .device_type = "cpu", GPU, NVIDIA, .shared_bytes = 48 << 10},

@@ -68,8 +68,11 @@ static Digest identify(Context *context, Function *kernel, const VariantTask *ta
     const unsigned locations = destination_is_interpreted(task->destination) ? PRINT_LOCATIONS : 0;
     const char *text = ir_print_with(context, kernel, PRINT_WITHOUT_LATE_VALUES | locations);
     const char *assembler = assembler_for(task, queue);
-    const char *settings = context_format(context, "%s %d %d %s", destination_name(context, task->destination),
-                                          task->options->level, queue->options->form, assembler ? assembler : "");
+    const Target *target = task->destination->target;
+    const bool is_native = !destination_is_interpreted(task->destination) && !strcmp(target->name, "cpu");
+    const char *chip = is_native ? emit_cpu_chip(kernel, target) : destination_name(context, task->destination);
+    const char *settings = context_format(context, "%s %d %d %s", chip, task->options->level, queue->options->form,
+                                          assembler ? assembler : "");
     const Digest parts[] = {digest_of(text, strlen(text)), digest_of(settings, strlen(settings))};
     return digest_of(parts, sizeof parts);
 }

@@ -231,7 +231,7 @@ static void start_block(Machine *machine, Block *block) {
             *interp_value(machine, thread->registers, parameters->items[i]) = machine->launch->arguments[i];
         VEC_PUSH(machine->context, &machine->runnable, thread);
     }
-    if (machine->kernel->level == LEVEL_LANE) {
+    if (machine->kernel->level == LEVEL_LANE && !machine->follows) {
         interp_junk(machine, block->shared, (size_t)machine->kernel->shared_bytes);
         interp_junk(machine, block->scratch, (size_t)machine->kernel->scratch_bytes);
     }
@@ -264,6 +264,7 @@ static void run_cluster(Machine *machine) {
     for (int choices; (choices = machine->runnable.count + machine->transfers.count);)
         take_turn(machine, (int)(interp_random(machine) * (uint64_t)choices >> 32));
     meetings_check_deadlock(machine);
+    machine->follows = machine->program.uses[OP_FOLLOWS];
 }
 
 static void create_threads(Machine *machine) {

@@ -94,6 +94,7 @@ struct Machine {
     uint32_t program_id[GRID_AXES];
     uint32_t first_block, launched_blocks; /* of a persistent function */
     InterpFault *fault;                    /* the latest */
+    bool follows;                          /* see ops.def */
     uint64_t random;
     Scalar *work;          /* of program.largest_work elements */
     uint64_t idle_turns;   /* of `while` loops, since anything last changed */
@@ -198,6 +199,9 @@ void products_decode_row(Machine *machine, Element element, const uint8_t *row, 
 Scalar products_accumulate(Element element, Scalar old, double sum);
 void fragments_access(Machine *machine, Thread *lanes, const Step *step);
 void fragments_multiply(Machine *machine, Thread *lanes, const Step *step);
+
+/* interp_blocks.c */
+StepFunction step_follows, step_pair_multiply, step_block_multiply;
 
 /* interp_crews.c */
 void crews_start(Machine *machine, Block *block);

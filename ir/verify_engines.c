@@ -191,6 +191,25 @@ static void verify_box(const Verifier *verifier, const Op *op) {
         expect_cluster(verifier);
 }
 
+static void verify_pair_multiply(const Verifier *verifier, const Op *op) {
+    const int64_t element = op->attributes[0];
+    REQUIRE(element == ELEMENT_BF16 || element == ELEMENT_I16, "its words hold bf16 or i16");
+    REQUIRE(result(op).rank == 1, "it works on vectors");
+    expect_result(verifier, op, type_with_element(result(op), element == ELEMENT_BF16 ? ELEMENT_F32 : ELEMENT_I32));
+    for (int i = 0; i < 3; i++)
+        expect_operand(verifier, op, i, i == 2 ? result(op) : type_with_element(result(op), ELEMENT_U32));
+}
+
+static void verify_block_multiply(const Verifier *verifier, const Op *op) {
+    const int64_t *attributes = op->attributes;
+    for (int i = 0; i < op->operand_count; i++)
+        expect_scalar(verifier, op, i, i < 3 ? ELEMENT_SPTR : ELEMENT_I32);
+    REQUIRE(attributes[BLOCK_ELEMENT] == ELEMENT_BF16 || attributes[BLOCK_ELEMENT] == ELEMENT_I8,
+            "its words hold bf16 or i8");
+    for (int i = BLOCK_ROWS; i <= BLOCK_COLUMNS; i++)
+        REQUIRE(attributes[i] == BLOCK_SIDE || attributes[i] == BLOCK_SIDE + BLOCK_SIDE, "its sides are 16 or 32");
+}
+
 void verify_engine_rule(const Verifier *verifier, const Op *op) {
     switch (op->opcode) {
     case OP_BARRIER: verify_barrier(verifier, op); break;
@@ -207,6 +226,10 @@ void verify_engine_rule(const Verifier *verifier, const Op *op) {
     case OP_SIGNAL_ARRIVE:
     case OP_SIGNAL_WAIT:
     case OP_COPY_SIGNAL: verify_signal(verifier, op); break;
+    case OP_PREFETCH: expect_scalar(verifier, op, 0, ELEMENT_PTR); break;
+    case OP_FOLLOWS: expect_result(verifier, op, type_scalar(ELEMENT_I1)); break;
+    case OP_PAIR_MULTIPLY: verify_pair_multiply(verifier, op); break;
+    case OP_BLOCK_MULTIPLY: verify_block_multiply(verifier, op); break;
     case OP_PEER_WRITE: verify_peer_write(verifier, op); break;
     case OP_BOX_LOAD:
     case OP_BOX_STORE: verify_box(verifier, op); break;

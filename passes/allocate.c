@@ -105,7 +105,7 @@ static void collect(Allocating *allocating) {
             allocating->viewed[op->operands[i]->id] |= allocating->viewed[op->results[0]->id];
         if (is_view(op))
             allocating->viewed[op->operands[0]->id] = true;
-        for (int i = DOT_A; op->opcode == OP_DOT && i <= DOT_B; i++)
+        for (int i = DOT_A; op->opcode == OP_DOT && allocating->job->target->max_threads > 1 && i <= DOT_B; i++)
             place_dot_operand(allocating, op, i);
     }
     for (int at = 0; at < liveness->positions.count; at++) {

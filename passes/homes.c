@@ -202,7 +202,9 @@ static bool should_store(const Homes *homes, const Op *op, Reading reading) {
 }
 
 static void note_reading(Homes *homes, const Op *op, const Value *operand) {
-    Reading through = {.reader = op, .computed_on = op->opcode != OP_MOVE};
+    Reading through = {.reader = op,
+                       .computed_on =
+                           op->opcode != OP_MOVE && (op->opcode != OP_DOT || homes->job->target->max_threads > 1)};
     if (is_deferred(op)) {
         through = homes->readings[op->results[0]->id];
         through.depth++;
@@ -258,7 +260,9 @@ const bool *choose_homes(const Job *job, Function *function) {
     for (int side = DOT_A; side <= DOT_B; side++)
         homes.dot_uses[side] = NEW_ARRAY(context, int, function->value_count);
     ir_walk(function->body, count_dot_uses, &homes);
-    ir_walk(function->body, stage_operands, &homes);
+    /* A lone thread packs operands itself, straight from where they are. */
+    if (job->target->max_threads > 1)
+        ir_walk(function->body, stage_operands, &homes);
     homes.data = NEW_ARRAY(context, bool, function->value_count);
     homes.costs = NEW_ARRAY(context, int, function->value_count);
     homes.readings = NEW_ARRAY(context, Reading, function->value_count);

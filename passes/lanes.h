@@ -14,6 +14,9 @@
 /* Whose code is being built. Producers that gather nothing need only one thread. */
 typedef enum { ROLE_ALL, ROLE_CONSUMER, ROLE_PRODUCER, ROLE_LONE_PRODUCER } Role;
 
+typedef struct Alone Alone;
+typedef struct Stretches Stretches;
+
 typedef struct {
     const Job *job;
     const Function *mapped;
@@ -28,6 +31,7 @@ typedef struct {
     bool writes_out;    /* loops are unrolled here, so that what each chunk keeps between iterations is hoisted */
     bool stores_boxes;
     Value *subgroup; /* its number */
+    Alone *alone;    /* if blocks have one thread (lanes_alone.h) */
 
     /* Of a spread kernel. */
     int exchanges;           /* so far */
@@ -75,10 +79,14 @@ typedef struct {
     Value *index;
     int64_t started;
     Op *op;
+    Stretches *stretches; /* if set, the body is run once for each */
 } Loop;
 
 Loop loop_over_repeats(Lanes *lanes, const Layout *layout, int axis);
 bool loop_next(Loop *loop);
+/* For a real loop whose count is known only when it runs. */
+void loop_open(Loop *loop, Value *count);
+void loop_close(Loop *loop);
 
 /* `while (walk_next(&walk))` visits each chunk, with its coordinates in `at`. It leaves out one axis, or -1. */
 typedef struct {
@@ -89,6 +97,12 @@ typedef struct {
     At at;
     bool started;
     Loop loops[IR_MAX_RANK];
+
+    /* Optional, for a lone thread. */
+    const Op *op;
+    Value *const *reads; /* tiles of this type that are read at each chunk */
+    int read_count;
+    Value *limits[IR_MAX_RANK]; /* NULL, or an i32 coordinate from which chunks may be left out */
 } Walk;
 
 Walk walk_over(Lanes *lanes, const Layout *layout, Type type, int skipped);
@@ -116,6 +130,23 @@ int at_width(const At *at);
 At at_part(Lanes *lanes, const At *at, Value *offset, int width);
 /* Whether this thread is the one that writes the chunk: it is no copy and no padding. */
 Value *owns_chunk(Lanes *lanes, const Layout *layout, const At *at);
+
+/* lanes_stretches.c. All but the first do nothing unless the thread is alone. */
+
+void lanes_begin_alone(Lanes *lanes, Function *mapped);
+/* Tell a walk that has not started what it is for: an operation, or copying a tile to another. */
+void walk_serves(Walk *walk, const Op *op);
+void walk_fills(Walk *walk, const Value *tile, Value *const *source);
+/* For the walk's loop along an axis, when those around it are open. May return NULL. */
+Stretches *plan_stretches(const Walk *walk, int axis, bool innermost);
+bool stretch_next(Loop *loop);
+/* The elements of a comparison, if they are all alike in the stretch being built; or NULL. */
+Value *stretch_decide(Lanes *lanes, const Value *tile, const At *at);
+/* May open an `if` that writes the vector past the caches, and return it with the cursor in its second region. */
+Op *stream_vector(Lanes *lanes, Value *address, Value *value);
+
+/* lanes_blocks.c */
+void lower_lone_dot(Lanes *lanes, const Op *dot);
 
 /* lanes_tiles.c */
 

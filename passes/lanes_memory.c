@@ -39,6 +39,11 @@ static Run examine(Lanes *lanes, const Op *access, const At *at) {
         return run;
     }
     Value *mask = lanes_read(lanes, access_mask(access), at);
+    if (ir_splat_of(mask)) {
+        run.as_vector = ir_binary(builder, OP_AND, whole, ir_splat_of(mask));
+        run.skipped = ir_binary(builder, OP_OR, whole, ir_not(builder, ir_splat_of(mask)));
+        return run;
+    }
     run.as_vector =
         ir_binary(builder, OP_AND, whole, ir_value(builder, OP_FOLD, whole->type, OPERANDS(mask), ATTRIBUTES(OP_AND)));
     run.skipped = ir_not(builder, ir_value(builder, OP_FOLD, whole->type, OPERANDS(mask), ATTRIBUTES(OP_OR)));
@@ -171,9 +176,12 @@ void store_run(Lanes *lanes, const Op *store, const At *at, Value *value, Value 
     Builder *builder = lanes->builder;
     const Run run = examine(lanes, store, at);
     Op *fast = ir_if(builder, ir_binary(builder, OP_AND, run.as_vector, owns));
+    Op *streamed = stream_vector(lanes, run.address, value);
     Op *write = ir_op(builder, OP_WRITE, OPERANDS(run.address, value));
     write->attributes[MEMORY_ALIGN] = run.align;
     write->attributes[MEMORY_COHERENT] = lanes->orders_memory;
+    if (streamed)
+        ir_end(builder, streamed, 0, NULL);
     ir_else(builder, fast, 0, NULL);
     if (!ir_is_integer(run.skipped, 1)) {
         Op *slow = ir_if(builder, ir_binary(builder, OP_AND, ir_not(builder, run.skipped), owns));
@@ -197,6 +205,7 @@ Value *may_store(Lanes *lanes, const Layout *layout, const At *at) {
 
 void lower_store(Lanes *lanes, const Op *store) {
     Walk walk = walk_over(lanes, store->layout, access_type(store), -1);
+    walk_serves(&walk, store);
     while (walk_next(&walk)) {
         const At *at = &walk.at;
         Value *value = lanes_read(lanes, store->operands[STORE_VALUE], at);

@@ -32,7 +32,8 @@ static void merge(const Reduction *reduction, Partial into, Value *const *more) 
     into[flag] = ir_binary(builder, OP_OR, into[flag], more[flag]);
 }
 
-static Partial reduce_chunks(const Reduction *reduction, At at) {
+static Partial reduce_chunks(const Reduction *reduction, const Walk *walk) {
+    At at = walk->at;
     Lanes *lanes = reduction->lanes;
     Builder *builder = lanes->builder;
     const Op *op = reduction->op;
@@ -50,6 +51,7 @@ static Partial reduce_chunks(const Reduction *reduction, At at) {
     }
     total[reduction->count] = ir_bool(builder, from_identity);
     Loop loop = loop_over_repeats(lanes, op->layout, axis);
+    loop.stretches = plan_stretches(walk, axis, true);
     loop.carried = total;
     loop.carried_count = reduction->count + !from_identity;
     while (loop_next(&loop)) {
@@ -141,8 +143,9 @@ void lower_reduce(Lanes *lanes, const Op *op) {
     for (int i = 0; i < op->result_count; i++)
         lanes_reserve(lanes, op->results[i]);
     Walk walk = walk_over(lanes, op->layout, op->operands[0]->type, axis);
+    walk_serves(&walk, op);
     while (walk_next(&walk)) {
-        Partial total = reduce_chunks(&reduction, walk.at);
+        Partial total = reduce_chunks(&reduction, &walk);
         reduce_vector(&reduction, total, op->layout->axes[axis].vector);
         reduce_lanes(&reduction, total, &op->layout->axes[axis]);
         const At at = result_at(lanes, op, walk.at);

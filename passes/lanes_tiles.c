@@ -354,6 +354,9 @@ Value *lanes_compute(Lanes *lanes, const Op *op, const At *at) {
 Value *lanes_read(Lanes *lanes, Value *tile, const At *at) {
     if (!tile->type.rank)
         return rewrite_get(&lanes->scalars, tile);
+    Value *decided = stretch_decide(lanes, tile, at);
+    if (decided)
+        return decided;
     const struct {
         int64_t id;
         At at;
@@ -372,6 +375,7 @@ Value *lanes_read(Lanes *lanes, Value *tile, const At *at) {
 
 void lanes_fill(Lanes *lanes, const Value *tile, Value *source) {
     Walk walk = walk_over(lanes, tile->layout, tile->type, -1);
+    walk_fills(&walk, tile, &source);
     while (walk_next(&walk))
         lanes_write(lanes, tile, &walk.at, lanes_read(lanes, source, &walk.at));
 }

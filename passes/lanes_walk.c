@@ -20,26 +20,34 @@ static void take_carried(Loop *loop, Value *const *values) {
         loop->carried[i] = values[i];
 }
 
+void loop_open(Loop *loop, Value *count) {
+    loop->op = ir_for(loop->lanes->builder, count, loop->carried_count, loop->carried);
+    loop->op->attributes[FOR_UNROLL] = !loop->rolled;
+    loop->op->attributes[FOR_ROLLED] = loop->rare;
+    loop->index = loop->op->regions[0]->parameters.items[0];
+    take_carried(loop, loop->op->regions[0]->parameters.items + 1);
+}
+
+void loop_close(Loop *loop) {
+    ir_end(loop->lanes->builder, loop->op, loop->carried_count, loop->carried);
+    take_carried(loop, loop->op->results);
+}
+
 bool loop_next(Loop *loop) {
     Builder *builder = loop->lanes->builder;
+    if (loop->stretches)
+        return stretch_next(loop);
     if ((!loop->rolled && (!loop->lanes->job->target->unrolls_loops || loop->lanes->writes_out)) || loop->count == 1) {
         loop->index = ir_i32(builder, loop->started);
         return loop->started++ < loop->count;
     }
     if (loop->op) {
-        ir_end(builder, loop->op, loop->carried_count, loop->carried);
-        take_carried(loop, loop->op->results);
+        loop_close(loop);
         return false;
     }
     const int32_t count = (int32_t)loop->count;
-    loop->op = ir_for(builder,
-                      loop->late && loop->rolled ? lanes_late_constant(loop->lanes, &count, sizeof count, count)
-                                                 : ir_i32(builder, count),
-                      loop->carried_count, loop->carried);
-    loop->op->attributes[FOR_UNROLL] = !loop->rolled;
-    loop->op->attributes[FOR_ROLLED] = loop->rare;
-    loop->index = loop->op->regions[0]->parameters.items[0];
-    take_carried(loop, loop->op->regions[0]->parameters.items + 1);
+    loop_open(loop, loop->late && loop->rolled ? lanes_late_constant(loop->lanes, &count, sizeof count, count)
+                                               : ir_i32(builder, count));
     return true;
 }
 
@@ -72,8 +80,10 @@ bool walk_next(Walk *walk) {
         if (depth == count)
             return true;
         const int axis = order[depth];
-        if (entering)
+        if (entering) {
             walk->loops[axis] = loop_over_repeats(walk->lanes, walk->layout, axis);
+            walk->loops[axis].stretches = plan_stretches(walk, axis, depth == count - 1);
+        }
         entering = loop_next(&walk->loops[axis]);
         if (entering)
             walk->at.axes[axis] =

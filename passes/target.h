@@ -45,9 +45,11 @@ typedef struct {
     bool unrolls_loops;     /* whether its own compiler unrolls a loop when asked, and keeps the arrays in registers */
     bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */
     bool box_copies;        /* whether it has boxes and signals (ir/ops.def) */
-
-    bool crews;      /* whether it has crews, and fragment_write */
-    int max_cluster; /* blocks; 0 if it has no clusters */
+    bool crews;             /* whether it has crews, and fragment_write */
+    bool bfloat_pairs;      /* whether it has a quick pair_multiply of bf16... */
+    bool integer_pairs;     /* ...and of i16 */
+    bool block_products;    /* whether it has block_multiply */
+    int max_cluster;        /* blocks; 0 if it has no clusters */
 
     bool native_exp2, native_fma;
     bool native_half;         /* f16 arithmetic */

@@ -97,6 +97,7 @@ static void lower_value(Lanes *lanes, Op *op) {
     } else if (result->type.rank) {
         lanes_reserve(lanes, result);
         Walk walk = walk_over(lanes, result->layout, result->type, -1);
+        walk_serves(&walk, op);
         while (walk_next(&walk))
             lanes_write(lanes, result, &walk.at, lanes_compute(lanes, op, &walk.at));
     } else if (op->operand_count) {
@@ -122,7 +123,9 @@ static void lower_op(Lanes *lanes, Op *op) {
     case OP_STORE: (op->attributes[STORE_STRIPS] ? lower_strip_store : lower_store)(lanes, op); break;
     case OP_ATOMIC: lower_atomic(lanes, op); break;
     case OP_REDUCE: lower_reduce(lanes, op); break;
-    case OP_DOT: (dot_is_open(lanes->job, op) ? lower_open_dot : lower_dot)(lanes, op); break;
+    case OP_DOT:
+        (lanes->alone ? lower_lone_dot : dot_is_open(lanes->job, op) ? lower_open_dot : lower_dot)(lanes, op);
+        break;
     case OP_FINISH: lower_finish(lanes, op); break;
     case OP_RECEIVE: lower_receive(lanes, op); break;
     case OP_RELEASE: lower_release(lanes, op); break;
@@ -179,6 +182,8 @@ void lanes_begin(Lanes *lanes, const Job *job, Function *mapped, const Builder *
     for (int i = 0; i < mapped->body->parameters.count; i++)
         rewrite_set(&lanes->scalars, mapped->body->parameters.items[i], cursor->function->body->parameters.items[i]);
     ir_walk(mapped->body, survey, lanes);
+    if (job->target->max_threads == 1)
+        lanes_begin_alone(lanes, mapped);
 }
 
 Function *vectorise(const Job *job, Function *function) {

@@ -3,6 +3,7 @@
  * Waking threads costs more than a small launch does, and only running a kernel shows how small it is. So each kernel
  * remembers its time for one program. A launch that looks small starts alone, and calls for help if its first programs
  * say otherwise. */
+#include "runtime/cpu_quota.h"
 #include "runtime/device.h"
 #include "runtime/kernel_abi.h"
 #include "runtime/thread_pool.h"
@@ -13,6 +14,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #if defined(__x86_64__)
@@ -30,7 +32,7 @@ enum {
 };
 
 typedef struct {
-    int threads;
+    tile_threads threads;
     _Atomic(ThreadPool *) pool; /* made at the first large launch */
     ThreadPool *inherited_pool; /* the parent process's, which another thread may still be looking at */
 } Cpu;
@@ -48,6 +50,21 @@ typedef struct {
 } LoadedKernel;
 
 #if defined(__x86_64__)
+/* Intel's Software Developer's Manual, volume 1, "Programming with Intel AMX"; and Linux's "Using XSTATE features in
+ * user space applications", by which a process must ask for the registers. */
+static void identify_products(tile_device_info *info, unsigned state) {
+    enum { VNNI = 1 << 11, BF16 = 1 << 5, AMX = 1 << 22 | 1 << 24 | 1 << 25, TILE_STATE = 3 << 17 };
+    enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned a = 0, b, c = 0, d = 0, unused;
+    __get_cpuid_count(7, 0, &unused, &b, &c, &d);
+    __get_cpuid_count(7, 1, &a, &b, &unused, &unused);
+    if (!(c & VNNI) || !(a & BF16))
+        return;
+    if (!(AMX & ~d) && !(TILE_STATE & ~state) && syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0)
+        info->chips[info->chip_count++] = "x86-64-v4-amx";
+    info->chips[info->chip_count++] = "x86-64-v4-bf16";
+}
+
 /* The levels are those of the x86-64 psABI, section 3.1.1. */
 static void identify(tile_device_info *info) {
     unsigned a, b, c, d, basic = 0, structured = 0, extended = 0, state = 0, name[12] = {0};
@@ -63,8 +80,10 @@ static void identify(tile_device_info *info) {
     bool v2 = !(v2_basic & ~basic) && extended & bit_LAHF_LM;
     bool v3 =
         v2 && !(v3_basic & ~basic) && !(v3_structured & ~structured) && extended & bit_LZCNT && !(ymm_state & ~state);
-    if (v3 && !(v4_structured & ~structured) && !(zmm_state & ~state))
+    if (v3 && !(v4_structured & ~structured) && !(zmm_state & ~state)) {
+        identify_products(info, state);
         info->chips[info->chip_count++] = "x86-64-v4";
+    }
     if (v3)
         info->chips[info->chip_count++] = "x86-64-v3";
     if (v2)
@@ -94,6 +113,7 @@ static tile_status count_threads(int *threads) {
     }
     cpu_set_t allowed;
     *threads = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : MAX_THREADS;
+    *threads = tile_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup", *threads);
     return TILE_OK;
 }
 
@@ -113,7 +133,7 @@ static tile_status cpu_open(const void *options, int index, tile_device_info *in
     Cpu *cpu = *device = calloc(1, sizeof *cpu);
     if (!cpu)
         return OUT_OF_MEMORY();
-    cpu->threads = info->cores;
+    cpu->threads.count = info->cores;
     return TILE_OK;
 }
 
@@ -122,6 +142,17 @@ static void cpu_close(void *device) {
     tile_pool_destroy(cpu->pool);
     tile_pool_destroy(cpu->inherited_pool);
     free(cpu);
+}
+
+tile_status tile_device_use_threads(tile_device *device, tile_threads threads) {
+    if (!device || device->driver != &tile_cpu_driver)
+        return FAIL(TILE_INVALID, "only a CPU device has threads");
+    if (threads.count < 1 || threads.count > MAX_THREADS)
+        return FAIL(TILE_INVALID, "%d threads were asked for; it must be from 1 to %d", threads.count, MAX_THREADS);
+    Cpu *cpu = device->state;
+    tile_pool_destroy(atomic_exchange(&cpu->pool, NULL));
+    cpu->threads = threads;
+    return TILE_OK;
 }
 
 static tile_status cpu_open_stream(void *device, void **stream) {
@@ -187,7 +218,7 @@ static tile_status run_on_pool(CpuStream *stream, const PoolJob *job, double *it
 }
 
 /* Programs are numbered with x fastest. */
-static void run_programs(const void *data, void *shared, uint64_t first, uint64_t end) {
+static void run_programs(const void *data, void *shared, uint64_t first, uint64_t end, bool follows) {
     const tile_launch *launch = data;
     const uint32_t *origin = ((const KernelHeader *)launch->block)->origin, *count = launch->count;
     CpuKernel entry = ((const LoadedKernel *)launch->loaded)->entry;
@@ -195,7 +226,8 @@ static void run_programs(const void *data, void *shared, uint64_t first, uint64_
     uint32_t x = (uint32_t)(first % count[0]), y = (uint32_t)(row % count[1]), z = (uint32_t)(row / count[1]);
     while (first < end) {
         uint32_t length = (uint32_t)smaller(end - first, count[0] - x);
-        entry(launch->block, shared, origin[0] + x, origin[0] + x + length, origin[1] + y, origin[2] + z);
+        entry(launch->block, shared, origin[0] + x, origin[0] + x + length, origin[1] + y, origin[2] + z, follows);
+        follows = true;
         first += length;
         x = 0;
         if (++y == count[1]) {
@@ -209,11 +241,11 @@ static void run_programs(const void *data, void *shared, uint64_t first, uint64_
 static double try_alone(PoolJob *job, void *shared, bool was_timed) {
     double start = tile_host_seconds();
     job->first = was_timed ? larger(job->end / TRIAL_FRACTION, 1) : 1;
-    job->run(job->data, shared, 0, job->first);
+    job->run(job->data, shared, 0, job->first, false);
     double seconds = (tile_host_seconds() - start) / (double)job->first;
     if (job->end - job->first > 1 && seconds * (double)job->end >= SMALL_LAUNCH_SECONDS)
         return seconds;
-    job->run(job->data, shared, job->first, job->end);
+    job->run(job->data, shared, job->first, job->end, true);
     job->first = job->end;
     return (tile_host_seconds() - start) / (double)job->end;
 }
@@ -224,8 +256,8 @@ static tile_status cpu_launch(void *opened, const tile_launch *launch) {
     PoolJob job = {run_programs, launch, 0, (uint64_t)launch->count[0] * launch->count[1] * launch->count[2],
                    launch->kernel->shared_bytes};
     TRY(tile_local_reserve(&stream->local, job.local_bytes));
-    if (job.end == 1 || stream->cpu->threads == 1) {
-        run_programs(launch, stream->local.bytes, 0, job.end);
+    if (job.end == 1 || stream->cpu->threads.count == 1) {
+        run_programs(launch, stream->local.bytes, 0, job.end, false);
         return TILE_OK;
     }
     double seconds = atomic_load_explicit(&kernel->program_seconds, memory_order_relaxed);
@@ -243,8 +275,8 @@ typedef struct {
     uint8_t byte;
 } Fill;
 
-static void fill_pieces(const void *data, void *local, uint64_t first, uint64_t end) {
-    (void)local;
+static void fill_pieces(const void *data, void *local, uint64_t first, uint64_t end, bool follows) {
+    (void)local, (void)follows;
     const Fill *fill = data;
     for (size_t at = first * FILL_PIECE_BYTES; at < end * FILL_PIECE_BYTES; at += FILL_PIECE_BYTES)
         memset(fill->to + at, fill->byte, smaller(FILL_PIECE_BYTES, fill->bytes - at));
@@ -254,9 +286,9 @@ static tile_status cpu_fill(void *opened, void *to, uint8_t byte, size_t bytes) 
     CpuStream *stream = opened;
     Fill fill = {to, bytes, byte};
     PoolJob job = {fill_pieces, &fill, 0, (bytes + FILL_PIECE_BYTES - 1) / FILL_PIECE_BYTES, 0};
-    if (job.end > (uint64_t)stream->cpu->threads && stream->cpu->threads > 1)
+    if (job.end > (uint64_t)stream->cpu->threads.count && stream->cpu->threads.count > 1)
         return run_on_pool(stream, &job, &(double){0});
-    fill_pieces(&fill, NULL, 0, job.end);
+    fill_pieces(&fill, NULL, 0, job.end, false);
     return TILE_OK;
 }
 

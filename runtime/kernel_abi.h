@@ -56,7 +56,8 @@ typedef struct {
 enum { BOX_LOW_SHIFT = 4, BOX_HIGH_SHIFT = 34, BOX_MAP_BYTES = 128, BOX_MAP_ALIGNMENT = 64, MAX_BOX_MAPS = 64 };
 
 /* Runs the programs (first_x .. end_x - 1, y, z), ignoring `origin` and `scratch`. `shared` is the calling thread's
- * own shared_bytes, aligned to 64. */
-typedef void (*CpuKernel)(const void *block, void *shared, uint32_t first_x, uint32_t end_x, uint32_t y, uint32_t z);
+ * own shared_bytes, aligned to 64. `follows` may be 1 if that is as an earlier program of this launch left it. */
+typedef void (*CpuKernel)(const void *block, void *shared, uint32_t first_x, uint32_t end_x, uint32_t y, uint32_t z,
+                          uint32_t follows);
 
 #endif

@@ -1,8 +1,9 @@
 /* The CPU's worker threads.
  *
- * A job's items are claimed in runs from one atomic counter, and the runs shrink toward the end, so uneven items and
- * uneven cores still finish together. The caller works too, and waits only for workers that joined in, never for one
- * that is still waking. A thread with nothing to do spins for a moment, since launches come in bursts, then sleeps. */
+ * Each thread has an even share of a job's items, since neighbouring programs share data. It claims them in runs that
+ * shrink toward the end, and then helps with the others' shares, so uneven items and uneven cores still finish
+ * together. The caller works too, and waits only for workers that joined in, never for one that is still waking. A
+ * thread with nothing to do spins for a moment, since launches come in bursts, then sleeps. */
 #include "runtime/thread_pool.h"
 
 #include <pthread.h>
@@ -17,14 +18,14 @@
 enum { CACHE_LINE_BYTES = 64, RUNS_PER_THREAD = 8, WORKER_STACK_BYTES = 16 << 20 };
 
 typedef struct {
+    _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t next; /* the first unclaimed item of its share */
+    uint64_t end;
     ThreadPool *pool;
     pthread_t thread;
     LocalMemory local;
 } Worker;
 
 struct ThreadPool {
-    _Alignas(CACHE_LINE_BYTES) _Atomic uint64_t next; /* the first unclaimed item */
-
     _Alignas(CACHE_LINE_BYTES) atomic_uint posts; /* of jobs, and of the order to stop */
     atomic_int joined;                            /* workers inside the job, or looking for it */
     _Atomic(const PoolJob *) job;                 /* NULL once no more may join */
@@ -34,8 +35,11 @@ struct ThreadPool {
     pthread_mutex_t sleep_lock; /* for the two conditions */
     pthread_cond_t posted, all_left;
     pid_t process;
+    tile_threads lent; /* if it has `run`, the pool starts none */
+    void *callers_local;
+    double callers_item_seconds;
     int worker_count;
-    Worker workers[];
+    Worker workers[]; /* the first is the caller */
 };
 
 tile_status tile_local_reserve(LocalMemory *local, size_t bytes) {
@@ -50,19 +54,28 @@ tile_status tile_local_reserve(LocalMemory *local, size_t bytes) {
     return TILE_OK;
 }
 
-/* Returns how many items this thread did. */
-static uint64_t work(ThreadPool *pool, const PoolJob *job, void *local) {
-    uint64_t threads = (uint64_t)pool->worker_count + 1, done = 0;
-    uint64_t longest = (job->end - job->first) / (RUNS_PER_THREAD * threads);
-    for (uint64_t first = pool->next; first < job->end;) {
-        uint64_t count = larger(smaller(longest, (job->end - first) / (2 * threads)), 1);
-        if (!atomic_compare_exchange_weak(&pool->next, &first, first + count))
-            continue;
-        job->run(job->data, local, first, first + count);
-        done += count;
-        first = pool->next;
+static void work(void *data, int number) {
+    ThreadPool *pool = data;
+    const PoolJob *job = pool->job;
+    if (!job)
+        return;
+    void *local = number ? pool->workers[number].local.bytes : pool->callers_local;
+    const bool has_begun = !number && job->first > 0;
+    const double start = number ? 0 : tile_host_seconds();
+    uint64_t longest = (job->end - job->first) / (RUNS_PER_THREAD * (uint64_t)pool->worker_count), done = 0;
+    for (int turn = 0; turn < pool->worker_count; turn++) {
+        Worker *owner = &pool->workers[(number + turn) % pool->worker_count];
+        for (uint64_t first = owner->next; first < owner->end;) {
+            uint64_t count = larger(smaller(longest, (owner->end - first) / 4), 1);
+            if (!atomic_compare_exchange_weak(&owner->next, &first, first + count))
+                continue;
+            job->run(job->data, local, first, first + count, has_begun || done > 0);
+            done += count;
+            first = owner->next;
+        }
     }
-    return done;
+    if (!number && done > 0)
+        pool->callers_item_seconds = (tile_host_seconds() - start) / (double)done;
 }
 
 static bool has_new_post(const ThreadPool *pool, unsigned seen) {
@@ -101,9 +114,7 @@ static void *serve(void *argument) {
             return NULL;
         /* Joining comes before looking, and the caller withdraws the job before it counts: one sees the other. */
         pool->joined++;
-        const PoolJob *job = pool->job;
-        if (job)
-            work(pool, job, worker->local.bytes);
+        work(pool, (int)(worker - pool->workers));
         if (--pool->joined == 0)
             wake(pool, &pool->all_left);
     }
@@ -122,7 +133,6 @@ static void start_workers(ThreadPool *pool, int count) {
     pthread_attr_setstacksize(&attributes, WORKER_STACK_BYTES);
     for (; pool->worker_count < count; pool->worker_count++) {
         Worker *worker = &pool->workers[pool->worker_count];
-        *worker = (Worker){.pool = pool};
         if (pthread_create(&worker->thread, &attributes, serve, worker) != 0)
             break;
     }
@@ -130,8 +140,8 @@ static void start_workers(ThreadPool *pool, int count) {
     pthread_sigmask(SIG_SETMASK, &before, NULL);
 }
 
-tile_status tile_pool_create(int threads, ThreadPool **pool) {
-    size_t bytes = align_up(sizeof(ThreadPool) + ((size_t)threads * sizeof(Worker)), CACHE_LINE_BYTES);
+tile_status tile_pool_create(tile_threads threads, ThreadPool **pool) {
+    size_t bytes = align_up(sizeof(ThreadPool) + ((size_t)threads.count * sizeof(Worker)), CACHE_LINE_BYTES);
     *pool = aligned_alloc(CACHE_LINE_BYTES, bytes);
     if (!*pool)
         return OUT_OF_MEMORY();
@@ -139,8 +149,12 @@ tile_status tile_pool_create(int threads, ThreadPool **pool) {
                           .sleep_lock = PTHREAD_MUTEX_INITIALIZER,
                           .posted = PTHREAD_COND_INITIALIZER,
                           .all_left = PTHREAD_COND_INITIALIZER,
-                          .process = getpid()};
-    start_workers(*pool, threads - 1);
+                          .process = getpid(),
+                          .lent = threads,
+                          .worker_count = threads.run ? threads.count : 1};
+    for (int i = 0; i < threads.count; i++)
+        (*pool)->workers[i] = (Worker){.pool = *pool};
+    start_workers(*pool, threads.count);
     return TILE_OK;
 }
 
@@ -151,11 +165,11 @@ bool tile_pool_is_inherited(const ThreadPool *pool) {
 void tile_pool_destroy(ThreadPool *pool) {
     if (!pool)
         return;
-    if (!tile_pool_is_inherited(pool)) {
+    if (!pool->lent.run && !tile_pool_is_inherited(pool)) {
         pool->stopping = true;
         pool->posts++;
         wake(pool, &pool->posted);
-        for (int i = 0; i < pool->worker_count; i++)
+        for (int i = 1; i < pool->worker_count; i++)
             pthread_join(pool->workers[i].thread, NULL);
     }
     for (int i = 0; i < pool->worker_count; i++)
@@ -164,18 +178,27 @@ void tile_pool_destroy(ThreadPool *pool) {
 }
 
 static tile_status run_in_turn(ThreadPool *pool, const PoolJob *job, void *local, double *item_seconds) {
-    for (int i = 0; i < pool->worker_count; i++)
-        TRY(tile_local_reserve(&pool->workers[i].local, job->local_bytes));
-    pool->next = job->first;
+    const uint64_t threads = (uint64_t)pool->worker_count, items = job->end - job->first;
+    uint64_t next = job->first;
+    for (uint64_t i = 0; i < threads; i++) {
+        Worker *worker = &pool->workers[i];
+        TRY(tile_local_reserve(&worker->local, i ? job->local_bytes : 0));
+        atomic_store_explicit(&worker->next, next, memory_order_relaxed);
+        worker->end = next += items / threads + (i < items % threads);
+    }
+    pool->callers_local = local;
+    pool->callers_item_seconds = *item_seconds;
     pool->job = job;
-    pool->posts++;
-    wake(pool, &pool->posted);
-    double start = tile_host_seconds();
-    uint64_t done = work(pool, job, local);
-    if (done > 0)
-        *item_seconds = (tile_host_seconds() - start) / (double)done;
+    if (pool->lent.run) {
+        pool->lent.run(pool->lent.data, pool->worker_count, work, pool);
+    } else {
+        pool->posts++;
+        wake(pool, &pool->posted);
+        work(pool, 0);
+    }
     pool->job = NULL;
     wait_until(pool, &pool->all_left, have_all_left, 0);
+    *item_seconds = pool->callers_item_seconds;
     return TILE_OK;
 }
 

@@ -7,10 +7,11 @@
 typedef struct ThreadPool ThreadPool;
 
 typedef struct {
-    /* Does the items from `first` up to `end`. `local` is the thread's own local_bytes, aligned to 64. */
-    void (*run)(const void *data, void *local, uint64_t first, uint64_t end);
+    /* Does the items from `first` up to `end`. `local` is the thread's own local_bytes, aligned to 64, and
+     * `follows` says that earlier items of the job have used it. */
+    void (*run)(const void *data, void *local, uint64_t first, uint64_t end, bool follows);
     const void *data;
-    uint64_t first, end;
+    uint64_t first, end; /* the caller has done those before `first`, with its own memory */
     size_t local_bytes;
 } PoolJob;
 
@@ -20,8 +21,8 @@ typedef Buffer LocalMemory;
 /* Keeps none of the contents. */
 tile_status tile_local_reserve(LocalMemory *local, size_t bytes);
 
-/* `threads` counts the caller. If fewer can be started, the pool has fewer. */
-tile_status tile_pool_create(int threads, ThreadPool **pool);
+/* Without `run` it starts threads of its own, counting the caller. If fewer can be started, it has fewer. */
+tile_status tile_pool_create(tile_threads threads, ThreadPool **pool);
 /* Whether this process is a fork of the pool's, and so has none of its threads. It can then only be destroyed. */
 bool tile_pool_is_inherited(const ThreadPool *pool);
 void tile_pool_destroy(ThreadPool *pool);

@@ -69,7 +69,7 @@ SCHEDULES = {
     "interp:vulkan:matrix16:mapped": WIDE,
     "interp:cuda:sm_80": LONG,
     "interp:level-zero:generic": LONG,
-    "interp:cpu:x86-64-v4": LONG,
+    "interp:cpu:x86-64-v4-amx": LONG,
 }
 
 

@@ -1,4 +1,5 @@
 /* The CPU's threads: when they start, how they share work, and that they sleep and survive a fork. */
+#include "runtime/cpu_quota.h"
 #include "runtime/device.h"
 #include "runtime/kernel_abi.h"
 #include "runtime/thread_pool.h"
@@ -12,6 +13,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -41,33 +43,39 @@ static void await_threads(const char *states, int count) {
         assert_true(tile_host_seconds() - start < PATIENCE_SECONDS);
 }
 
-static void count_items(const void *data, void *local, uint64_t first, uint64_t end) {
+enum { MOST = 300 };
+
+/* The count after the last names the job. */
+static void count_items(const void *data, void *local, uint64_t first, uint64_t end, bool follows) {
     atomic_int *counts = (atomic_int *)data;
+    const bool is_mine = !follows || *(const int *)local == counts[MOST];
     memset(local, 0, 100);
+    *(int *)local = counts[MOST];
     for (uint64_t i = first; i < end; i++)
-        counts[i] += (uintptr_t)local % 64 == 0;
+        counts[i] += is_mine && (uintptr_t)local % 64 == 0;
 }
 
 static void every_item_runs_once(void **state) {
     (void)state;
     ThreadPool *pool;
     LocalMemory local = {0};
-    assert_int_equal(tile_pool_create(THREADS, &pool), TILE_OK);
+    assert_int_equal(tile_pool_create((tile_threads){.count = THREADS}, &pool), TILE_OK);
     assert_int_equal(tile_local_reserve(&local, 100), TILE_OK);
-    enum { MOST = 300 };
     for (uint64_t end = 3; end < MOST; end++) {
-        atomic_int counts[MOST] = {0};
+        atomic_int counts[MOST + 1] = {[MOST] = (int)end};
+        count_items(counts, local.bytes, 0, end % 3, false);
         PoolJob job = {count_items, counts, end % 3, end, 100};
         assert_int_equal(tile_pool_run(pool, &job, local.bytes, &(double){0}), TILE_OK);
         for (uint64_t i = 0; i < MOST; i++)
-            assert_int_equal(counts[i], i >= job.first && i < end);
+            assert_int_equal(counts[i], i < end);
     }
     tile_pool_destroy(pool);
     free(local.bytes);
 }
 
 /* Item 0 lasts until far more than the other threads' even share is done. */
-static void stall_first_item(const void *data, void *local, uint64_t first, uint64_t end) {
+static void stall_first_item(const void *data, void *local, uint64_t first, uint64_t end, bool follows) {
+    (void)follows;
     (void)local;
     atomic_int *done = (atomic_int *)data;
     for (double start = tile_host_seconds(); first == 0 && *done < 900; sched_yield())
@@ -79,7 +87,7 @@ static void stall_first_item(const void *data, void *local, uint64_t first, uint
 static void idle_threads_take_over_and_then_sleep(void **state) {
     (void)state;
     ThreadPool *pool;
-    assert_int_equal(tile_pool_create(THREADS, &pool), TILE_OK);
+    assert_int_equal(tile_pool_create((tile_threads){.count = THREADS}, &pool), TILE_OK);
     for (int round = 0; round < 3; round++) {
         atomic_int done = 0;
         assert_int_equal(tile_pool_run(pool, &(PoolJob){stall_first_item, &done, 0, 1000, 0}, NULL, &(double){0}),
@@ -161,8 +169,69 @@ static void the_thread_count_follows_affinity(void **state) {
     assert_int_equal(sched_setaffinity(0, sizeof one, &one), 0);
     tile_device_list(&after, 1);
     sched_setaffinity(0, sizeof all, &all);
-    assert_int_equal(before.cores, CPU_COUNT(&all));
+    assert_int_equal(before.cores, tile_cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup", CPU_COUNT(&all)));
     assert_int_equal(after.cores, 1);
+}
+
+static void run_backward(void *data, int count, void (*task)(void *argument, int index), void *argument) {
+    *(int *)data += count;
+    while (count-- > 0)
+        task(argument, count);
+}
+
+static void the_callers_threads_replace_the_pool(void **state) {
+    (void)state;
+    tile_device *device;
+    tile_stream *stream;
+    int tasks = 0;
+    assert_int_equal(tile_device_open("cpu", &device), TILE_OK);
+    assert_int_equal(tile_stream_open(device, &stream), TILE_OK);
+    assert_int_equal(tile_device_use_threads(device, (tile_threads){.count = 0}), TILE_INVALID);
+    assert_string_equal(tile_error(), "0 threads were asked for; it must be from 1 to 1024");
+    assert_int_equal(tile_device_use_threads(NULL, (tile_threads){.count = 1}), TILE_INVALID);
+    assert_string_equal(tile_error(), "only a CPU device has threads");
+    assert_int_equal(tile_device_use_threads(device, (tile_threads){.count = 3}), TILE_OK);
+    assert_true(fills(stream, 1, LARGE_FILL_BYTES));
+    await_threads("S", 2);
+    assert_int_equal(tile_device_use_threads(device, (tile_threads){5, run_backward, &tasks}), TILE_OK);
+    assert_true(fills(stream, 2, LARGE_FILL_BYTES));
+    assert_int_equal(tasks, 5);
+    await_threads("RS", 1);
+    tile_stream_close(stream);
+    tile_device_close(device);
+}
+
+static void the_tightest_quota_counts(void **state) {
+    (void)state;
+    /* Each entry is a folder, or a file and what the quota then is. */
+    static const struct {
+        const char *name, *text;
+        int quota;
+    } entries[] = {{"groups", "3:memory:/\n2:cpu,cpuacct:/elsewhere\n0::/outer/inner\n", 16},
+                   {.name = "outer"},
+                   {.name = "outer/inner"},
+                   {"outer/inner/cpu.max", "max 100000\n", 16},
+                   {"cpu.max", "800000 100000\n", 8},
+                   {"outer/cpu.max", "450000 100000\n", 5},
+                   {.name = "cpu,cpuacct"},
+                   {"cpu,cpuacct/cpu.cfs_quota_us", "1000\n", 5},
+                   {"cpu,cpuacct/cpu.cfs_period_us", "100000\n", 1}};
+    enum { COUNT = sizeof entries / sizeof *entries };
+    char folder[] = "/tmp/quota-XXXXXX", paths[COUNT][64];
+    assert_non_null(mkdtemp(folder));
+    for (int i = 0; i < COUNT; i++) {
+        snprintf(paths[i], sizeof paths[i], "%s/%s", folder, entries[i].name);
+        if (!entries[i].text) {
+            assert_int_equal(mkdir(paths[i], S_IRWXU), 0);
+            continue;
+        }
+        FILE *file = fopen(paths[i], "w");
+        assert_true(file && fputs(entries[i].text, file) >= 0 && fclose(file) == 0);
+        assert_int_equal(tile_cpu_quota(paths[0], folder, 16), entries[i].quota);
+    }
+    for (int i = COUNT - 1; i >= 0; i--)
+        assert_int_equal(remove(paths[i]), 0);
+    assert_int_equal(remove(folder), 0);
 }
 
 int main(void) {
@@ -172,6 +241,8 @@ int main(void) {
         cmocka_unit_test(threads_start_for_large_work_and_again_after_a_fork),
         cmocka_unit_test(a_small_launch_stays_on_the_calling_thread),
         cmocka_unit_test(the_thread_count_follows_affinity),
+        cmocka_unit_test(the_callers_threads_replace_the_pool),
+        cmocka_unit_test(the_tightest_quota_counts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

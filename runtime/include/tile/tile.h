@@ -68,6 +68,17 @@ TILE_API const tile_device_info *tile_device_get_info(const tile_device *device)
 /* Waits for all the device's streams. A failure shows in their own next use. */
 TILE_API void tile_device_drain(tile_device *device);
 
+/* The threads of a CPU device. `run` must call task(argument, i) once for each i below `count`, on any threads and in
+ * any order, and return when all have. If it is NULL, the device starts that many threads itself. */
+typedef struct {
+    int count;
+    void (*run)(void *data, int count, void (*task)(void *argument, int index), void *argument);
+    void *data;
+} tile_threads;
+
+/* Replaces them. None of the device's streams may be in use meanwhile. */
+TILE_API tile_status tile_device_use_threads(tile_device *device, tile_threads threads);
+
 /* Device memory, aligned to 64 bytes. Only on the CPU can the host use the address, and there any memory will do as
  * device memory. Zero bytes give NULL. */
 TILE_API tile_status tile_allocate(tile_device *device, size_t bytes, void **address);

@@ -1,0 +1,132 @@
+"""A CPU's short cuts: loops cut at masks, unneeded rows, gathered and kept operands, words of several elements, and
+streaming. The inputs are small integers, so results are exact."""
+
+import functools
+import itertools
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+import bench
+import tilec
+from tests.conftest import Command
+from tests.end_to_end.products_test import PRODUCTS, exact, integers, load, multiply
+
+KERNELS = Path(__file__).with_name("cpu.tile")
+WIDE, LONG = pytest.mark.wide, pytest.mark.long
+AMX, PAIRS = "interp:cpu:x86-64-v4-amx", "interp:cpu:x86-64-v4-bf16"
+floats = functools.partial(integers, dtype=np.float32)
+everywhere = pytest.mark.parametrize(
+    "where", ["cpu", pytest.param(AMX, marks=WIDE), pytest.param("cpu:x86-64-v2", marks=LONG)]
+)
+
+
+@everywhere
+def test_loops_are_cut_at_every_bound(where: str) -> None:
+    x = floats(128)
+    for first, n, m in itertools.product([0, -7], [-9, 0, 31, 32, 33, 128, 2**31 - 1], [-(2**31), 1, 63, 64, 200]):
+        y, sums, at = np.full(128, 9, np.float32), np.zeros(2, np.float32), first + np.arange(128)
+        load(where, KERNELS).two_bounds[(1,)](x, y, sums, first, n, m, 128)
+        value = np.where(at < n, x, 3) + np.where(at <= m, 10, 20)
+        np.testing.assert_array_equal(y, np.where(at < m, value, 9))
+        np.testing.assert_array_equal(sums, [value.sum(), -value.min()])
+
+
+@everywhere
+def test_a_bound_for_each_row(where: str) -> None:
+    for shift in (-20, 0, 33):
+        y, below = np.zeros((64, 64), np.int32), np.tri(64, k=shift - 1, dtype=np.int32)
+        load(where, KERNELS).triangle[(1,)](y, shift, 64)
+        np.testing.assert_array_equal(y, below + 2 * below.T)
+
+
+@everywhere
+def test_rows_that_only_some_readers_drop(where: str) -> None:
+    a, b, c, sums = floats(3, 32, 32), floats(32, 32), np.zeros((32, 32), np.float32), np.zeros(32, np.float32)
+    load(where, KERNELS).masked_and_summed[(1,)](a, b, c, sums, 5, 13, 3)
+    np.testing.assert_array_equal(c[:5, :13], exact(a.sum(0), b)[:5, :13])
+    np.testing.assert_array_equal(sums[:13], exact(a.sum(0), b).sum(0)[:13])
+    load(where, KERNELS).growing_mask[(1,)](b, c, 4)
+    np.testing.assert_array_equal(c[:27], 4 * b[:27])
+
+
+@everywhere
+@pytest.mark.parametrize("orders", ["CCC", "FFF", *(pytest.param(o, marks=LONG) for o in ("CFC", "FCC"))])
+def test_ragged_products(where: str, orders: str) -> None:
+    for m, n, k in [(33, 70, 3), (61, 33, 150), (2, 2, 0), (95, 17, 129)]:
+        arrays = floats(m, k), floats(k, n), np.ones((m, n), np.float32)
+        a, b, c = (np.asarray(array, order=order) for array, order in zip(arrays, orders, strict=True))
+        multiply(load(where), a, b, c, (32, 64, 32))
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param(AMX, marks=WIDE), pytest.param(PAIRS, marks=LONG)])
+@pytest.mark.parametrize("dtype", ["bf16", "i8"])
+@pytest.mark.parametrize(
+    ("tile", "transposed"),
+    [((48, 32, 64), False), ((16, 16, 64), True), pytest.param((32, 64, 16), True, marks=LONG)],
+    ids=str,
+)
+def test_words_of_several_elements(where: str, dtype: str, tile: tuple[int, int, int], transposed: bool) -> None:
+    m, n, k = 53, 37, 131
+    a, b = floats(m, k) * 60, floats(k, n) * 60
+    c = np.zeros((m, n), np.int32 if dtype == "i8" else np.float32)
+    stored = (a.T, b.T) if transposed else (a, b)
+    operands = [tilec.array(x.astype(c.dtype), dtype=dtype) for x in stored]
+    steps = (1, m, 1, k) if transposed else (k, 1, n, 1)
+    load(where).product[(-(-m // tile[0]), -(-n // tile[1]))](*operands, c, m, n, k, *steps, n, 1, *tile)
+    np.testing.assert_array_equal(c, exact(a, b))
+
+
+@everywhere
+def test_kept_operands_follow_their_tags(where: str) -> None:
+    choices = np.array([0, 0, 0, 1, 1, 0, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0], np.int32)
+    lengths = np.array([96, 96, 96, 96, 96, 96, 96, 96, 96, 96, 70, 90, 0, 90, 90, 96], np.int32)
+    a, c = floats(16, 16, 96), np.zeros((16, 16, 16), np.float32)
+    b = floats(2, 96, 16)
+    for _ in range(2):
+        load(where, KERNELS).chosen_panels[(16,)](a, b, c, choices, lengths, 32)
+        for p, length in enumerate(lengths):
+            np.testing.assert_array_equal(c[p], exact(a[p, :, :length], b[choices[p], :length]))
+        b += 1  # the next launch starts with the tag that this one ended with
+
+
+@everywhere
+def test_an_operand_that_is_written_is_not_kept(where: str) -> None:
+    a, b = floats(2, 16, 16), floats(2, 16, 16)
+    wanted = b.copy()
+    for _ in range(3):
+        wanted[0] = (a @ wanted).sum(0)
+    load(where, KERNELS).repeated_power[(1,)](a, b, 3, 2)
+    np.testing.assert_array_equal(b, wanted)
+
+
+def test_zero_times_infinity_is_not_skipped() -> None:
+    a, b, c = floats(16, 16), floats(16, 16), np.zeros((16, 16), np.float32)
+    b[12, 3] = np.inf
+    load("cpu", KERNELS).one_mask[(1,)](a, b, c, 4)
+    np.testing.assert_array_equal(np.isnan(c), np.broadcast_to(np.arange(16) == 3, c.shape))
+
+
+@pytest.mark.parametrize("width", [1024, 1021])
+def test_a_result_large_enough_to_stream(width: int) -> None:
+    table, ids = floats(50, width), np.arange(4200) % 50
+    np.testing.assert_array_equal(load("cpu", bench.WORKLOADS / "embedding.tile").embedding(table, ids), table[ids])
+
+
+@pytest.mark.parametrize(
+    ("chip", "pointer", "instructions"),
+    [
+        ("x86-64-v4-amx", "*bf16", ["ldtilecfg", "tdpbf16ps", "tilerelease"]),
+        pytest.param("x86-64-v4-amx", "*i8", ["tdpbssd"], marks=LONG),
+        pytest.param("x86-64-v4-bf16", "*bf16", ["vdpbf16ps"], marks=WIDE),
+        pytest.param("x86-64-v4-bf16", "*i8", ["vpdpwssd"], marks=LONG),
+        pytest.param("x86-64-v3", "*fp32", ["prefetcht1", "vmovnt", "sfence"], marks=WIDE),
+    ],
+)
+def test_instructions(chip: str, pointer: str, instructions: list[Any], command: Command, tmp_path: Path) -> None:
+    signature = f"{pointer}, {pointer}, *fp32, i32, i32, i32, i32, 1, i32, 1, i32, 1, 64, 64, 64, None"
+    done = command(PRODUCTS, "-n", "product", "-s", signature, "-g", "8, 8", "-t", f"cpu:{chip}", "-o", "k.s")
+    assert done.returncode == 0, done.stderr
+    assert [name for name in instructions if name not in (tmp_path / "k.s").read_text()] == []
