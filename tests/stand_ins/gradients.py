@@ -8,6 +8,9 @@ import torch
 
 import tilec
 
+if torch.cuda.is_available():
+    torch.set_default_device("cuda")  # the packages choose it too
+
 
 @dataclasses.dataclass(frozen=True)
 class Case:
@@ -42,7 +45,7 @@ def _evaluate(function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[dict
     found = {f"output {index}": one.detach().clone() for index, one in enumerate(outputs)}
     functions = {name for one in outputs for name in _functions_in(one.grad_fn, set())}
     generator = torch.Generator().manual_seed(1)
-    weights = [torch.randn(one.shape, generator=generator).to(one.dtype) for one in outputs]
+    weights = [torch.randn(one.shape, generator=generator, device="cpu").to(one) for one in outputs]
     gradients = torch.autograd.grad(outputs, [one for one in inputs if one.requires_grad], weights)
     return found | {f"gradient {index}": one for index, one in enumerate(gradients)}, functions
 
