@@ -3,6 +3,7 @@
 #include "codegen/ptx_internal.h"
 #include "passes/legalise.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -166,20 +167,27 @@ static void define_entry(LlvmEmitter *emitter) {
     LLVMBuildRetVoid(emitter->builder);
 }
 
-/* Without its comments, indentation and empty lines, which are a third of it. */
-static Text tighten(Context *context, Text ptx) {
-    Text tight = {0};
-    for (const char *line = ptx.bytes; *line; line += strcspn(line, "\n")) {
-        line += strspn(line, " \t\n");
-        size_t length = strcspn(line, "\n");
-        const char *comment = memmem(line, length, "//", 2);
-        length = comment ? (size_t)(comment - line) : length;
-        while (length && strchr(" \t", line[length - 1]))
-            length--;
-        text_append(context, &tight, line, length);
-        text_append(context, &tight, "\n", length > 0);
+/* LLVM takes the high half of a 64-bit register with `mov.b64 {low, high}, whole`. ptxas 12.8 and 13.0 treat that like
+ * a truncation, and so move a later multiplication in front of it. A shift is compiled correctly, and to as little. */
+static Text shift_high_halves(Context *context, Text ptx) {
+    static const char start[] = "\n\tmov.b64 \t{";
+    Text mended = {0};
+    const char *done = ptx.bytes;
+    for (const char *line = strstr(done, start); line; line = strstr(line + 1, start)) {
+        char low[16], high[16], whole[16];
+        const char *end = line + 1 + strcspn(line + 1, "\n");
+        const char *operands = context_copy(context, line + strlen(start), (size_t)(end - line) - strlen(start));
+        if (sscanf(operands, "%15[%r_0-9], %15[%r0-9]}, %15[%rd0-9];", low, high, whole) != 3 ||
+            strcspn(operands, ";") + 1 != strlen(operands))
+            continue;
+        text_append(context, &mended, done, (size_t)(line - done));
+        if (*low != '_')
+            text_printf(context, &mended, "\n\tcvt.u32.u64 \t%s, %s;", low, whole);
+        text_printf(context, &mended, "\n\t{ .reg .b64 top; shr.u64 top, %s, 32; cvt.u32.u64 %s, top; }", whole, high);
+        done = end;
     }
-    return tight;
+    text_append(context, &mended, done, strlen(done));
+    return mended;
 }
 
 static Code make_image(Context *context, const Ptx *facts, Text ptx, Text cubin) {
@@ -210,10 +218,10 @@ Code emit_ptx(Context *context, Function *kernel, const Target *target, CodeForm
     declare_entry(emitter, target);
     define_entry(emitter);
     llvm_optimise(emitter, PASSES);
-    Text text = form == CODE_LLVM_TEXT ? llvm_print(emitter) : llvm_compile(emitter, LLVMAssemblyFile);
+    const Text text = form == CODE_LLVM_TEXT ? llvm_print(emitter)
+                                             : shift_high_halves(context, llvm_compile(emitter, LLVMAssemblyFile));
     if (form != CODE_IMAGE)
         return (Code){text.bytes, text.length, 0};
-    text = tighten(context, text);
     return make_image(context, &ptx, text,
                       assembler ? ptx_assemble(context, assembler, target->chip, text, kernel->location) : (Text){0});
 }

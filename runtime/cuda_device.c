@@ -154,8 +154,10 @@ static void cuda_close_stream(void *opened) {
     CuEvent **events = (CuEvent **)stream->events.bytes;
     for (size_t i = 0; i < stream->events.capacity / sizeof *events && events[i]; i++)
         device->cu.EventDestroy(events[i]);
-    if (!stream->is_wrapped)
+    if (!stream->is_wrapped) {
+        device->cu.StreamSynchronize(stream->handle);
         device->cu.StreamDestroy(stream->handle);
+    }
     cuda_leave(device, visit);
     free(stream->events.bytes);
     free(stream->maps);

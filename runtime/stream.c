@@ -51,7 +51,10 @@ void tile_stream_close(tile_stream *stream) {
         return;
     tile_device *device = stream->device;
     if (device->driver->synchronize) {
-        (void)(device->driver->drain ? device->driver->drain(device->state) : tile_synchronize(stream));
+        if (!device->driver->drain)
+            (void)tile_synchronize(stream);
+        else if (stream->workspace || stream->flush_memory)
+            (void)device->driver->drain(device->state);
         pthread_mutex_lock(&device->streams_lock);
         tile_stream **link = &device->streams;
         while (*link != stream)

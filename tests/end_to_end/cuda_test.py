@@ -84,6 +84,7 @@ COPY = "tl.store(y + i, tl.load(x + i))"
         ("uint8", "float32", COPY, "ld.global.nc", "cvt.rn.f32.u"),
         ("float32", "float32", "tl.store(x + i, 3.5 / tl.load(x + i))", "div.full.f32", "ld.global.nc"),
         ("float32", "float32", "tl.store(y + i, tl.exp2(tl.load(x + i) * 3 + 1))", "fma.rn.f32", "ex2.approx.f32"),
+        ("int64", "int32", "tl.store(y + i, (tl.load(x + i) * i >> 32).to(tl.int32) * i)", "shr.u64", "{_,"),
         ("bfloat16", "bfloat16", "tl.atomic_add(y + i, tl.load(x + i), sem='relaxed')", "red.relaxed.gpu", "atom."),
         ("float32", "float32", "tl.atomic_add(y + i, tl.load(x + i))", "atom.acq_rel.gpu", "red."),
     ],

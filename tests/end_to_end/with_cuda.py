@@ -105,10 +105,29 @@ def test_a_first_call_is_captured_in_a_graph(load_source: LoadSource) -> None:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         y = chain(x)
+        tilec.Device("cuda")  # and closed again
     for value in (1, 2):
         x.fill_(value)
         graph.replay()
         assert torch.equal(y, x + 10)
+
+
+def test_a_high_half_is_not_taken_for_a_low_one(load_source: LoadSource) -> None:
+    """ptxas has miscompiled this loop."""
+    source = """
+        import triton
+        import triton.language as tl
+
+        @triton.jit
+        def remainders(out, inverse, n, count):
+            for step in range(count):
+                i = step * 32 + tl.arange(0, 32)
+                quotient = (i.to(tl.uint32).to(tl.uint64) * inverse.to(tl.uint64) >> 32).to(tl.int32)
+                tl.store(out + i, i - quotient * n)
+    """
+    out = torch.zeros(1024, dtype=torch.int32, device="cuda")
+    load_source(source, None).remainders[1](out, 2**32 // 179 + 1, 179, 32)
+    assert out.tolist() == [i % 179 for i in range(1024)]
 
 
 def test_grids_may_exceed_the_devices(load_source: LoadSource) -> None:

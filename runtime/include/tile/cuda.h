@@ -16,7 +16,7 @@ extern "C" {
 #endif
 
 /* Opens a stream that puts its work on the caller's CUstream or cudaStream_t, where NULL is the default stream. Closing
- * it leaves that one open. */
+ * it leaves that one open, and waits only if it has memory to free. */
 TILE_API tile_status tile_cuda_wrap_stream(tile_device *device, void *cuda_stream, tile_stream **stream);
 /* The CUstream beneath a stream. One that libtile has made takes turns with the default stream. */
 TILE_API tile_status tile_cuda_get_stream(const tile_stream *stream, void **cuda_stream);

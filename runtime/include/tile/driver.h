@@ -76,7 +76,8 @@ typedef struct {
     void (*close_stream)(void *stream);
     tile_status (*submit)(void *stream);
     tile_status (*synchronize)(void *stream);
-    /* For a driver whose work can be recorded and repeated outside its streams: waits for all of the device's work. */
+    /* For a driver whose work can be recorded and repeated outside its streams: waits for all of the device's work.
+     * Such a driver's close_stream waits by itself. */
     tile_status (*drain)(void *device);
 
     tile_status (*allocate)(void *device, size_t bytes, void **address);
