@@ -251,7 +251,7 @@ static void alternate(Op *loop, void *data) {
             first = first ? first : op;
         }
     }
-    if (!last || ((last == first || last->attributes[DOT_IN_PLACE]) && !overlapping->job->knobs.turns))
+    if (!last || last == first || last->attributes[DOT_IN_PLACE])
         return;
     Builder *builder = &overlapping->builder;
     builder->location = loop->location;

@@ -242,10 +242,10 @@ static bool share_out(Specialising *specialising, int64_t room, int fewest) {
     }
     if (room < 0)
         return false;
-    add_slots(specialising, &room, true, stages ? stages : USUAL_SLOTS);
+    add_slots(specialising, &room, true, MAX(stages, USUAL_SLOTS));
     add_strips(specialising, &room, 2);
     add_slots(specialising, &room, false, 2);
-    add_strips(specialising, &room, stages ? MOST_STRIPS : 0);
+    
     add_slots(specialising, &room, true, MOST_SLOTS);
     add_strips(specialising, &room, MOST_STRIPS);
     return true;

@@ -6,7 +6,7 @@
 #include "passes/editing.h"
 #include "passes/liveness.h"
 
-enum { WIDEST_IN_ONE_BLOCK = 16384, BLOCK_WARPS = 8, USUAL_SHARE = 32, MOST_SHARE = 64 };
+enum { WIDEST_IN_ONE_BLOCK = 16384, FEWEST_WARPS = 4, MOST_WARPS = 16, MOST_SHARE = 64 };
 
 typedef struct {
     int length, reductions;
@@ -34,15 +34,13 @@ Spread find_spread(const Job *job, Function *kernel) {
         return (Spread){0};
     Survey survey = {.legal = true};
     ir_walk(kernel->body, survey_op, &survey);
-    int threads = (int)power_of_two_above(job->knobs.warps ? job->knobs.warps : BLOCK_WARPS) * target->subgroup_size;
-    const int64_t wanted =
-        job->knobs.cluster ? job->knobs.cluster : divide_up(survey.length, (int64_t)threads * USUAL_SHARE);
-    const int blocks = (int)MIN(power_of_two_above(wanted), target->max_cluster);
-    if (!job->knobs.warps && survey.length > blocks * threads * MOST_SHARE)
-        threads *= 2;
-    const bool pays =
-        job->knobs.cluster || (survey.length > WIDEST_IN_ONE_BLOCK && survey.length <= blocks * threads * MOST_SHARE);
-    if (!survey.legal || !survey.reductions || survey.reductions > MOST_SPREAD_REDUCTIONS || !pays || blocks < 2 ||
+    /* Small blocks let a core hold several, which load while the others wait for their clusters. */
+    const int blocks = (int)MIN(job->knobs.cluster ? power_of_two_above(job->knobs.cluster) : INT32_MAX, target->max_cluster);
+    const int64_t needed = divide_up(survey.length, (int64_t)blocks * target->subgroup_size * MOST_SHARE);
+    const int warps = (int)power_of_two_above(job->knobs.warps ? job->knobs.warps : MIN(MAX(needed, FEWEST_WARPS), MOST_WARPS));
+    const int threads = warps * target->subgroup_size;
+    const bool pays = job->knobs.cluster || (survey.length > WIDEST_IN_ONE_BLOCK && needed <= MOST_WARPS);
+    if (!survey.legal || !survey.reductions || survey.reductions > MOST_SPREAD_REDUCTIONS || !pays ||
         threads > target->max_threads)
         return (Spread){0};
     return (Spread){blocks, threads};
