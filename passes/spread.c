@@ -35,9 +35,11 @@ Spread find_spread(const Job *job, Function *kernel) {
     Survey survey = {.legal = true};
     ir_walk(kernel->body, survey_op, &survey);
     /* Small blocks let a core hold several, which load while the others wait for their clusters. */
-    const int blocks = (int)MIN(job->knobs.cluster ? power_of_two_above(job->knobs.cluster) : INT32_MAX, target->max_cluster);
+    const int blocks =
+        (int)MIN(job->knobs.cluster ? power_of_two_above(job->knobs.cluster) : INT32_MAX, target->max_cluster);
     const int64_t needed = divide_up(survey.length, (int64_t)blocks * target->subgroup_size * MOST_SHARE);
-    const int warps = (int)power_of_two_above(job->knobs.warps ? job->knobs.warps : MIN(MAX(needed, FEWEST_WARPS), MOST_WARPS));
+    const int warps =
+        (int)power_of_two_above(job->knobs.warps ? job->knobs.warps : MIN(MAX(needed, FEWEST_WARPS), MOST_WARPS));
     const int threads = warps * target->subgroup_size;
     const bool pays = job->knobs.cluster || (survey.length > WIDEST_IN_ONE_BLOCK && needed <= MOST_WARPS);
     if (!survey.legal || !survey.reductions || survey.reductions > MOST_SPREAD_REDUCTIONS || !pays ||
