@@ -145,6 +145,7 @@ def test_the_interpreter_warns_once(
     assert capfd.readouterr().err.partition("source.tile:")[2] == f"{warning} (in kernel, program (0, 0, 0))\n"
 
 
+@pytest.mark.long(on=["vulkan", "level-zero"])
 def test_the_same_call_gives_the_same_bits(load_source: LoadSource, device: str) -> None:
     kernel = load_source(
         """
@@ -173,6 +174,23 @@ def test_hints_and_grids_change_nothing(load_source: LoadSource, device: str) ->
     assert p[0] == 2016
     with pytest.raises(tilec.Error, match="a grid's size is from 0 to 2147483647"):
         kernel[(2**31,)](p)
+
+
+@pytest.mark.wide(on=["vulkan", "level-zero"])
+def test_tuning_leaves_the_callers_buffers_alone(load_source: LoadSource, device: str) -> None:
+    text = """
+        @triton.autotune([triton.Config({"B": size}) for size in (4, 8)], key=[])
+        @triton.jit
+        def step(p, B: tl.constexpr):
+            at = p + tl.program_id(0) * B + tl.arange(0, B)
+            tl.store(at, tl.load(at) + 1)
+
+        def once(p):
+            step[lambda meta: (8 // meta["B"],)](p)
+    """
+    p = np.zeros(8, np.int32)
+    load_source(text, device, tune=True).once(p)
+    assert p.tolist() == [1] * 8
 
 
 def test_poison_is_an_error(load_source: LoadSource, device: str) -> None:

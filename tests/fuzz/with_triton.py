@@ -34,14 +34,19 @@ class Interpreted:
 
 @pytest.fixture(autouse=True)
 def _interpret(monkeypatch: pytest.MonkeyPatch) -> None:
-    """The arrays are on the host already, and numpy no longer takes an array of one element for an index."""
-    patch_tensor = interpreter._patch_lang_tensor
+    """The arrays are on the host already, numpy no longer takes an array of one element for an index, and the
+    interpreter's atomics read a broadcast operand as if it were packed."""
+    patch_tensor, update = interpreter._patch_lang_tensor, interpreter._interpreter.atomic_rmw
+
+    def update_packed(*values: Any) -> Any:
+        return update(*(np.ascontiguousarray(x) if isinstance(x, np.ndarray) else x for x in values))
 
     def patch_with_index(tensor: Any, scope: Any) -> None:
         patch_tensor(tensor, scope)
         scope.set_attr(tensor, "__index__", lambda self: self.handle.data.item())
 
     monkeypatch.setattr(interpreter, "_patch_lang_tensor", patch_with_index)
+    monkeypatch.setattr(interpreter._interpreter, "atomic_rmw", update_packed)
     monkeypatch.setattr(interpreter.GridExecutor, "_init_args_hst", lambda _, values, named: (values, named))
     monkeypatch.setattr(interpreter.GridExecutor, "_restore_args_dev", lambda *_: None)
     assert isinstance(tl.sum, interpreter.InterpretedFunction), "set TRITON_INTERPRET=1"
