@@ -3,6 +3,43 @@
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
+
+function(add_part folder)
+  find_sources(${folder})
+  list(FILTER sources EXCLUDE REGEX "/no_emitters.c$")
+  add_library(${folder}_part STATIC ${sources})
+  target_link_libraries(${folder}_part PUBLIC ${ARGN})
+endfunction()
+
+add_part(base PkgConfig::xxhash m)
+add_part(ir base_part)
+add_part(frontend ir_part runtime_part PkgConfig::yaml)
+add_part(passes ir_part)
+add_part(compiler frontend_part PkgConfig::jansson)
+
+file(GLOB_RECURSE library_files CONFIGURE_DEPENDS frontend/library/*.tile)
+add_custom_command(
+  OUTPUT library_sources.c
+  COMMAND ${CMAKE_COMMAND} "-DINPUTS=${library_files}" -DFOLDER=${PROJECT_SOURCE_DIR}/frontend/library
+          -DOUTPUT=library_sources.c
+          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
+  DEPENDS ${library_files} cmake/embed.cmake
+  VERBATIM)
+target_sources(frontend_part PRIVATE library_sources.c)
+
+find_sources(tools)
+add_library(tool_objects OBJECT ${sources})
+target_link_libraries(tool_objects PRIVATE PkgConfig::jansson)
+
+# The command without the emitters, for machines that only run and tune bundles.
+add_executable(tilec-lite codegen/bundle.c codegen/plan.c codegen/targets.c codegen/no_emitters.c
+               $<TARGET_OBJECTS:tool_objects> $<TARGET_OBJECTS:compiler_part>)
+target_link_libraries(tilec-lite PRIVATE frontend_part passes_part PkgConfig::jansson PkgConfig::zstd)
+install(TARGETS tilec-lite)
+if(NOT TILEC_EMITTERS)
+  return()
+endif()
+
 pkg_check_modules(spirv_tools REQUIRED IMPORTED_TARGET SPIRV-Tools)
 
 # Linked statically, LLVM is a third of the size of its shared library and starts sooner.
@@ -19,28 +56,8 @@ target_include_directories(llvm SYSTEM INTERFACE ${llvm_include})
 target_link_libraries(llvm INTERFACE ${llvm_libraries} stdc++)
 target_link_options(llvm INTERFACE LINKER:--gc-sections LINKER:--as-needed)
 
-function(add_part folder)
-  find_sources(${folder})
-  add_library(${folder}_part STATIC ${sources})
-  target_link_libraries(${folder}_part PUBLIC ${ARGN})
-endfunction()
-
-add_part(base PkgConfig::xxhash m)
-add_part(ir base_part)
-add_part(frontend ir_part runtime_part PkgConfig::yaml)
-add_part(passes ir_part)
 add_part(codegen passes_part runtime_part llvm PkgConfig::spirv_tools PkgConfig::zstd)
-add_part(compiler frontend_part codegen_part PkgConfig::jansson)
-
-file(GLOB_RECURSE library_files CONFIGURE_DEPENDS frontend/library/*.tile)
-add_custom_command(
-  OUTPUT library_sources.c
-  COMMAND ${CMAKE_COMMAND} "-DINPUTS=${library_files}" -DFOLDER=${PROJECT_SOURCE_DIR}/frontend/library
-          -DOUTPUT=library_sources.c
-          -P ${PROJECT_SOURCE_DIR}/cmake/embed.cmake
-  DEPENDS ${library_files} cmake/embed.cmake
-  VERBATIM)
-target_sources(frontend_part PRIVATE library_sources.c)
+target_link_libraries(compiler_part PUBLIC codegen_part)
 
 # One shared library holds the compiler, LLVM and the runtime for both the command and the Python package.
 add_library(libtilec SHARED $<TARGET_OBJECTS:compiler_part>)
@@ -49,11 +66,10 @@ target_link_libraries(libtilec PRIVATE compiler_part)
 target_link_libraries(libtilec PUBLIC PkgConfig::jansson m)
 export_only(libtilec cmake/libtilec.map)
 
-find_sources(tools)
-add_executable(tilec ${sources})
+add_executable(tilec $<TARGET_OBJECTS:tool_objects>)
 target_link_libraries(tilec PRIVATE libtilec)
 install(TARGETS tilec libtilec)
-add_custom_target(product DEPENDS tilec tile runtime_part)
+add_custom_target(product DEPENDS tilec tilec-lite tile runtime_part)
 
 if(TILEC_PYTHON)
   find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.SABIModule)

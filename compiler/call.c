@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <time.h>
 
-enum { FEWEST_RUNS = 3, MOST_RUNS = 201 };
+enum { FEWEST_RUNS = 3 };
 
 /* An idle GPU lowers its clock several times over, and takes some tenths of a second of work to raise it. So warming up
  * goes in steps, until one gains next to nothing over the last. */
@@ -19,6 +19,7 @@ tile_status call_describe(Call *call, const Device *device, const tile_entry *en
     call->output_count = 0;
     call->is_lent = false;
     call->workspace = NULL;
+    call->reset = NULL;
     return tile_describe(entry, arguments, entry->parameter_count, &call->results);
 }
 
@@ -62,7 +63,7 @@ void call_result(const Call *call, int index, Tensor *tensor) {
                                    (int64_t *)result->shape, (int64_t *)result->strides, result->offset_bytes});
 }
 
-static double call_clock(void) {
+double call_clock(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
@@ -78,13 +79,14 @@ double call_median(double *numbers, int count) {
     return numbers[count / 2];
 }
 
-/* Times `count` runs, and returns the host's time for each with its flush. */
-static double time_runs(Context *context, const Call *call, double *seconds, int count) {
+double call_time_runs(Context *context, const Call *call, double *seconds, int count) {
     tile_stream *stream = call->device->stream;
-    double marks[2 * MOST_RUNS];
+    double marks[2 * CALL_MOST_RUNS];
     const double start = call_clock();
     scope_check(context, tile_read_marks(stream, marks, 0)); /* forgets those of a run that failed */
     for (int i = 0; i < count; i++) {
+        if (call->reset)
+            call->reset(context, call->reset_data);
         scope_check(context, tile_flush_cache(stream));
         scope_check(context, tile_mark(stream));
         call_run(context, call);
@@ -97,17 +99,17 @@ static double time_runs(Context *context, const Call *call, double *seconds, int
 }
 
 double call_time(Context *context, const Call *call, double budget_seconds) {
-    double seconds[MOST_RUNS];
-    const double each = time_runs(context, call, seconds, 1);
+    double seconds[CALL_MOST_RUNS];
+    const double each = call_time_runs(context, call, seconds, 1);
     const int count =
-        budget_seconds >= each * MOST_RUNS ? MOST_RUNS : MAX((int)(budget_seconds / each), FEWEST_RUNS) | 1;
-    (void)time_runs(context, call, seconds, count);
+        budget_seconds >= each * CALL_MOST_RUNS ? CALL_MOST_RUNS : MAX((int)(budget_seconds / each), FEWEST_RUNS) | 1;
+    (void)call_time_runs(context, call, seconds, count);
     return call_median(seconds, count);
 }
 
 void call_warm_up(Context *context, const Call *call) {
     double last;
-    (void)time_runs(context, call, &last, 1); /* loads the kernels */
+    (void)call_time_runs(context, call, &last, 1); /* loads the kernels */
     for (int step = 1; call->device->info->is_gpu && step <= MOST_WARM_UP_STEPS; step++) {
         const double end = call_clock() + warm_up_step_seconds;
         double seconds;

@@ -15,6 +15,9 @@ typedef struct {
     int output_count;
     bool is_lent;    /* the storage is the caller's, and not from call_allocate */
     void *workspace; /* the caller's, or NULL */
+
+    void (*reset)(Context *, void *); /* if set, undoes a run before each one that is timed */
+    void *reset_data;
 } Call;
 
 /* Starts a call as tile_describe does. There is no storage yet, whatever the status. */
@@ -34,6 +37,12 @@ void call_move_results(Context *context, Call *call, const Device *host);
 /* Where a result that is a tensor lies. */
 void call_result(const Call *call, int index, Tensor *tensor);
 
+enum { CALL_MOST_RUNS = 201 };
+
+/* The host's clock. */
+double call_clock(void);
+/* Times so many runs, each with the caches flushed, and returns the host's time for each with its flush. */
+double call_time_runs(Context *context, const Call *call, double *seconds, int count);
 /* Repeats the call until the device is at its full speed. */
 void call_warm_up(Context *context, const Call *call);
 /* Runs the call for about `budget_seconds`, each time with the caches flushed and between two readings of the device's

@@ -1,5 +1,6 @@
 #include "compiler/compare.h"
 
+#include "compiler/parallel.h"
 #include "ir/print.h"
 
 #include <math.h>
@@ -11,7 +12,7 @@ static const double tolerances[TILE_DTYPE_COUNT] = {
     [TILE_BF16] = 3e-2,     [TILE_FP32] = 1e-3,  [TILE_FP64] = 1e-9,
 };
 
-enum { BLOCK_ELEMENTS = 1024, MEAN_SAMPLES = 1 << 16 };
+enum { BLOCK_ELEMENTS = 1024, PIECE_ELEMENTS = 1 << 20, MEAN_SAMPLES = 1 << 16 };
 
 /* Reads a tensor's floats quickly. */
 typedef struct {
@@ -57,51 +58,77 @@ static bool floats_agree(double actual, double reference, double tolerance, doub
     return fabs(actual - reference) <= tolerance * (fabs(reference) + mean);
 }
 
-/* These two return the index of the first difference, or the count. */
-static int64_t compare_floats(Context *context, const Tensor *actual, const Tensor *reference, int64_t count) {
-    const Decoder decoder = decoder_for(context, tensor_element(tensor_dtype(actual)));
-    const char *a = actual->view.data, *b = reference->view.data;
-    const double tolerance = tolerances[tensor_dtype(actual)], mean = mean_size(decoder, b, count);
-    const int size = element_bytes(decoder.element);
-    for (int64_t first = 0; first < count; first += BLOCK_ELEMENTS) {
-        const int64_t end = MIN(first + BLOCK_ELEMENTS, count);
-        if (memcmp(a + first * size, b + first * size, (size_t)(end - first) * size) == 0)
+typedef struct {
+    Element element;
+    const char *actual, *reference;
+    int64_t count;
+    bool is_rounded; /* otherwise the bytes must be equal */
+    double tolerance, mean;
+    Decoder decoder;      /* of floats, once some are known to differ */
+    int64_t *differences; /* the index of each piece's first, or the count */
+} Comparison;
+
+static bool elements_agree(const Comparison *comparison, int64_t index) {
+    const int size = element_bytes(comparison->element);
+    if (!comparison->is_rounded)
+        return !memcmp(comparison->actual + index * size, comparison->reference + index * size, (size_t)size);
+    return floats_agree(decode(comparison->decoder, comparison->actual, index),
+                        decode(comparison->decoder, comparison->reference, index), comparison->tolerance,
+                        comparison->mean);
+}
+
+static void compare_piece(void *data, int piece) {
+    const Comparison comparison = *(const Comparison *)data;
+    const int size = element_bytes(comparison.element);
+    const int64_t last = MIN(((int64_t)piece + 1) * PIECE_ELEMENTS, comparison.count);
+    comparison.differences[piece] = comparison.count;
+    for (int64_t first = (int64_t)piece * PIECE_ELEMENTS; first < last; first += BLOCK_ELEMENTS) {
+        const int64_t end = MIN(first + BLOCK_ELEMENTS, last);
+        if (!memcmp(comparison.actual + first * size, comparison.reference + first * size,
+                    (size_t)(end - first) * size))
             continue;
         for (int64_t i = first; i < end; i++)
-            if (!floats_agree(decode(decoder, a, i), decode(decoder, b, i), tolerance, mean))
-                return i;
+            if (!elements_agree(&comparison, i)) {
+                comparison.differences[piece] = i;
+                return;
+            }
     }
-    return count;
 }
 
-static int64_t compare_integers(const Tensor *actual, const Tensor *reference, int64_t count) {
-    const char *a = actual->view.data, *b = reference->view.data;
-    const int size = tile_dtype_bytes(tensor_dtype(actual));
-    int64_t at = 0;
-    while (at < count * size && a[at] == b[at])
-        at++;
-    return at / size;
+/* Returns the index of the first difference, or the count. */
+static int64_t find_difference(Context *context, Comparison *comparison) {
+    const int pieces = (int)divide_up(comparison->count, PIECE_ELEMENTS);
+    comparison->differences = NEW_ARRAY(context, int64_t, pieces);
+    parallel_run(parallel_cores(), pieces, compare_piece, comparison);
+    int64_t first = comparison->count;
+    for (int i = 0; i < pieces; i++)
+        first = MIN(first, comparison->differences[i]);
+    return first;
 }
 
-static const char *show_element(Context *context, const Tensor *tensor, int64_t index) {
-    const Element element = tensor_element(tensor_dtype(tensor));
-    const Scalar bits = scalar_read(element, (const char *)tensor->view.data + index * element_bytes(element));
+bool compare_bytes(Context *context, const void *a, const void *b, size_t bytes) {
+    return find_difference(context, &(Comparison){ELEMENT_U8, a, b, .count = (int64_t)bytes}) == (int64_t)bytes;
+}
+
+static const char *show_element(Context *context, Element element, const char *data, int64_t index) {
+    const Scalar bits = scalar_read(element, data + index * element_bytes(element));
     return isnan(scalar_to_double(element, bits)) ? "nan" : ir_print_scalar(context, element, bits);
 }
 
-const char *compare_tensors(Context *context, const Tensor *actual, const Tensor *reference) {
-    const char *type = tensor_describe(context, actual), *reference_type = tensor_describe(context, reference);
-    if (strcmp(type, reference_type) != 0)
-        return context_format(context, " is %s where the reference has %s", type, reference_type);
-    const int64_t count = tensor_count(actual);
-    if (!count || memcmp(actual->view.data, reference->view.data, tensor_extent(actual).bytes) == 0)
-        return NULL;
-    const int64_t index = element_is_float(tensor_element(tensor_dtype(actual)))
-                              ? compare_floats(context, actual, reference, count)
-                              : compare_integers(actual, reference, count);
+const char *compare_arrays(Context *context, tile_dtype dtype, const void *actual, const void *reference, int64_t count,
+                           double tolerance) {
+    Comparison comparison = {tensor_element(dtype), actual, reference, .count = count};
+    int64_t index = find_difference(context, &comparison);
+    if (index < count && element_is_float(comparison.element)) {
+        comparison.is_rounded = true;
+        comparison.tolerance = tolerance >= 0 ? tolerance : tolerances[dtype];
+        comparison.decoder = decoder_for(context, comparison.element);
+        comparison.mean = mean_size(comparison.decoder, reference, count);
+        index = find_difference(context, &comparison);
+    }
     if (index == count)
         return NULL;
     return context_format(context, " has %s at element %lld where the reference has %s",
-                          show_element(context, actual, index), (long long)index,
-                          show_element(context, reference, index));
+                          show_element(context, comparison.element, actual, index), (long long)index,
+                          show_element(context, comparison.element, reference, index));
 }

@@ -4,11 +4,15 @@
 
 #include "compiler/tensor.h"
 
-/* Both are packed and on the host. Returns NULL if they agree, and otherwise what follows the array's name in a
- * sentence about the first difference.
+/* Compares `count` elements in the host's memory. Returns NULL if they agree, and otherwise what follows the array's
+ * name in a sentence about the first difference.
  *
- * Integers must be equal. Floats may differ by a tolerance that suits their type, relative to the element's size plus
- * the reference's mean size, since a sum that cancels keeps the error of its terms. A NaN agrees with a NaN. */
-const char *compare_tensors(Context *context, const Tensor *actual, const Tensor *reference);
+ * Integers must be equal. Floats may differ by `tolerance`, or if that is negative by one that suits their type,
+ * relative to the element's size plus the reference's mean size, since a sum that cancels keeps the error of its terms.
+ * A NaN agrees with a NaN. */
+const char *compare_arrays(Context *context, tile_dtype dtype, const void *actual, const void *reference, int64_t count,
+                           double tolerance);
+/* Whether the bytes are the same. It is as quick as the machine's memory. */
+bool compare_bytes(Context *context, const void *a, const void *b, size_t bytes);
 
 #endif

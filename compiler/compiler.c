@@ -8,32 +8,39 @@ static const char tuple_note[] = "returns a tuple";
 
 void compiler_read_winners(Context *context, CompileOptions *options, const char *const *paths, int count) {
     for (int i = 0; i < count; i++)
-        winners_read(context, &options->winners, paths[i]);
+        winners_read(context, &options->tuning.winners, paths[i], KEEP_LATER);
     const char *beside = winners_default_path(context, options->path);
     if (!count && file_exists(beside))
-        winners_read(context, &options->winners, beside);
+        winners_read(context, &options->tuning.winners, beside, KEEP_LATER);
 }
 
-static EntryRequest aim(Context *context, const CompileOptions *options, EntryRequest request,
-                        const Destination *destination) {
-    const TunedChoices tuned = winners_for(context, &options->winners, destination);
+static EntryRequest aim(Context *context, Advisory *advisory, EntryRequest request, const Destination *destination) {
     request.target = destination->target;
     request.checks_claims = destination->level == LEVEL_TILE;
-    request.tuned = tuned.items;
-    request.tuned_count = tuned.count;
+    if (!request.adviser)
+        request.adviser = advice_for(advisory, destination_name(context, destination));
     return request;
 }
 
 Entry compiler_describe(Context *context, const CompileOptions *options, Frontend *frontend, EntryRequest request,
                         const Destination *destination) {
-    request = aim(context, options, request, destination);
+    request = aim(context, advice_open(context, &options->tuning), request, destination);
     return frontend_describe(frontend, &request);
 }
 
 Entry compiler_translate(Context *context, const CompileOptions *options, Frontend *frontend, EntryRequest request,
                          const Destination *destination) {
-    request = aim(context, options, request, destination);
+    request = aim(context, advice_open(context, &options->tuning), request, destination);
     return frontend_compile(frontend, &request);
+}
+
+double compiler_estimate(Context *context, const CompileOptions *options, EntryRequest request,
+                         const Destination *destination) {
+    Frontend *frontend = frontend_open(context, options->path, &options->frontend);
+    const Entry entry = compiler_translate(context, options, frontend, request, destination);
+    PassOptions passes = options->passes;
+    passes.last_level = destination->level;
+    return passes_estimate(context, entry.host, destination->target, &passes);
 }
 
 const tile_parameter *compiler_parameters(Context *context, const Entry *entry) {
@@ -52,6 +59,7 @@ bool compiler_returns_tuple(const tile_entry *entry) {
 typedef struct {
     const CompileOptions *options;
     Frontend *frontend;
+    Advisory *advisory;
     VEC(EntryRequest) requests;
     VEC(Entry) entries;
     VEC(VariantTask) variants;
@@ -81,7 +89,7 @@ static void check_same_parameters(Context *context, const Entry *first, const En
 }
 
 static BundlePlan plan_entry(Context *context, Planner *planner, int index, const Destination *destination) {
-    const EntryRequest request = aim(context, planner->options, planner->requests.items[index], destination);
+    const EntryRequest request = aim(context, planner->advisory, planner->requests.items[index], destination);
     const Entry entry = frontend_compile(planner->frontend, &request);
     if (index == planner->entries.count)
         VEC_PUSH(context, &planner->entries, entry);
@@ -92,8 +100,6 @@ static BundlePlan plan_entry(Context *context, Planner *planner, int index, cons
     PassOptions *options = NEW(context, PassOptions);
     *options = planner->options->passes;
     options->last_level = destination->level;
-    options->tuned = request.tuned;
-    options->tuned_count = request.tuned_count;
     Variants variants = {0};
     Function *host = passes_plan(context, entry.host, destination->target, options, &variants);
 
@@ -105,7 +111,9 @@ static BundlePlan plan_entry(Context *context, Planner *planner, int index, cons
 
 Compilation compiler_plan(Context *context, const CompileOptions *options, const EntryRequest *request,
                           Destinations destinations) {
-    Planner planner = {.options = options, .frontend = frontend_open(context, options->path, &options->frontend)};
+    Planner planner = {.options = options,
+                       .frontend = frontend_open(context, options->path, &options->frontend),
+                       .advisory = advice_open(context, &options->tuning)};
     if (request)
         VEC_PUSH(context, &planner.requests, *request);
     else
@@ -121,6 +129,7 @@ Compilation compiler_plan(Context *context, const CompileOptions *options, const
     }
     if (!options->unused_defines)
         frontend_check_defines(planner.frontend);
+    advice_check_sweeps(context, planner.advisory);
 
     tile_entry *entries = NEW_ARRAY(context, tile_entry, planner.entries.count);
     for (int i = 0; i < planner.entries.count; i++) {
@@ -128,12 +137,15 @@ Compilation compiler_plan(Context *context, const CompileOptions *options, const
         entries[i] = (tile_entry){entry->name, compiler_parameters(context, entry), entry->parameter_count,
                                   entry->returns_tuple ? tuple_note : NULL};
     }
+    int table_count;
+    const DispatchTable *tables = advice_tables(planner.advisory, &table_count);
     return (Compilation){.frontend = planner.frontend,
                          .entries = planner.entries.items,
                          .entry_count = planner.entries.count,
-                         .bundle = {entries, planner.entries.count, sections, destinations.count, NULL, 0},
+                         .bundle = {entries, planner.entries.count, sections, destinations.count, tables, table_count},
                          .variants = planner.variants.items,
-                         .variant_count = planner.variants.count};
+                         .variant_count = planner.variants.count,
+                         .advisory = planner.advisory};
 }
 
 Text compiler_finish(Context *context, const CompileOptions *options, const Compilation *compilation) {

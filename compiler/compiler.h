@@ -3,17 +3,16 @@
 #ifndef TILEC_COMPILER_COMPILER_H
 #define TILEC_COMPILER_COMPILER_H
 
+#include "compiler/advice.h"
 #include "compiler/variants.h"
-#include "compiler/winners.h"
-#include "frontend/frontend.h"
 
 /* What stays the same for all that is compiled from one file. */
 typedef struct {
     const char *path;
     FrontendOptions frontend;
-    PassOptions passes; /* but for the last level and the tuned choices, which follow from each destination */
+    PassOptions passes; /* but for the last level, which follows from each destination */
     EmitOptions emit;
-    Winners winners;
+    AdviceOptions tuning;
     bool unused_defines; /* whether a -D may name nothing in what is compiled */
     /* If set, may change each host function and its kernels before they are planned. */
     void (*adjust)(Context *context, Function *host, void *data);
@@ -32,19 +31,25 @@ typedef struct {
     /* Every variant, in the order of destinations and entries. */
     const VariantTask *variants;
     int variant_count;
+    const Advisory *advisory; /* knows what is untuned */
 } Compilation;
 
 /* Compiles the entry that `request` names, or with NULL every annotated launcher, as far as the plans. The request's
- * target and tuned choices are filled in here. The options and destinations must outlive the result. */
+ * target and adviser are filled in here. The options and destinations must outlive the result. */
 Compilation compiler_plan(Context *context, const CompileOptions *options, const EntryRequest *request,
                           Destinations destinations);
 /* Compiles all the variants and returns the bundle's bytes. */
 Text compiler_finish(Context *context, const CompileOptions *options, const Compilation *compilation);
 
-/* The front end's part alone, for one destination: frontend_describe and frontend_compile. */
+/* The front end's part alone, for one destination: frontend_describe and frontend_compile. A request without an
+ * adviser gets one for the options' winners. */
 Entry compiler_describe(Context *context, const CompileOptions *options, Frontend *frontend, EntryRequest request,
                         const Destination *destination);
 Entry compiler_translate(Context *context, const CompileOptions *options, Frontend *frontend, EntryRequest request,
+                         const Destination *destination);
+
+/* The cost model's time for the request's example, in any unit, or zero if it has none. */
+double compiler_estimate(Context *context, const CompileOptions *options, EntryRequest request,
                          const Destination *destination);
 
 /* The parameters as a bundle lists them. */

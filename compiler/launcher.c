@@ -61,6 +61,19 @@ static void remember_sources(Context *memory, Launcher *launcher, const Frontend
     }
 }
 
+/* One that keeps its candidates takes the winners in. */
+static tile_bundle *open_bundle(Context *context, const CompileOptions *options, const Device *device) {
+    tile_bundle *bundle;
+    if (!options->tuning.winners.count) {
+        scope_check(context, tile_bundle_open_file(device->handle, options->path, &bundle));
+        return bundle;
+    }
+    const Text bytes = advice_retune(context, advice_list_bundle(context, options->path), &options->tuning.winners,
+                                     device->info->name);
+    scope_check(context, tile_bundle_open(device->handle, bytes.bytes, bytes.length, &bundle));
+    return bundle;
+}
+
 Launcher *launcher_open(Context *context, const CompileOptions *options, const EntryRequest *request,
                         const Device *device) {
     Launcher *launcher = NEW(context, Launcher);
@@ -75,9 +88,7 @@ Launcher *launcher_open(Context *context, const CompileOptions *options, const E
     if (launcher->is_bundle) {
         if (request->grid)
             context_fail(context, NOWHERE, "a bundle's grids are compiled in; call %s without one", request->name);
-        tile_bundle *bundle;
-        scope_check(context, tile_bundle_open_file(device->handle, options->path, &bundle));
-        add_compiled(context, launcher, bundle);
+        add_compiled(context, launcher, open_bundle(context, options, device));
         launcher->signature = *launcher->newest->entry;
     } else {
         Frontend *frontend = frontend_open(context, options->path, &options->frontend);
@@ -150,11 +161,18 @@ Arguments *launcher_name_values(Context *context, const tile_entry *signature, c
     return arguments;
 }
 
-tile_bundle *launcher_compile(Context *context, const CompileOptions *options, const EntryRequest *request,
-                              const Device *device, Compilation *compilation) {
+Compilation launcher_plan(Context *context, const CompileOptions *options, const EntryRequest *request,
+                          const Device *device) {
     Destinations destinations = {0};
     VEC_PUSH(context, &destinations, device->destination);
-    *compilation = compiler_plan(context, options, request, destinations);
+    CompileOptions *own = context_copy(context, options, sizeof *options);
+    own->tuning.model = device->info->name;
+    return compiler_plan(context, own, request, destinations);
+}
+
+tile_bundle *launcher_compile(Context *context, const CompileOptions *options, const EntryRequest *request,
+                              const Device *device, Compilation *compilation) {
+    *compilation = launcher_plan(context, options, request, device);
     const Text bytes = compiler_finish(context, options, compilation);
     tile_bundle *bundle;
     scope_check(context, tile_bundle_open(device->handle, bytes.bytes, bytes.length, &bundle));

@@ -40,6 +40,9 @@ void launcher_set_example(Context *context, EntryRequest *request, const Argumen
 /* Names the values that launcher_bind gave. */
 Arguments *launcher_name_values(Context *context, const tile_entry *signature, const tile_value *values);
 
+/* compiler_plan for this device, and with the winners that were measured on its model if there are any. */
+Compilation launcher_plan(Context *context, const CompileOptions *options, const EntryRequest *request,
+                          const Device *device);
 /* Compiles the request, which has an example, and opens the bundle on the device. The caller closes it. */
 tile_bundle *launcher_compile(Context *context, const CompileOptions *options, const EntryRequest *request,
                               const Device *device, Compilation *compilation);

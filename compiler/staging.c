@@ -5,18 +5,9 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { KEPT_ALIGNMENT = 64 };
-
-/* Memory that one or more overlapping tensors cover. */
-typedef struct {
-    Extent original;
-    bool on_host;
-    char *copy;
-} Area;
-
 struct Staging {
     const Device *device;
-    VEC(Area) areas;
+    Areas areas;
 };
 
 static Area area_of(const DLTensor *tensor) {
@@ -34,13 +25,13 @@ static bool starts_within(const Area *inner, const Area *outer) {
            (uintptr_t)inner->original.begin - (uintptr_t)outer->original.begin < outer->original.bytes;
 }
 
-static void merge_areas(Staging *staging) {
-    Area *areas = staging->areas.items;
+static void merge_areas(Areas *all) {
+    Area *areas = all->items;
     if (!areas)
         return;
-    qsort(areas, (size_t)staging->areas.count, sizeof *areas, compare_areas);
+    qsort(areas, (size_t)all->count, sizeof *areas, compare_areas);
     Area *last = areas;
-    for (const Area *next = areas + 1; next < areas + staging->areas.count; next++) {
+    for (const Area *next = areas + 1; next < areas + all->count; next++) {
         if (starts_within(next, last)) {
             const size_t end = (size_t)(next->original.begin - last->original.begin) + next->original.bytes;
             last->original.bytes = MAX(last->original.bytes, end);
@@ -48,20 +39,39 @@ static void merge_areas(Staging *staging) {
             *++last = *next;
         }
     }
-    staging->areas.count = (int)(last - areas) + 1;
+    all->count = (int)(last - areas) + 1;
+}
+
+static void add_area(Context *context, Areas *areas, const DLTensor *tensor) {
+    const Area area = area_of(tensor);
+    if (area.original.bytes)
+        VEC_PUSH(context, areas, area);
+}
+
+Areas staging_areas(Context *context, const tile_value *values, int count) {
+    Areas areas = {0};
+    for (int i = 0; i < count; i++)
+        if (values[i].kind == TILE_TENSOR)
+            add_area(context, &areas, values[i].tensor);
+    merge_areas(&areas);
+    return areas;
+}
+
+int staging_find_area(Areas areas, const DLTensor *tensor) {
+    const Area own = area_of(tensor);
+    for (int i = 0; own.original.bytes && i < areas.count; i++)
+        if (starts_within(&own, &areas.items[i]))
+            return i;
+    return -1;
 }
 
 static const DLTensor *copy_of(Context *context, const Staging *staging, const DLTensor *tensor) {
     Tensor *copy = NEW(context, Tensor);
     tensor_set(copy, tensor);
     copy->view.device = staging->device->info->dlpack;
-    copy->view.data = NULL;
-    const Area own = area_of(tensor);
-    for (int i = 0; i < staging->areas.count; i++) {
-        const Area *area = &staging->areas.items[i];
-        if (own.original.bytes && starts_within(&own, area))
-            copy->view.data = area->copy + ((char *)tensor->data - area->original.begin);
-    }
+    const int index = staging_find_area(staging->areas, tensor);
+    const Area *area = index < 0 ? NULL : &staging->areas.items[index];
+    copy->view.data = area ? area->copy + ((char *)tensor->data - area->original.begin) : NULL;
     return &copy->view;
 }
 
@@ -76,15 +86,13 @@ Staging *staging_create(Context *context, const Device *device, tile_value *valu
         if (!is_staged(device, &values[i], mode))
             continue;
         staging = staging ? staging : NEW(context, Staging);
-        const Area area = area_of(values[i].tensor);
-        if (area.original.bytes)
-            VEC_PUSH(context, &staging->areas, area);
+        add_area(context, &staging->areas, values[i].tensor);
     }
     if (!staging)
         return NULL;
 
     staging->device = device;
-    merge_areas(staging);
+    merge_areas(&staging->areas);
     for (int i = 0; i < staging->areas.count; i++) {
         Area *area = &staging->areas.items[i];
         const size_t shift = (uintptr_t)area->original.begin % KEPT_ALIGNMENT;

@@ -7,7 +7,23 @@
 
 #include "compiler/tensor.h"
 
+enum { KEPT_ALIGNMENT = 64 };
+
 typedef struct Staging Staging;
+
+/* Memory that one or more overlapping tensors cover. */
+typedef struct {
+    Extent original;
+    bool on_host;
+    char *copy;
+} Area;
+
+typedef VEC(Area) Areas;
+
+/* The areas of these values' tensors, with no copies. */
+Areas staging_areas(Context *context, const tile_value *values, int count);
+/* The index of the area that the tensor lies in, or -1 if it is empty. */
+int staging_find_area(Areas areas, const DLTensor *tensor);
 
 typedef enum { STAGE_FOREIGN, STAGE_ALL } StagingMode;
 

@@ -16,69 +16,108 @@ const char *winners_default_path(Context *context, const char *source_path) {
     return file_with_extension(context, source_path, ".tuned.json");
 }
 
-static int compare_places(const TunedChoice *a, const TunedChoice *b) {
-    const int order = strcmp(a->kernel, b->kernel);
-    if (order || a->key_count != b->key_count)
-        return order ? order : a->key_count - b->key_count;
-    for (int i = 0; i < a->key_count; i++)
-        if (a->keys[i] != b->keys[i])
-            return a->keys[i] < b->keys[i] ? -1 : 1;
-    return 0;
+json_t *winners_knobs_json(Context *context, Knobs knobs) {
+    json_t *json = scope_json(context, json_object());
+    for (const KnobInfo *knob = knobs_table; knob->name; knob++)
+        if (*knobs_value(&knobs, knob))
+            json_object_set_new(json, knob->name, json_integer(*knobs_value(&knobs, knob)));
+    return json;
 }
 
-static int compare_winners(const void *first, const void *second) {
-    const Winner *a = first, *b = second;
-    const int order = strcmp(a->target, b->target);
-    return order ? order : compare_places(&a->choice, &b->choice);
+typedef struct {
+    json_t *json;
+    Knobs *knobs;
+} KnobReading;
+
+static void read_knobs(Context *context, void *data) {
+    const KnobReading *reading = data;
+    for (void *at = json_object_iter(reading->json); at; at = json_object_iter_next(reading->json, at))
+        knobs_set(context, reading->knobs, json_object_iter_key(at),
+                  scope_json_text(context, json_object_iter_value(at), JSON_ENCODE_ANY));
 }
 
-bool winners_same_place(const TunedChoice *a, const TunedChoice *b) {
-    return compare_places(a, b) == 0;
-}
-
-void winners_put(Context *context, Winners *winners, Winner winner) {
-    for (int i = 0; i < winners->count; i++)
-        if (compare_winners(&winners->items[i], &winner) == 0) {
-            winners->items[i] = winner;
-            return;
-        }
-    VEC_PUSH(context, winners, winner);
-}
-
-TunedChoices winners_for(Context *context, const Winners *winners, const Destination *destination) {
-    const char *name = destination_name(context, destination);
-    TunedChoices choices = {0};
-    for (int i = 0; i < winners->count; i++)
-        if (!strcmp(winners->items[i].target, name))
-            VEC_PUSH(context, &choices, winners->items[i].choice);
-    return choices;
-}
-
-static Winner read_winner(Context *context, json_t *json, const char *path, size_t index) {
-    Winner winner = {.device = ""};
-    json_t *key, *config;
+Winner winners_parse(Context *context, json_t *record, const char *origin) {
+    Winner winner = {.json = record, .device = "", .meaning = "", .types = ""};
+    json_t *knobs = NULL;
     json_error_t error;
-    if (json_unpack_ex(json, &error, 0, "{s:s, s:s, s:o, s:o, s?s, s?F}", "target", &winner.target, "kernel",
-                       &winner.choice.kernel, "key", &key, "config", &config, "device", &winner.device, "seconds",
-                       &winner.seconds) != 0)
-        context_fail(context, NOWHERE, "%s: winner %zu: %s", path, index + 1, error.text);
-
-    int64_t *keys = NEW_ARRAY(context, int64_t, json_array_size(key));
-    bool valid = json_is_array(key) && json_is_object(config);
-    for (size_t i = 0; i < json_array_size(key); i++) {
-        valid &= json_is_integer(json_array_get(key, i));
-        keys[i] = json_integer_value(json_array_get(key, i));
-    }
-    if (!valid)
-        context_fail(context, NOWHERE, "%s: winner %zu: \"key\" must be a list of integers and \"config\" an object",
-                     path, index + 1);
-    winner.choice.keys = keys;
-    winner.choice.key_count = (int)json_array_size(key);
-    winner.choice.label = scope_json_text(context, config, 0);
+    if (json_unpack_ex(record, &error, 0, "{s:s, s:s, s:o, s?s, s?s, s?s, s?o, s?o, s?o, s?F, s?F}", "target",
+                       &winner.target, "kernel", &winner.kernel, "config", &winner.config, "device", &winner.device,
+                       "meaning", &winner.meaning, "types", &winner.types, "key", &winner.key, "only", &winner.only,
+                       "knobs", &knobs, "seconds", &winner.seconds, "default_seconds", &winner.default_seconds) != 0)
+        context_fail(context, NOWHERE, "%s: %s", origin, error.text);
+    winner.config = json_is_null(winner.config) ? NULL : winner.config;
+    const json_t *const objects[] = {winner.config, winner.key, winner.only, knobs};
+    for (int i = 0; i < COUNT_OF(objects); i++)
+        if (objects[i] && !json_is_object(objects[i]))
+            context_fail(context, NOWHERE, "%s: \"key\", \"only\", \"config\" and \"knobs\" must be objects", origin);
+    if (!context_protect(context, read_knobs, &(KnobReading){knobs, &winner.knobs}))
+        context_fail(context, NOWHERE, "%s: %s", origin, scope_reason(context_error(context)));
     return winner;
 }
 
-void winners_read(Context *context, Winners *winners, const char *path) {
+static int compare_values(Context *context, const json_t *a, const json_t *b) {
+    if (json_is_integer(a) != json_is_integer(b))
+        return json_is_integer(a) ? -1 : 1;
+    if (json_is_integer(a))
+        return (json_integer_value(a) > json_integer_value(b)) - (json_integer_value(a) < json_integer_value(b));
+    if (json_equal(a, b))
+        return 0;
+    return strcmp(scope_json_text(context, a, JSON_ENCODE_ANY), scope_json_text(context, b, JSON_ENCODE_ANY));
+}
+
+static int compare_keys(Context *context, json_t *a, json_t *b) {
+    void *x = json_object_iter(a), *y = json_object_iter(b);
+    for (; x && y; x = json_object_iter_next(a, x), y = json_object_iter_next(b, y)) {
+        int order = strcmp(json_object_iter_key(x), json_object_iter_key(y));
+        order = order ? order : compare_values(context, json_object_iter_value(x), json_object_iter_value(y));
+        if (order)
+            return order;
+    }
+    return (y != NULL) - (x != NULL); /* the one that says less comes later, and so loses a tie in a table */
+}
+
+static int compare_places(Context *context, const Winner *a, const Winner *b) {
+    int order = strcmp(a->target, b->target);
+    order = order ? order : strcmp(a->kernel, b->kernel);
+    order = order ? order : strcmp(a->types, b->types);
+    order = order ? order : compare_keys(context, a->key, b->key);
+    return order ? order : strcmp(a->device, b->device);
+}
+
+/* Times from two machines are compared through their defaults, if both have one. */
+static bool is_better(const Winner *a, const Winner *b) {
+    if (a->default_seconds > 0 && b->default_seconds > 0)
+        return a->seconds / a->default_seconds < b->seconds / b->default_seconds;
+    return a->seconds < b->seconds;
+}
+
+void winners_put(Context *context, Winners *winners, Winner winner, Preference preference) {
+    int low = 0, high = winners->count;
+    while (low < high) {
+        const int middle = (low + high) / 2;
+        Winner *old = &winners->items[middle];
+        const int order = compare_places(context, &winner, old);
+        if (order == 0) {
+            if (preference == KEEP_LATER || strcmp(old->meaning, winner.meaning) != 0 || is_better(&winner, old))
+                *old = winner;
+            return;
+        }
+        low = order > 0 ? middle + 1 : low;
+        high = order < 0 ? middle : high;
+    }
+    VEC_PUSH(context, winners, winner);
+    memmove(&winners->items[low + 1], &winners->items[low], (size_t)(winners->count - 1 - low) * sizeof winner);
+    winners->items[low] = winner;
+}
+
+void winners_put_all(Context *context, Winners *winners, json_t *records, const char *origin, Preference preference) {
+    for (size_t i = 0; i < json_array_size(records); i++) {
+        const char *place = context_format(context, "%s: winner %zu", origin, i + 1);
+        winners_put(context, winners, winners_parse(context, json_array_get(records, i), place), preference);
+    }
+}
+
+void winners_read(Context *context, Winners *winners, const char *path, Preference preference) {
     const Bytes text = file_map(context, path);
     json_error_t error;
     json_t *root = json_loadb(text.bytes, text.length, 0, &error);
@@ -88,25 +127,11 @@ void winners_read(Context *context, Winners *winners, const char *path) {
                      "%s; mend this file of tuning results or delete it", error.text);
     }
     scope_json(context, root);
-    const json_t *list = json_object_get(root, "winners");
+    json_t *list = json_object_get(root, "winners");
     if (json_integer_value(json_object_get(root, "version")) != FORMAT_VERSION || !json_is_array(list))
         context_fail(context, NOWHERE, "%s does not hold tuning results of version %d; delete it and tune again", path,
                      FORMAT_VERSION);
-    for (size_t i = 0; i < json_array_size(list); i++)
-        winners_put(context, winners, read_winner(context, json_array_get(list, i), path, i));
-}
-
-/* One line for each winner, so that files compare and merge well. The label goes in as it is, with all its digits. */
-static void write_winner(Context *context, Text *text, const Winner *winner) {
-    const char *names[] = {winner->target, winner->choice.kernel, winner->device};
-    for (int i = 0; i < COUNT_OF(names); i++)
-        names[i] = scope_json_text(context, scope_json(context, scope_json_string(context, names[i])), JSON_ENCODE_ANY);
-    text_printf(context, text, "    {\"target\": %s, \"kernel\": %s, \"key\": [", names[0], names[1]);
-    for (int i = 0; i < winner->choice.key_count; i++)
-        text_printf(context, text, "%s%lld", i ? ", " : "", (long long)winner->choice.keys[i]);
-    const json_t *seconds = scope_json(context, json_real(winner->seconds));
-    text_printf(context, text, "], \"config\": %s, \"device\": %s, \"seconds\": %s}", winner->choice.label, names[2],
-                scope_json_text(context, seconds, JSON_ENCODE_ANY | JSON_REAL_PRECISION(3)));
+    winners_put_all(context, winners, list, path, preference);
 }
 
 static void close_descriptor(void *descriptor) {
@@ -127,29 +152,27 @@ static void lock_folder(Context *context, const char *path) {
 typedef struct {
     const Winners *winners;
     const char *path;
+    Preference preference;
 } Update;
 
+/* One line for each winner, so that files compare and merge well. */
 static void store(Context *context, void *data) {
     const Update *update = data;
     lock_folder(context, update->path);
     Winners all = {0};
     if (file_exists(update->path))
-        winners_read(context, &all, update->path);
+        winners_read(context, &all, update->path, KEEP_LATER);
     for (int i = 0; i < update->winners->count; i++)
-        winners_put(context, &all, update->winners->items[i]);
-    if (all.count)
-        qsort(all.items, (size_t)all.count, sizeof *all.items, compare_winners);
+        winners_put(context, &all, update->winners->items[i], update->preference);
 
     Text text = {0};
     text_printf(context, &text, "{\n  \"version\": %d,\n  \"winners\": [", FORMAT_VERSION);
-    for (int i = 0; i < all.count; i++) {
-        text_printf(context, &text, "%s\n", i ? "," : "");
-        write_winner(context, &text, &all.items[i]);
-    }
+    for (int i = 0; i < all.count; i++)
+        text_printf(context, &text, "%s\n    %s", i ? "," : "", scope_json_text(context, all.items[i].json, 0));
     text_printf(context, &text, "\n  ]\n}\n");
     file_write_all(context, &(OutputFile){.path = update->path, .body = {text.bytes, text.length}}, 1);
 }
 
-void winners_store(Context *context, const Winners *winners, const char *path) {
-    scope_run(context, store, &(Update){winners, path});
+void winners_store(Context *context, const Winners *winners, const char *path, Preference preference) {
+    scope_run(context, store, &(Update){winners, path, preference});
 }

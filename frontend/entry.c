@@ -64,37 +64,6 @@ static Object *request(Evaluator *evaluator, Object **arguments) {
                                    object_int(evaluator, asked->stages)));
 }
 
-/* sweeps(kernel's name, the names that it takes) -> {name: values as text} */
-static Object *sweeps(Evaluator *evaluator, Object **arguments) {
-    Object *found = object_new(evaluator, OBJECT_DICT);
-    for (int i = 0; i < evaluator->request->sweep_count; i++) {
-        const Sweep *sweep = &evaluator->request->sweeps[i];
-        Object *name = object_string(evaluator, sweep->name);
-        if ((sweep->kernel && strcmp(sweep->kernel, arguments[0]->text) != 0) ||
-            !collection_contains(evaluator, arguments[1], name))
-            continue;
-        collection_set(evaluator, found, name, object_string(evaluator, sweep->values));
-        evaluator->host->sweeps_used[i] = true;
-    }
-    return found;
-}
-
-/* winners(kernel's name) -> a (keys, label) for each */
-static Object *winners(Evaluator *evaluator, Object **arguments) {
-    Object *found = object_new(evaluator, OBJECT_TUPLE);
-    for (int i = 0; i < evaluator->request->tuned_count; i++) {
-        const TunedChoice *winner = &evaluator->request->tuned[i];
-        if (strcmp(winner->kernel, arguments[0]->text) != 0)
-            continue;
-        Object *keys = object_new(evaluator, OBJECT_TUPLE);
-        for (int j = 0; j < winner->key_count; j++)
-            object_append(evaluator, keys, object_int(evaluator, winner->keys[j]));
-        object_append(evaluator, found,
-                      object_sequence(evaluator, OBJECT_TUPLE, OBJECTS(keys, object_string(evaluator, winner->label))));
-    }
-    return found;
-}
-
 static Scalar example_stride(const DLTensor *tensor, int axis) {
     if (tensor->strides)
         return (Scalar)tensor->strides[axis];
@@ -204,7 +173,7 @@ static Object *finish(Evaluator *evaluator, Object **arguments) {
 const Primitive entry_primitives[] = {
     {"parameters", "f", parameters},  {"blame", "fs.", blame},
     {"target", "", target},           {"request", "", request},
-    {"sweeps", "Hsq", sweeps},        {"winners", "Hs", winners},
+
     {"argument", "Hisis.", argument}, {"example_string", "Hi", example_string},
     {"finish", "Hqi", finish},        {0},
 };

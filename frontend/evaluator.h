@@ -174,6 +174,6 @@ int64_t collection_integer(Evaluator *evaluator, Object *object, const char *wha
 
 /* Each ends with a row of zeros. */
 extern const Primitive python_primitives[], tensor_primitives[], host_primitives[], launch_primitives[],
-    entry_primitives[], data_primitives[];
+    entry_primitives[], data_primitives[], tuning_primitives[];
 
 #endif

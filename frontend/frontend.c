@@ -177,11 +177,6 @@ Entry frontend_compile(Frontend *frontend, const EntryRequest *request) {
     modules_rewind(evaluator, 0);
     host_explore(evaluator, run_entry, NULL);
     ir_yield(&evaluator->host->builder, 0, NULL);
-    for (int i = 0; i < request->sweep_count; i++)
-        if (!evaluator->host->sweeps_used[i])
-            evaluator_refuse(evaluator, "the sweep of %s%s%s names no constexpr of a kernel that %s launches",
-                             request->sweeps[i].kernel ? request->sweeps[i].kernel : "",
-                             request->sweeps[i].kernel ? "." : "", request->sweeps[i].name, entry.name);
     if (!entry.returns_tuple && entry.result_kinds[0] == 1u << TILE_NONE)
         entry.result_count = 0;
     entry.host = evaluator->host->builder.function;

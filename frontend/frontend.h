@@ -50,6 +50,36 @@ typedef struct {
     const char *values; /* separated by commas, each as for -D */
 } Sweep;
 
+/* A config that tuning has chosen for some calls, and its knobs as a launch operation holds them. */
+typedef struct {
+    const char *label, *knobs;
+    bool is_guess; /* it serves sizes that it was not tried on; if the kernel refuses it, there is no winner */
+} AdvisedConfig;
+
+typedef struct {
+    const AdvisedConfig *picks;
+    int pick_count;
+    int table;        /* unless there are no picks: the dispatch table, whose choices count them from 1 */
+    uint32_t example; /* its choice for the example's sizes */
+    bool launches_nothing;
+} Advice;
+
+typedef struct {
+    const char *kernel, *label;
+} KnownConfig;
+
+/* Brings the winners of tuning to each launch that has configs to choose from. */
+typedef struct {
+    /* `site` is JSON, as compiler/site.h says. `sizes` is NULL unless all have examples. It may fail the context. */
+    Advice (*advise)(void *data, const char *site, const int64_t *sizes);
+    void *data;
+    const KnownConfig *known; /* what has won; a kernel that is named here is a site even without configs */
+    int known_count;
+    bool wants_candidates; /* every launch is a site, and lists the configs to try */
+    const Sweep *sweeps;   /* crossed with each kernel's configs, replacing what those or the launcher give */
+    int sweep_count;
+} Adviser;
+
 typedef struct {
     const char *name; /* of a launcher or a kernel */
     const Target *target;
@@ -66,12 +96,7 @@ typedef struct {
     const char *signature; /* "*fp32, i32, 1024", or NULL with an example */
     int warps, stages;     /* hints; zero is none */
 
-    /* Swept values are crossed with each kernel's configs, replacing what those or the launcher give. */
-    const Sweep *sweeps;
-    int sweep_count;
-    /* Stored winners. A label that none of its kernel's configs has becomes one more config. */
-    const TunedChoice *tuned;
-    int tuned_count;
+    const Adviser *adviser; /* or NULL */
 } EntryRequest;
 
 /* Sets of kinds have the bit 1 << kind for each tile_kind. */

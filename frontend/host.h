@@ -27,7 +27,6 @@ struct Host {
     Map labels; /* from an argument's value to the expression that the user would write for it */
     Entry *entry;
     unsigned *result_kinds; /* NULL until a path has returned */
-    bool *sweeps_used;
 };
 
 /* paths.c */

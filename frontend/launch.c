@@ -170,7 +170,7 @@ static Op *build_on_integers(Evaluator *evaluator, Opcode opcode, const Objects 
     return ir_op(host_builder(evaluator), opcode, numbers->count, values);
 }
 
-/* launch(compiled, three grid sizes, warps, stages) */
+/* launch(compiled, three grid sizes, warps, stages, knobs) */
 static Object *launch(Evaluator *evaluator, Object **arguments) {
     if (host_is_replaying(evaluator))
         return evaluator->none;
@@ -180,6 +180,7 @@ static Object *launch(Evaluator *evaluator, Object **arguments) {
         ir_add_operand(evaluator->context, op, arguments[0]->passed[i]);
     op->attributes[LAUNCH_WARPS] = (int64_t)arguments[2]->integer;
     op->attributes[LAUNCH_STAGES] = (int64_t)arguments[3]->integer;
+    op->text = arguments[4]->length ? arguments[4]->text : NULL;
     return evaluator->none;
 }
 
@@ -197,14 +198,14 @@ static Object *explore(Evaluator *evaluator, Object **arguments) {
     return evaluator->none;
 }
 
-/* choose(kernel's name, keys, {label: function that launches}). A config that every call would be refused is left out.
- */
+/* choose(kernel's name, {label: function that launches}, whether it may come to nothing) -> whether it launches.
+ * A config that every call would be refused is left out. */
 static Object *choose(Evaluator *evaluator, Object **arguments) {
     if (host_is_replaying(evaluator))
         return evaluator->none;
-    Op *op = build_on_integers(evaluator, OP_CHOICE, &arguments[1]->items);
+    Op *op = ir_op(host_builder(evaluator), OP_CHOICE, 0, NULL);
     op->text = arguments[0]->text;
-    const Objects configs = arguments[2]->items;
+    const Objects configs = arguments[1]->items;
     for (int i = 0; i < configs.count; i += 2) {
         Region *region = ir_add_region(evaluator->context, op);
         region->label = configs.items[i]->text;
@@ -216,18 +217,19 @@ static Object *choose(Evaluator *evaluator, Object **arguments) {
         ir_build_after(host_builder(evaluator), op);
         op->region_count -= !finished;
     }
-    if (op->region_count)
-        return evaluator->none;
-    ir_remove(op);
-    evaluator_throw(evaluator, evaluator->raised);
+    if (!op->region_count)
+        ir_remove(op);
+    if (!op->region_count && !arguments[2]->integer)
+        evaluator_throw(evaluator, evaluator->raised);
+    return object_bool(evaluator, op->region_count);
 }
 
 const Primitive launch_primitives[] = {
     {"parameter", "H.d", parameter},
     {"instantiate", "Hfq", instantiate},
     {"reaching", "Hkqq", reaching},
-    {"launch", "Hkqii", launch},
+    {"launch", "Hkqiis", launch},
     {"explore", "H.", explore},
-    {"choose", "Hsqp", choose},
+    {"choose", "Hspi", choose},
     {0},
 };

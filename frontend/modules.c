@@ -657,8 +657,8 @@ static Object *find_global(Evaluator *evaluator, Module *module, const char *nam
 }
 
 static Object *find_primitive(Evaluator *evaluator, const char *name) {
-    static const Primitive *const tables[] = {python_primitives, tensor_primitives, host_primitives,
-                                              launch_primitives, entry_primitives,  data_primitives};
+    static const Primitive *const tables[] = {python_primitives, tensor_primitives, host_primitives,  launch_primitives,
+                                              entry_primitives,  data_primitives,   tuning_primitives};
     for (int i = 0; i < COUNT_OF(tables); i++) {
         for (const Primitive *primitive = tables[i]; primitive->name; primitive++) {
             if (strcmp(primitive->name, name) != 0)

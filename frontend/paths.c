@@ -23,7 +23,6 @@ void host_begin(Evaluator *evaluator, Entry *entry) {
     host->bounds.context = evaluator->context;
     host->exploration = NEW(evaluator->context, Exploration);
     host->entry = entry;
-    host->sweeps_used = NEW_ARRAY(evaluator->context, bool, evaluator->request->sweep_count);
 }
 
 Builder *host_builder(Evaluator *evaluator) {

@@ -34,6 +34,25 @@ void knobs_set(Context *context, Knobs *knobs, const char *name, const char *val
     *knobs_value(knobs, knob) = (int)number;
 }
 
+const char *knobs_text(Context *context, Knobs knobs) {
+    Text text = {0};
+    for (const KnobInfo *knob = knobs_table; knob->name; knob++)
+        if (*knobs_value(&knobs, knob))
+            text_printf(context, &text, "%s%s=%d", text.length ? " " : "", knob->name, *knobs_value(&knobs, knob));
+    return text.length ? text.bytes : "";
+}
+
+Knobs knobs_read(Context *context, const char *text) {
+    Knobs knobs = {0};
+    char *rest = text ? context_copy(context, text, strlen(text)) : NULL;
+    while (rest && *rest) {
+        char *value = strsep(&rest, " ");
+        const char *name = strsep(&value, "=");
+        knobs_set(context, &knobs, name, value ? value : "");
+    }
+    return knobs;
+}
+
 Knobs knobs_over(Knobs knobs, Knobs defaults) {
     for (const KnobInfo *knob = knobs_table; knob->name; knob++)
         if (!*knobs_value(&knobs, knob))

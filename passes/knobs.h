@@ -48,6 +48,11 @@ const KnobInfo *knobs_find(const char *name);
 /* Sets a knob from a user's text. Fails if there is no such knob or value. */
 void knobs_set(Context *context, Knobs *knobs, const char *name, const char *value);
 
+/* As in "warps=8 split=2", without those that are zero. */
+const char *knobs_text(Context *context, Knobs knobs);
+/* Reads that back. The text may be NULL. */
+Knobs knobs_read(Context *context, const char *text);
+
 /* `knobs`, with those that are zero taken from `defaults`. */
 Knobs knobs_over(Knobs knobs, Knobs defaults);
 

@@ -6,15 +6,6 @@
 #include "passes/knobs.h"
 #include "passes/target.h"
 
-/* A stored winner: for the kernel with this name and these tuning keys, the region of its choice with this label. */
-typedef struct {
-    const char *kernel;
-    const int64_t *keys; /* with no keys it holds for every call */
-    int key_count;
-    const char *label;
-    Knobs knobs; /* they outrank the config's hints */
-} TunedChoice;
-
 typedef struct {
     int level; /* 0 to 3, as in -O3 */
     bool verify;
@@ -24,9 +15,6 @@ typedef struct {
     void (*print)(void *data, const char *pass, const char *text);
     void *print_data;
     const char *print_after;
-    /* A tuned config's hints become knobs; an untuned one's are left to the cost model. */
-    const TunedChoice *tuned;
-    int tuned_count;
     Knobs knobs; /* for every launch; they outrank a winner's */
 } PassOptions;
 
@@ -43,6 +31,10 @@ typedef VEC(Variant) Variants;
  * are appended to `variants`. Where values have examples only the variant for those is made, and other calls miss. */
 Function *passes_plan(Context *context, Function *host, const Target *target, const PassOptions *options,
                       Variants *variants);
+
+/* The cost model's nanoseconds for the example of a host function whose choices have one config each. It counts only
+ * those configs that are one launch with a dot, and so may be zero. */
+double passes_estimate(Context *context, Function *host, const Target *target, const PassOptions *options);
 
 /* Returns the variant at options->last_level. It only reads the variant, so each may have its own context and thread.
  */

@@ -70,9 +70,12 @@ static void note_example(Op *op, void *found) {
     *(bool *)found |= op->opcode == OP_ARGUMENT && op->results[0]->has_example;
 }
 
-Function *passes_plan(Context *context, Function *host, const Target *target, const PassOptions *options,
-                      Variants *variants) {
-    Planner planner = {{context, target, options, {0}}, rewrite_function(context, host, true), .variants = variants};
+static Function *plan_host(Context *context, Function *host, const Target *target, const PassOptions *options,
+                           Variants *variants, double *estimate) {
+    Planner planner = {{context, target, options, {0}},
+                       rewrite_function(context, host, true),
+                       .variants = variants,
+                       .estimate = estimate};
     pass_done(&planner.job, "parse", host);
     ir_walk(host->body, note_example, &planner.by_example);
     planner.rewriter.hook = plan_op;
@@ -80,4 +83,15 @@ Function *passes_plan(Context *context, Function *host, const Target *target, co
     Function *planned = rewrite_finish(&planner.rewriter, host);
     remove_dead_code(context, planned);
     return pass_done(&planner.job, "plan", planned);
+}
+
+Function *passes_plan(Context *context, Function *host, const Target *target, const PassOptions *options,
+                      Variants *variants) {
+    return plan_host(context, host, target, options, variants, NULL);
+}
+
+double passes_estimate(Context *context, Function *host, const Target *target, const PassOptions *options) {
+    double estimate = 0;
+    (void)plan_host(context, host, target, options, &(Variants){0}, &estimate);
+    return estimate;
 }

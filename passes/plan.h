@@ -9,8 +9,8 @@ typedef struct {
     Job job;
     Rewriter rewriter;
     Variants *variants;
-    bool by_example;           /* the plan is for calls like one that is at hand */
-    const TunedChoice *winner; /* if the launch in hand is a stored winner's */
+    bool by_example;  /* the plan is for calls like one that is at hand */
+    double *estimate; /* if set, gathers the example's time in the choices that the cost model understands */
 
     const Region *fallback; /* another config, which may take the rare calls of the launch in hand */
     unsigned withheld;      /* the rewrites (passes/retile.h) that another config is there for */

@@ -1,7 +1,8 @@
-/* Chooses among a kernel's autotune configs: the stored winner where there is one, and otherwise by a cost model.
+/* Chooses among a kernel's autotune configs by a cost model. A launch that tuning has settled has only one.
  *
  * The plan estimates each config's time from the real sizes. For an example, all configs compete. A plan for all calls
  * keeps two: the best for a problem that fills the device, and the one with the smallest result tile. */
+#include "ir/scalar.h"
 #include "passes/dots.h"
 #include "passes/estimate.h"
 #include "passes/retile.h"
@@ -36,10 +37,6 @@ static int64_t result_elements(const Job *job, Region *region) {
     const Op *launch = launch_in(region);
     const Op *dot = launch ? kernel_sizes(job, launch->kernel).largest : NULL;
     return dot ? type_count(dot->results[0]->type) : 0;
-}
-
-static void plan_config(Planner *planner, const void *region) {
-    rewrite_inline(&planner->rewriter, region, NULL);
 }
 
 /* Whether a config does nothing but compute, check and launch once. */
@@ -99,7 +96,7 @@ static int by_merit(const void *a, const void *b) {
                                 : strcmp(x->region->label, y->region->label);
 }
 
-static void plan_untuned(Planner *planner, const Op *choice) {
+void plan_choice(Planner *planner, const Op *choice) {
     const Job *job = &planner->job;
     Rival *rivals = NEW_ARRAY(job->context, Rival, choice->region_count);
     bool comparable = job->options->level >= LEVEL_VECTORS;
@@ -120,69 +117,9 @@ static void plan_untuned(Planner *planner, const Op *choice) {
     Value *times[MOST_RIVALS] = {0};
     for (int r = 0; count > 1 && r < count; r++)
         times[r] = time_of(planner, &chosen, r);
+    if (planner->estimate && comparable) {
+        const Value *time = time_of(planner, &chosen, 0);
+        *planner->estimate += time && time->has_example ? scalar_to_double(ELEMENT_F64, time->example) : 0;
+    }
     plan_quickest(planner, count, times, plan_rival, &chosen);
-}
-
-static bool is_winner_for(const TunedChoice *winner, const Op *choice, const Region *region) {
-    return !strcmp(winner->kernel, choice->text) && !strcmp(winner->label, region->label) &&
-           (!winner->key_count || winner->key_count == choice->operand_count);
-}
-
-static bool same_knobs(const TunedChoice *a, const TunedChoice *b) {
-    return !memcmp(&a->knobs, &b->knobs, sizeof a->knobs);
-}
-
-/* A config and a stored winner to try it with. */
-typedef struct {
-    const Op *choice;
-    int region, winner;
-} Remaining;
-
-/* Whether the call has keys for which this config has won with this winner's knobs. Of several such winners, the first
- * answers for all. */
-static Value *has_won(Planner *planner, const Remaining *at) {
-    Builder *builder = &planner->rewriter.builder;
-    const PassOptions *options = planner->job.options;
-    const Op *choice = at->choice;
-    Value *any = ir_bool(builder, false);
-    for (int t = 0; t < options->tuned_count; t++) {
-        const TunedChoice *tuned = &options->tuned[t];
-        const bool alike =
-            is_winner_for(tuned, choice, choice->regions[at->region]) && same_knobs(tuned, &options->tuned[at->winner]);
-        if (alike ? t < at->winner : t == at->winner)
-            break;
-        Value *all = ir_bool(builder, alike);
-        for (int k = 0; alike && k < tuned->key_count; k++)
-            all = ir_binary(
-                builder, OP_AND, all,
-                ir_binary_with(builder, OP_EQ, rewrite_get(&planner->rewriter, choice->operands[k]), tuned->keys[k]));
-        any = ir_binary(builder, OP_OR, any, all);
-    }
-    return any;
-}
-
-static void plan_winner(Planner *planner, const void *data) {
-    const Remaining *at = data;
-    planner->winner = &planner->job.options->tuned[at->winner];
-    plan_config(planner, at->choice->regions[at->region]);
-    planner->winner = NULL;
-}
-
-static void plan_remaining(Planner *planner, const void *data) {
-    Remaining at = *(const Remaining *)data;
-    for (; at.region < at.choice->region_count; at.region++, at.winner = 0) {
-        for (; at.winner < planner->job.options->tuned_count; at.winner++) {
-            Value *won = has_won(planner, &at);
-            if (!ir_is_integer(won, 0)) {
-                plan_branch(planner, won, plan_winner, &at, plan_remaining,
-                            &(Remaining){at.choice, at.region, at.winner + 1});
-                return;
-            }
-        }
-    }
-    plan_untuned(planner, at.choice);
-}
-
-void plan_choice(Planner *planner, const Op *choice) {
-    plan_remaining(planner, &(Remaining){.choice = choice});
 }

@@ -302,10 +302,7 @@ void plan_launch(Planner *planner, const Op *op) {
     launch.prepared = prepare(planner, op->kernel, launch.arguments);
     for (const Region *region = op->parent; region->owner && !launch.config; region = region->owner->parent)
         launch.config = region->label;
-    if (planner->winner)
-        launch.knobs = knobs_over(planner->winner->knobs, (Knobs){.warps = (int)op->attributes[LAUNCH_WARPS],
-                                                                  .stages = (int)op->attributes[LAUNCH_STAGES]});
-    launch.knobs = knobs_over(job->options->knobs, launch.knobs);
+    launch.knobs = knobs_over(job->options->knobs, knobs_read(job->context, op->text));
     if (job->options->level < LEVEL_VECTORS || job->options->last_level == LEVEL_TILE) {
         dispatch(planner, &(Case){&launch, .guards = no_guards(planner, launch.count), .general = true});
         return;

@@ -163,6 +163,10 @@ const tile_section *tile_bundle_chosen_section(const tile_bundle *bundle) {
     return bundle->chosen ? &bundle->chosen->info : NULL;
 }
 
+BundleTables tile_bundle_tables(const tile_bundle *bundle) {
+    return (BundleTables){bundle->tables, bundle->table_count, bundle->bytes, bundle->tables_offset};
+}
+
 tile_status tile_bundle_find(const tile_bundle *bundle, const char *name, const tile_entry **entry) {
     for (uint32_t i = 0; i < bundle->entry_count; i++) {
         *entry = &bundle->entries[i].info;

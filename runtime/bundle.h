@@ -49,7 +49,7 @@ struct tile_bundle {
     Section *sections;
     DispatchTable *tables;
     uint32_t string_count, image_count, entry_count, section_count, table_count;
-    size_t tables_offset; /* where their chunk starts, if there is one */
+    size_t tables_offset; /* where their chunk starts, or would */
 
     tile_device *device; /* NULL, with no chosen section, if the bundle is only to be listed */
     Section *chosen;

@@ -273,7 +273,6 @@ static tile_status read_chunks(Reader *reader) {
                                                    [CHUNK_SECTIONS] = read_sections,
                                                    [CHUNK_TABLES] = read_tables};
     for (size_t i = 0; i < CHUNK_TABLES || reader->at < reader->end; i++) {
-        reader->bundle->tables_offset = (size_t)(reader->at - reader->bundle->bytes);
         uint64_t tag = read_number(reader);
         uint32_t length = read_count(reader);
         const bool is_last = reader->at + length == reader->end;
@@ -282,6 +281,8 @@ static tile_status read_chunks(Reader *reader) {
         TRY(reader->status);
         Reader chunk = {reader->bundle, reader->at, reader->at + length, TILE_OK};
         reader->at += length;
+        if (tag != CHUNK_TABLES)
+            reader->bundle->tables_offset = (size_t)(reader->at - reader->bundle->bytes);
         if (tag >= CHUNK_OPTIONAL)
             continue;
         read_chunk[tag](&chunk);

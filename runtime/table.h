@@ -3,6 +3,8 @@
 #ifndef TILE_TABLE_H
 #define TILE_TABLE_H
 
+#include "tile/tile.h"
+
 #include <math.h>
 #include <stdint.h>
 
@@ -29,6 +31,15 @@ typedef struct {
     const TableRow *rows;
     uint32_t row_count;
 } DispatchTable;
+
+typedef struct {
+    const DispatchTable *items;
+    uint32_t count;
+    const void *front; /* the bundle's bytes before the tables */
+    size_t front_bytes;
+} BundleTables;
+
+BundleTables tile_bundle_tables(const tile_bundle *bundle);
 
 /* The product of the sizes' ratios: 1 for the row's own, and infinite for those out of its reach. */
 static inline double table_distance(const TableRow *row, const int64_t *sizes) {

@@ -12,7 +12,9 @@ typedef struct {
     Context *context;
     const char *word; /* name=VALUE */
     uint64_t seed;
+    const ArgumentText *text;
     Words *files;
+    const Map *storages; /* a Tensor for each name that starts with @ */
 } Reader;
 
 static _Noreturn void refuse(const Reader *reader, const char *reason) {
@@ -80,15 +82,54 @@ static tile_dtype read_dtype(const Reader *reader, const char *text) {
     return dtype;
 }
 
-/* A shape is sizes joined by "x", and an empty one is a scalar's. */
-static Tensor *create_array(const Reader *reader, const char *type, const char *shape_text) {
+/* A shape is sizes joined by "x", and an empty one is a scalar's. Returns the rank. */
+static int read_shape(const Reader *reader, const char *shape_text, int64_t *shape, bool may_be_negative) {
     const Words sizes = *shape_text ? command_line_split(reader->context, shape_text, 'x') : (Words){0};
-    int64_t shape[TILE_MAX_RANK];
     for (int axis = 0; axis < sizes.count; axis++)
-        if (axis == TILE_MAX_RANK || !read_integer(reader, sizes.items[axis], &shape[axis]) || shape[axis] < 0)
+        if (axis == TILE_MAX_RANK || !read_integer(reader, sizes.items[axis], &shape[axis]) ||
+            (shape[axis] < 0 && !may_be_negative))
             refuse(reader,
                    context_format(reader->context, "the shape is not up to %d sizes, as in 64x4096", TILE_MAX_RANK));
-    return tensor_create(reader->context, read_dtype(reader, type), sizes.count, shape);
+    return sizes.count;
+}
+
+static Tensor *create_array(const Reader *reader, const char *type, const char *shape_text) {
+    int64_t shape[TILE_MAX_RANK];
+    const int rank = read_shape(reader, shape_text, shape, false);
+    return tensor_create(reader->context, read_dtype(reader, type), rank, shape);
+}
+
+/* Whether all of the view's elements lie in so many bytes, if its first lies at `offset`. */
+static bool lies_within(const Tensor *view, int64_t offset, int64_t bytes) {
+    const int size = tile_dtype_bytes(tensor_dtype(view));
+    int64_t ends[2] = {offset, offset};
+    bool fits = tensor_packed_bytes(tensor_dtype(view), view->view.ndim, view->shape) >= 0;
+    if (fits && !tensor_count(view))
+        return offset >= 0 && offset <= bytes;
+    for (int axis = 0; fits && axis < view->view.ndim; axis++) {
+        int64_t span, *end = &ends[view->strides[axis] > 0];
+        fits = !__builtin_mul_overflow((view->shape[axis] - 1) * size, view->strides[axis], &span) &&
+               !__builtin_add_overflow(*end, span, end);
+    }
+    return fits && ends[0] >= 0 && ends[1] <= bytes - size && offset % size == 0;
+}
+
+static const Tensor *read_view(const Reader *reader, const char *text) {
+    const Words parts = command_line_split(reader->context, text, ':');
+    const Tensor *storage = map_find(reader->storages, parts.items[0], strlen(parts.items[0]));
+    int64_t shape[TILE_MAX_RANK], strides[TILE_MAX_RANK], offset;
+    const int rank = parts.count == 5 ? read_shape(reader, parts.items[2], shape, false) : -1;
+    if (!storage || rank < 0 || read_shape(reader, parts.items[3], strides, true) != rank ||
+        !read_integer(reader, parts.items[4], &offset))
+        refuse(reader, "a view is @NAME:TYPE:SHAPE:STRIDES:OFFSET, after an array @NAME=...");
+    const Extent extent = tensor_extent(storage);
+    Tensor *view = NEW(reader->context, Tensor);
+    const DLDataType type = tile_dtype_to_dlpack(read_dtype(reader, parts.items[1]));
+    tensor_set(view, &(DLTensor){NULL, storage->view.device, rank, type, shape, strides, 0});
+    if (!lies_within(view, offset, (int64_t)extent.bytes))
+        refuse(reader, "the view reaches outside its array, or its offset in bytes is no whole element");
+    view->view.data = (void *)((uintptr_t)extent.begin + (uintptr_t)offset);
+    return view;
 }
 
 static bool holds(tile_dtype dtype, int64_t value) {
@@ -116,6 +157,8 @@ static Tensor *read_seeded(const Reader *reader, const char *text) {
                         low >= high || !holds(dtype, low) || !holds(dtype, high - 1)))
         refuse(reader, "LOW must be below HIGH, and the type must hold the integers from LOW to HIGH - 1");
 
+    if (reader->text->is_outline)
+        return tensor;
     if (is_normal)
         seeded_normal(reader->context, tensor, reader->seed);
     else if (is_uniform)
@@ -133,19 +176,35 @@ static const char *match_file(const Reader *reader, const char *text, const char
             continue;
         *rest = *end ? end + 1 : NULL;
         const char *path = context_copy(reader->context, text, (size_t)(end - text));
+        if (reader->text->folder && *path != '/')
+            path = context_format(reader->context, "%s/%s", reader->text->folder, path);
         VEC_PUSH(reader->context, reader->files, path);
         return path;
     }
     return NULL;
 }
 
+/* A file's bytes as they are. */
+static const Tensor *read_raw(const Reader *reader, const char *path) {
+    const Bytes file = file_map(reader->context, path);
+    const Tensor *tensor = tensor_create(reader->context, TILE_U8, 1, &(int64_t){(int64_t)file.length});
+    if (!reader->text->is_outline)
+        memcpy(tensor->view.data, file.bytes, file.length);
+    return tensor;
+}
+
 /* NULL if the text is no array. */
 static const Tensor *read_array(const Reader *reader, const char *text) {
+    if (*text == '@')
+        return read_view(reader, text);
     const char *rest, *path = match_file(reader, text, ".safetensors", &rest);
     if (path && !rest)
         refuse(reader, "name one of the file's arrays, as in weights.safetensors:KEY");
     if (path)
         return safetensors_read(reader->context, path, rest);
+    path = match_file(reader, text, ".raw", &rest);
+    if (path && !rest)
+        return read_raw(reader, path);
     path = match_file(reader, text, ".npy", &rest);
     if (!path)
         return strchr(text, ':') ? read_seeded(reader, text) : NULL;
@@ -184,18 +243,26 @@ static tile_value read_value(const Reader *reader, const char *text) {
     return (tile_value){TILE_TENSOR, {.tensor = &tensor->view}};
 }
 
-Arguments *arguments_read(Context *context, const CommandLine *line, Words *files) {
-    if (line->arguments.count > LAUNCHER_MAX_ARGUMENTS)
-        context_fail(context, NOWHERE, "a call has at most %d arguments", LAUNCHER_MAX_ARGUMENTS);
+Arguments *arguments_read(Context *context, const ArgumentText *text, Words *files) {
     Arguments *arguments = NEW(context, Arguments);
-    for (; arguments->count < line->arguments.count; arguments->count++) {
-        const char *word = line->arguments.items[arguments->count];
+    Map storages = {0};
+    for (int i = 0; i < text->words.count; i++) {
+        const char *word = text->words.items[i];
         const size_t name_length = strcspn(word, "=");
         const char *name = context_copy(context, word, name_length);
-        const char *seed = context_format(context, "%d %s", line->seed, name);
-        const Reader reader = {context, word, digest_of(seed, strlen(seed)).low, files};
-        arguments->names[arguments->count] = name;
-        arguments->values[arguments->count] = read_value(&reader, word + name_length + 1);
+        const char *seed = context_format(context, "%d %s", text->seed, name);
+        const Reader reader = {context, word, digest_of(seed, strlen(seed)).low, text, files, &storages};
+        if (arguments->count == LAUNCHER_MAX_ARGUMENTS && *name != '@')
+            context_fail(context, NOWHERE, "a call has at most %d arguments", LAUNCHER_MAX_ARGUMENTS);
+        const tile_value value = read_value(&reader, word + name_length + 1);
+        if (*name != '@') {
+            arguments->names[arguments->count] = name;
+            arguments->values[arguments->count++] = value;
+        } else if (value.kind == TILE_TENSOR) {
+            *map_slot(context, &storages, name, name_length) = (void *)value.tensor;
+        } else {
+            refuse(&reader, "a name that starts with @ is for an array");
+        }
     }
     return arguments;
 }
@@ -206,6 +273,6 @@ Subject arguments_subject(Context *context, const CommandLine *line, Words *file
         context_fail(context, NOWHERE, "%s is a bundle, which has no source lines; name its source",
                      line->options.path);
     compiler_read_winners(context, &subject.options, line->tuned_files.items, line->tuned_files.count);
-    subject.arguments = arguments_read(context, line, files);
+    subject.arguments = arguments_read(context, &(ArgumentText){line->arguments, .seed = line->seed}, files);
     return subject;
 }

@@ -5,9 +5,16 @@
 #include "compiler/inspect/trial.h"
 #include "tools/command_line.h"
 
-/* Arrays lie on the host. A seeded one depends on the command's seed and its own name, and not on its position. Each
- * file that is read is appended to `files`. */
-Arguments *arguments_read(Context *context, const CommandLine *line, Words *files);
+typedef struct {
+    Words words;        /* each name=VALUE */
+    const char *folder; /* that files' paths start from, or NULL */
+    int seed;
+    bool is_outline; /* seeded arrays are left as zeros, which costs nothing */
+} ArgumentText;
+
+/* Arrays lie on the host. A seeded one depends on the seed and its own name, and not on its position. Each file that is
+ * read is appended to `files`. A word whose name starts with @ is no argument, but memory for later views. */
+Arguments *arguments_read(Context *context, const ArgumentText *text, Words *files);
 /* The call that the command line names, with its stored winners. It must be of a source. */
 Subject arguments_subject(Context *context, const CommandLine *line, Words *files);
 

@@ -71,6 +71,24 @@ static Bytes bytes_of(Text text) {
     return (Bytes){text.bytes, text.length};
 }
 
+static json_t *untuned_targets(Context *context, const Compilation *compilation) {
+    json_t *names = scope_json(context, json_array());
+    for (int i = 0; i < compilation->bundle.section_count; i++) {
+        const BundleSection *section = &compilation->bundle.sections[i];
+        const char *name = context_format(context, "%s:%s", section->target, section->chip);
+        if (advice_is_untuned(compilation->advisory, name))
+            json_array_append_new(names, json_string(name));
+    }
+    return names;
+}
+
+static void report_untuned(const json_t *names) {
+    for (size_t i = 0; i < json_array_size(names); i++)
+        printf("%s%s", i ? ", " : "untuned: ", json_string_value(json_array_get(names, i)));
+    if (json_array_size(names))
+        puts("; the cost model chooses their configs until `tilec tune` has");
+}
+
 static void report(Context *context, const Compilation *compilation, const OutputFile *files, int file_count) {
     json_t *outputs = scope_json(context, json_array()), *entries = scope_json(context, json_array());
     json_t *targets = scope_json(context, json_array()), *sources = scope_json(context, json_array());
@@ -86,8 +104,9 @@ static void report(Context *context, const Compilation *compilation, const Outpu
     for (int i = 0; i < source_count; i++)
         json_array_append_new(sources, scope_json_string(context, read[i]->path));
     json_t *json =
-        json_pack("{s:O, s:I, s:O, s:O, s:i, s:O}", "outputs", outputs, "bytes", (json_int_t)files[0].body.length,
-                  "entries", entries, "targets", targets, "variants", compilation->variant_count, "sources", sources);
+        json_pack("{s:O, s:I, s:O, s:O, s:i, s:O, s:O}", "outputs", outputs, "bytes", (json_int_t)files[0].body.length,
+                  "entries", entries, "targets", targets, "variants", compilation->variant_count, "sources", sources,
+                  "untuned", untuned_targets(context, compilation));
     command_print_json(context, scope_json(context, json));
 }
 
@@ -95,6 +114,8 @@ void command_compile(Context *context, CommandLine *line) {
     CompileOptions *options = &line->options;
     if (launcher_is_bundle(options->path))
         context_fail(context, NOWHERE, "%s is compiled already; `tilec run` calls it", options->path);
+    if (!options->tuning.keeps_candidates && (options->tuning.sweep_count || line->tune.has_knobs))
+        command_line_fail(context, line, "--sweep and --knobs are for `tilec tune`, or need --keep-candidates");
     if (!line->output)
         line->output = file_with_extension(context, file_name(options->path), ".tilebin");
     const Format *format = choose_format(context, line);
@@ -120,4 +141,6 @@ void command_compile(Context *context, CommandLine *line) {
     file_write_all(context, files, file_count);
     if (line->json)
         report(context, &compilation, files, file_count);
+    else
+        report_untuned(untuned_targets(context, &compilation));
 }

@@ -13,15 +13,16 @@ enum {
     RUN = 1 << COMMAND_RUN,
     VERIFY = 1 << COMMAND_VERIFY,
     TUNE = 1 << COMMAND_TUNE,
+    MERGE = 1 << COMMAND_MERGE,
     CHECK = 1 << COMMAND_CHECK,
     CALLS = RUN | VERIFY | TUNE,
     SOURCES = COMPILE | CALLS,
-    EVERY = SOURCES | CHECK | 1 << COMMAND_DEVICES,
+    EVERY = SOURCES | MERGE | CHECK | 1 << COMMAND_DEVICES,
 };
 
 /* X(name, letter, long name, value, commands, help) */
 #define OPTIONS(X)                                                                                                     \
-    X(OUTPUT, 'o', "output", "FILE", COMPILE | TUNE, "where to write")                                                 \
+    X(OUTPUT, 'o', "output", "FILE", COMPILE | TUNE | MERGE, "where to write")                                         \
     X(TARGET, 't', "target", "NAME[:CHIP]", COMPILE | CHECK,                                                           \
       "cpu, cuda, vulkan, level-zero or interp; may repeat (default: all but interp; for check, cpu)")                 \
     X(DEVICE, 'd', "device", "D", CALLS,                                                                               \
@@ -38,13 +39,25 @@ enum {
     X(OUT_NAME, 0, "out-name", "PREFIX", COMPILE,                                                                      \
       "what the generated C names start with (default: the output's stem)")                                            \
     X(VARIANT, 0, "variant", "N", COMPILE, "which variant goes into a .ptx, .spv, .ll or .s file (default: 0)")        \
-    X(TUNED, 0, "tuned", "FILE", COMPILE | RUN | VERIFY,                                                               \
-      "read tuning results here, not beside the source; may repeat")                                                   \
-    X(SWEEP, 0, "sweep", "[KERNEL.]NAME=A,B", TUNE, "try these values of a constexpr, num_warps or num_stages")        \
+    X(TUNED, 0, "tuned", "FILE", SOURCES, "read tuning results here, not beside the source; may repeat")               \
+    X(KEEP, 0, "keep-candidates", NULL, COMPILE,                                                                       \
+      "compile every config, so that the bundle can be tuned where it runs")                                           \
+    X(SWEEP, 0, "sweep", "[KERNEL.]NAME=A,B", COMPILE | TUNE,                                                          \
+      "try these values of a constexpr, num_warps or num_stages")                                                      \
+    X(KNOBS, 0, "knobs", "A,B|all|none", COMPILE | TUNE,                                                               \
+      "the compiler's knobs to vary (default: all in a tune without --sweep)")                                         \
+    X(SIZE, 0, "size", "NAME=A,B..C", TUNE, "make a call with each value for {NAME}; may repeat")                      \
+    X(CALLS, 0, "calls", "FILE", TUNE, "make the calls in this file, one on each line")                                \
+    X(EXHAUSTIVE, 0, "exhaustive", NULL, TUNE, "time every candidate, and every combination of the knobs")             \
+    X(BUDGET, 0, "budget", "TIME", TUNE, "stop after about this long, as in 30, 90s, 5m or 1h")                        \
+    X(TIMEOUT, 0, "timeout", "TIME", TUNE, "drop a candidate whose run takes this long")                               \
+    X(MISSING, 0, "missing", NULL, TUNE, "leave out what has a stored winner")                                         \
+    X(SHARD, 0, "shard", "I/N", TUNE, "do part I, from 1 to N, of the work")                                           \
     X(SAVE, 0, "save", "DIR", RUN, "write the array arguments and the results as .npy files")                          \
     X(TIME, 0, "time", NULL, RUN, "report the median time of a call")                                                  \
     X(EXPECT, 0, "expect", "[NAME=]FILE", VERIFY, "compare with this .npy file, or folder of them; may repeat")        \
-    X(TOLERANCE, 0, "tolerance", "X", VERIFY, "the relative error that floats may have (default: by their type)")      \
+    X(TOLERANCE, 0, "tolerance", "X", VERIFY | TUNE,                                                                   \
+      "the relative error that floats may have (default: by their type)")                                              \
     X(PROGRAMS, 0, "programs", "N|all", VERIFY, "how many of each launch to check (default: a few seconds' worth)")    \
     X(SEED, 0, "seed", "N", CALLS, "seed the random arrays (default: 0)")                                              \
     X(PRINT_AFTER, 0, "print-after", "PASS", SOURCES, "print the IR on standard error after this pass, or `all`")      \
@@ -93,6 +106,7 @@ static const struct {
                          "       tilec run FILE NAME ARG...      call a launcher or a kernel\n"
                          "       tilec verify FILE NAME ARG...   look for faults, and compare the devices' results\n"
                          "       tilec tune FILE NAME ARG...     find and store its fastest config\n"
+                         "       tilec merge FILE... -o OUT      join tuning results, or put them into a bundle\n"
                          "       tilec check FILE_OR_FOLDER...   say which kernels compile, and why others do not\n"
                          "       tilec devices                   list the devices\n\n"
                          "Each command has its own --help. The output's extension says what to write:\n"
@@ -107,9 +121,14 @@ static const struct {
         {"verify", "FILE NAME ARG...", 2, INT_MAX,
          "usage: tilec verify FILE NAME ARG... [OPTION]...\n\n"
          "Checks a call in the interpreter, and then each device's results against the interpreter's.\n" ARGUMENT_HELP},
-    [COMMAND_TUNE] = {"tune", "FILE NAME ARG...", 2, INT_MAX,
-                      "usage: tilec tune FILE NAME ARG... [OPTION]...\n\n"
+    [COMMAND_TUNE] = {"tune", "FILE NAME ARG...", 1, INT_MAX,
+                      "usage: tilec tune FILE NAME ARG... [OPTION]...\n"
+                      "       tilec tune FILE [--calls CALLS] [OPTION]...\n\n"
                       "Checks and times each config, and stores the fastest for later compiles.\n" ARGUMENT_HELP},
+    [COMMAND_MERGE] = {"merge", "FILE...", 1, INT_MAX,
+                       "usage: tilec merge FILE... -o OUT\n\n"
+                       "Joins .tuned.json files, keeping the better of two winners. If the first FILE is a .tilebin\n"
+                       "that keeps its candidates, OUT is that bundle with the others' winners.\n"},
     [COMMAND_CHECK] = {"check", "FILE_OR_FOLDER...", 1, INT_MAX,
                        "usage: tilec check FILE_OR_FOLDER... [OPTION]...\n\n"
                        "Checks each kernel's names, calls and constructs on every branch, without types.\n"},
@@ -215,6 +234,41 @@ static void read_targets(const Reader *reader, const char *text) {
         VEC_PUSH(reader->context, &reader->line->targets, names.items[i]);
 }
 
+static double read_seconds(const Reader *reader, OptionName name, const char *text) {
+    char *end;
+    const double amount = strtod(text, &end);
+    const int unit = !*end || !strcmp(end, "s") ? 1 : !strcmp(end, "m") ? 60 : !strcmp(end, "h") ? 3600 : 0;
+    if (!(amount * unit > 0 && amount * unit < 1e9))
+        command_line_fail(reader->context, reader->line, "--%s takes a time such as 30, 90s, 5m or 1h, not '%s'",
+                          options[name].name, text);
+    return amount * unit;
+}
+
+static void read_shard(const Reader *reader, const char *text) {
+    const Words parts = command_line_split(reader->context, text, '/');
+    TuneOptions *tune = &reader->line->tune;
+    if (parts.count != 2)
+        command_line_fail(reader->context, reader->line, "--shard takes I/N, as in 1/4, not '%s'", text);
+    tune->shard_count = read_number(reader, OPTION_SHARD, parts.items[1], 1, 1000000);
+    tune->shard = read_number(reader, OPTION_SHARD, parts.items[0], 1, tune->shard_count) - 1;
+}
+
+static void read_varied_knobs(const Reader *reader, const char *text) {
+    TuneOptions *tune = &reader->line->tune;
+    const Words names = command_line_split(reader->context, text, ',');
+    tune->has_knobs = true;
+    for (int i = 0; i < names.count; i++) {
+        if (!strcmp(names.items[i], "all") || !strcmp(names.items[i], "none")) {
+            tune->knobs = *names.items[i] == 'a' ? UINT_MAX : 0;
+            continue;
+        }
+        reader->line->is_wrong = true;
+        knobs_set(reader->context, &(Knobs){0}, names.items[i], "0"); /* for its message about an unknown name */
+        reader->line->is_wrong = false;
+        tune->knobs |= 1U << (knobs_find(names.items[i]) - knobs_table);
+    }
+}
+
 static void print_ir(void *data, const char *pass, const char *text) {
     (void)data;
     (void)fprintf(stderr, "# after %s\n%s\n", pass, text);
@@ -256,6 +310,15 @@ static void read_option(Reader *reader, OptionName name, const char *value) {
     case OPTION_VARIANT: line->variant = read_number(reader, name, value, 0, INT_MAX); break;
     case OPTION_TUNED: VEC_PUSH(context, &line->tuned_files, value); break;
     case OPTION_SWEEP: VEC_PUSH(context, &reader->sweeps, read_sweep(reader, value)); break;
+    case OPTION_KEEP: line->options.tuning.keeps_candidates = true; break;
+    case OPTION_KNOBS: read_varied_knobs(reader, value); break;
+    case OPTION_SIZE: VEC_PUSH(context, &line->tune.sizes, value); break;
+    case OPTION_CALLS: line->tune.calls = value; break;
+    case OPTION_EXHAUSTIVE: line->tune.is_exhaustive = true; break;
+    case OPTION_BUDGET: line->tune.budget = read_seconds(reader, name, value); break;
+    case OPTION_TIMEOUT: line->tune.timeout = read_seconds(reader, name, value); break;
+    case OPTION_MISSING: line->tune.only_missing = true; break;
+    case OPTION_SHARD: read_shard(reader, value); break;
     case OPTION_SAVE: line->save_folder = value; break;
     case OPTION_TIME: line->time = true; break;
     case OPTION_EXPECT: VEC_PUSH(context, &line->expected, value); break;
@@ -315,7 +378,7 @@ static Words read_options(Reader *reader, int count, char **words) {
 static void read_operands(Context *context, CommandLine *line, Words operands) {
     if (operands.count < commands[line->command].fewest || operands.count > commands[line->command].most)
         command_line_fail(context, line, "expected %s", commands[line->command].operands);
-    if (line->command == COMMAND_CHECK) {
+    if (line->command == COMMAND_CHECK || line->command == COMMAND_MERGE) {
         line->arguments = operands;
         return;
     }
@@ -328,7 +391,7 @@ static void read_operands(Context *context, CommandLine *line, Words operands) {
             command_line_fail(context, line, "an argument is name=VALUE, not '%s'", operands.items[i]);
         VEC_PUSH(context, &line->arguments, operands.items[i]);
     }
-    if (!line->request.name && (line->request.signature || line->request.grid))
+    if (line->command == COMMAND_COMPILE && !line->request.name && (line->request.signature || line->request.grid))
         command_line_fail(context, line, "--signature and --grid need --kernel-name");
 }
 
@@ -353,8 +416,10 @@ void command_line_read(Context *context, CommandLine *line, int count, char **wo
                                                reader.environment.items,
                                                reader.environment.count,
                                                stderr};
-    line->request.sweeps = reader.sweeps.items;
-    line->request.sweep_count = reader.sweeps.count;
+    line->options.tuning.sweeps = reader.sweeps.items;
+    line->options.tuning.sweep_count = reader.sweeps.count;
+    line->options.tuning.kept_knobs = line->tune.knobs;
+    line->options.tuning.notes = stderr;
     if (!line->help && !line->version)
         read_operands(context, line, operands);
 }

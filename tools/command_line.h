@@ -9,12 +9,22 @@ typedef enum {
     COMMAND_RUN,
     COMMAND_VERIFY,
     COMMAND_TUNE,
+    COMMAND_MERGE,
     COMMAND_CHECK,
     COMMAND_DEVICES,
     COMMAND_COUNT
 } Command;
 
 typedef VEC(const char *) Words;
+
+typedef struct {
+    Words sizes;       /* each NAMES=VALUES */
+    const char *calls; /* a file of them */
+    bool has_knobs, is_exhaustive, only_missing;
+    unsigned knobs;         /* a bit for each in knobs_table */
+    double budget, timeout; /* zero if not given */
+    int shard, shard_count; /* the shard counts from 0 */
+} TuneOptions;
 
 typedef struct {
     Command command;
@@ -27,7 +37,7 @@ typedef struct {
     const char *output, *out_name;
     int variant;
 
-    Words arguments;    /* each NAME=VALUE; for `check`, files and folders */
+    Words arguments;    /* each NAME=VALUE; for `check` and `merge`, files */
     const char *device; /* for `verify`, a list, or NULL for all */
     const char *save_folder;
     bool time;
@@ -36,6 +46,7 @@ typedef struct {
     Words expected;
     double tolerance;  /* negative unless it is given */
     uint64_t programs; /* zero unless it is given */
+    TuneOptions tune;
 } CommandLine;
 
 /* Fills a zeroed CommandLine, and may reorder `words`. */

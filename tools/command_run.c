@@ -154,14 +154,14 @@ static void report_text(Context *context, const Call *call, const Outcome *shown
 
 void command_run(Context *context, CommandLine *line) {
     const Device *device = device_open(context, line->device);
-    if (!launcher_is_bundle(line->options.path))
-        compiler_read_winners(context, &line->options, line->tuned_files.items, line->tuned_files.count);
+    compiler_read_winners(context, &line->options, line->tuned_files.items, line->tuned_files.count);
     Launcher *launcher = launcher_open(context, &line->options, &line->request, device);
     const tile_entry *signature = launcher_signature(launcher);
 
     Words inputs = {0};
     tile_value *values = NEW_ARRAY(context, tile_value, signature->parameter_count);
-    launcher_bind(context, signature, arguments_read(context, line, &inputs), values, NULL);
+    launcher_bind(context, signature,
+                  arguments_read(context, &(ArgumentText){line->arguments, .seed = line->seed}, &inputs), values, NULL);
     staging_create(context, device, values, signature->parameter_count, STAGE_FOREIGN);
     Call *call = NEW(context, Call);
     context_defer(context, call_release, call);

@@ -1,78 +1,357 @@
-/* tilec tune */
+/* tilec tune: goes through the calls and their places, and stores each winner as soon as it is known.
+ *
+ * This process compiles and decides, and never opens a device. tools/tune/ holds its parts, and compiler/search.h says
+ * how a winner is found. */
 #include "compiler/files.h"
-#include "compiler/tuner.h"
-#include "tools/arguments.h"
+#include "compiler/parallel.h"
 #include "tools/commands.h"
+#include "tools/tune/jury.h"
 
+#include <errno.h>
+#include <limits.h>
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
 
-static void print_candidate(Context *context, const Candidate *candidate) {
-    printf("%10s  %s %s%s%s\n", candidate->dropped ? "dropped" : command_format_seconds(context, candidate->seconds),
-           candidate->choice.kernel, candidate->choice.label, candidate->dropped ? ": " : "",
-           candidate->dropped ? candidate->dropped : "");
-    (void)fflush(stdout);
+enum { BATCH_SIZE = 48, LEAST_BATCH_SIZE = 4 };
+
+typedef struct {
+    Context *context;
+    CommandLine *line;
+    const char *output;
+    const tile_bundle *bundle; /* NULL for a source */
+    TunedCalls calls;
+    bool shards_configs; /* there are too few calls to share out */
+    Court court;
+    Progress progress;
+    Advisory *sweeps;
+    double deadline;
+
+    Winners earlier;  /* for --missing */
+    json_t *outcomes; /* one for each place that is done */
+    Map done;         /* a set of those places */
+    int place_count, failure_count;
+    bool is_complete;
+} Tuner;
+
+static const char *digest_text(Context *context, const char *text) {
+    return context_format(context, "%016llx", (unsigned long long)digest_of(text, strlen(text)).low);
 }
 
-static json_t *config_of(Context *context, const TunedChoice *choice) {
-    return scope_json(context, json_loads(choice->label, 0, NULL));
-}
-
-static json_t *candidate_json(Context *context, const Candidate *candidate) {
-    json_t *json = scope_json(context, json_pack("{s:s, s:O, s:b}", "kernel", candidate->choice.kernel, "config",
-                                                 config_of(context, &candidate->choice), "ok", !candidate->dropped));
-    if (candidate->dropped)
-        json_object_set_new(json, "reason", scope_json_string(context, candidate->dropped));
-    else
-        json_object_set_new(json, "seconds", json_real(candidate->seconds));
-    return json;
-}
-
-/* With several kernels, the names in "best" have their kernel's before them, as in a sweep. */
-static void report_json(Context *context, const Tuning *tuning, const Device *device, const char *path) {
-    json_t *best = scope_json(context, json_object()), *candidates = scope_json(context, json_array());
-    for (int i = 0; i < tuning->winners.count; i++) {
-        const TunedChoice *choice = &tuning->winners.items[i].choice;
-        json_t *config = config_of(context, choice);
-        for (void *at = json_object_iter(config); at; at = json_object_iter_next(config, at)) {
-            const char *name = json_object_iter_key(at);
-            if (tuning->winners.count > 1)
-                name = context_format(context, "%s.%s", choice->kernel, name);
-            json_object_set(best, name, json_object_iter_value(at));
-        }
+static bool has_stored_winner(Context *context, const Tuner *tuner, const Place *place) {
+    const json_t *key = site_key(context, &place->site, place->sizes);
+    for (int i = 0; i < tuner->earlier.count; i++) {
+        const Winner *winner = &tuner->earlier.items[i];
+        if (site_is_meant_by(&place->site, winner) && !strcmp(winner->types, place->site.types) &&
+            !strcmp(winner->device, runner_device(tuner->court.runner).model) && json_equal(winner->key, key))
+            return true;
     }
-    for (int i = 0; i < tuning->candidates.count; i++)
-        json_array_append(candidates, candidate_json(context, &tuning->candidates.items[i]));
-    json_t *report = json_pack("{s:O, s:f, s:O, s:s, s:o}", "best", best, "seconds",
-                               tuning->winners.items[tuning->winners.count - 1].seconds, "candidates", candidates,
-                               "device", device->name, "output", scope_json_string(context, path));
-    command_print_json(context, scope_json(context, report));
+    return false;
+}
+
+static bool is_in_field(const TuningSite *site, const json_t *config, size_t *index) {
+    for (*index = 0; *index < json_array_size(site->field); ++*index)
+        if (json_equal(json_array_get(site->field, *index), config))
+            return true;
+    return false;
+}
+
+/* Leaves the picks whose configs are in the field, and in this shard's part of it. */
+static Picks own_share(Context *context, const Tuner *tuner, const TuningSite *site, Picks picks) {
+    const TuneOptions *options = &tuner->line->tune;
+    Picks own = {0};
+    for (int i = 0; i < picks.count; i++) {
+        size_t index;
+        if (is_in_field(site, picks.items[i].config, &index) &&
+            (!tuner->shards_configs || (int)index % options->shard_count == options->shard))
+            VEC_PUSH(context, &own, picks.items[i]);
+    }
+    return own;
+}
+
+/* What has won for this kernel at other sizes. */
+static Picks earlier_picks(Context *context, const Tuner *tuner, const Place *place) {
+    Picks picks = {0};
+    for (size_t i = 0; i < json_array_size(tuner->outcomes); i++) {
+        const Winner winner = winners_parse(context, json_object_get(json_array_get(tuner->outcomes, i), "winner"), "");
+        if (winner.config && site_is_meant_by(&place->site, &winner) && !strcmp(winner.types, place->site.types) &&
+            (!tuner->bundle || site_find_pick(&place->kept, (Pick){winner.config, winner.knobs}) >= 0))
+            site_add_pick(context, &picks, (Pick){winner.config, winner.knobs});
+    }
+    return picks;
+}
+
+static SearchOptions plan_search(Context *context, const Tuner *tuner, const Place *place) {
+    const CommandLine *line = tuner->line;
+    const TuningSite *site = &place->site;
+    const unsigned knobs = line->tune.has_knobs ? line->tune.knobs : line->options.tuning.sweep_count ? 0 : UINT_MAX;
+    const Picks suggested = tuner->bundle ? place->kept : search_field(context, site, knobs != 0);
+    return (SearchOptions){.listed = own_share(context, tuner, site, search_field(context, site, false)),
+                           .suggested = own_share(context, tuner, site, suggested),
+                           .favoured = own_share(context, tuner, site, earlier_picks(context, tuner, place)),
+                           .has_default = json_array_size(site->own) > 0,
+                           .knobs = tuner->bundle ? 0 : knobs,
+                           .is_exhaustive = line->tune.is_exhaustive,
+                           /* A budget is looked at between batches. */
+                           .batch_size =
+                               line->tune.budget ? MAX(2 * tuner->court.threads, LEAST_BATCH_SIZE) : BATCH_SIZE};
+}
+
+/* Where the default wins, an autotuned kernel stores the config that it is, since a bundle's default has fewer to
+ * choose from. Without knobs if possible, so that it shares the default's variants. */
+static Pick stored_pick(const TuningSite *site, const SearchResult *result) {
+    Pick pick = result->winner->pick;
+    for (int i = 0; site->is_autotuned && result->winner == result->by_default && i < result->candidates.count; i++) {
+        const Candidate *twin = result->candidates.items[i];
+        if (twin->twin == result->winner && site_owns(site, twin->pick.config) &&
+            (!pick.config || !memcmp(&twin->pick.knobs, &(Knobs){0}, sizeof(Knobs))))
+            pick = twin->pick;
+    }
+    return pick;
+}
+
+/* The winner, or if that is a default that is none of the field, the fastest of the field. Fails if none of that ran.
+ */
+static json_t *best_config(Context *context, const TuningSite *site, const SearchResult *result) {
+    const Candidate *fastest = NULL, *first = NULL, *same = NULL;
+    for (int i = result->candidates.count - 1; i >= 0; i--) {
+        const Candidate *candidate = result->candidates.items[i], *original = search_original(candidate);
+        first = candidate->is_listed && original->fate == FATE_DROPPED ? candidate : first;
+        if (!candidate->pick.config || original->fate != FATE_TIMED)
+            continue;
+        same = original == result->winner ? candidate : same;
+        fastest = !fastest || original->seconds <= search_original(fastest)->seconds ? candidate : fastest;
+    }
+    if (!fastest || !result->winner)
+        context_fail(context, NOWHERE, "every config of %s was dropped; of %s: %s", site->kernel,
+                     first ? scope_json_text(context, first->pick.config, 0) : "some",
+                     first ? search_original(first)->reason : "they are wrong");
+    return (same ? same : fastest)->pick.config;
+}
+
+/* Three digits are all that a measurement has, and keep the file short. */
+static json_t *rounded(Context *context, double seconds) {
+    return json_real(strtod(context_format(context, "%.3g", seconds), NULL));
+}
+
+/* Returns NULL if this shard has nothing to do here. */
+static json_t *search_place(Context *context, Tuner *tuner, const Place *place, const Jury *jury) {
+    const SearchOptions options = plan_search(context, tuner, place);
+    if (!options.listed.count)
+        return NULL;
+    const SearchResult result = search_run(context, &options, jury);
+    json_t *best = best_config(context, &place->site, &result);
+    json_t *record = site_record(context, &place->site, place->sizes, runner_device(tuner->court.runner).model,
+                                 stored_pick(&place->site, &result), false);
+    json_object_set_new(record, "seconds", rounded(context, result.winner->seconds));
+    if (result.by_default)
+        json_object_set_new(record, "default_seconds", rounded(context, result.by_default->seconds));
+    return report_outcome(context, &result, record, best);
+}
+
+static void store(Context *context, const Tuner *tuner, json_t *latest) {
+    const bool is_bundle = launcher_is_bundle(tuner->output);
+    Winners winners = {0};
+    for (size_t i = 0; is_bundle && i < json_array_size(tuner->outcomes); i++)
+        winners_put(context, &winners,
+                    winners_parse(context, json_object_get(json_array_get(tuner->outcomes, i), "winner"), ""),
+                    KEEP_LATER);
+    winners_put(context, &winners, winners_parse(context, latest, ""), KEEP_LATER);
+    if (!is_bundle) {
+        winners_store(context, &winners, tuner->output, tuner->shards_configs ? KEEP_BETTER : KEEP_LATER);
+        return;
+    }
+    const Text bytes = advice_retune(context, tuner->bundle, &winners, runner_device(tuner->court.runner).model);
+    file_write_all(context, &(OutputFile){.path = tuner->output, .body = {bytes.bytes, bytes.length}}, 1);
+}
+
+static void publish(Context *context, Tuner *tuner, const char *name, json_t *outcome) {
+    const TunedCall *call = &tuner->calls.items[tuner->progress.call];
+    json_object_set_new(outcome, "call", scope_json_string(context, calls_text(context, call)));
+    store(context, tuner, json_object_get(outcome, "winner"));
+    json_array_append(tuner->outcomes, outcome);
+    if (json_is_true(json_object_get(outcome, "complete")))
+        journal_add(context, tuner->court.journal, name, json_incref(outcome));
+    else
+        tuner->is_complete = false;
+    report_clear(&tuner->progress);
+    if (!tuner->line->json)
+        report_table(context, outcome);
+}
+
+/* The time that is left is shared out among the calls that are left, and a call's among its places. */
+static double share_of(double deadline, int parts) {
+    return call_clock() + (deadline - call_clock()) / parts;
+}
+
+static void tune_call(Context *context, void *data) {
+    Tuner *tuner = data;
+    const int index = tuner->progress.call;
+    const TunedCall *call = &tuner->calls.items[index];
+    const double deadline = share_of(tuner->deadline, tuner->calls.count - index);
+    runner_begin(tuner->court.runner, context, index);
+    const Contest *contest =
+        contest_open(context, tuner->line, call, tuner->bundle, tuner->court.runner, tuner->sweeps);
+    if (tuner->calls.count == 1)
+        advice_check_sweeps(context, tuner->sweeps);
+    tuner->place_count += contest->places.count;
+    Hearing *hearing = NULL;
+    for (int i = 0; i < contest->places.count; i++) {
+        const Place *place = &contest->places.items[i];
+        const TuningSite *site = &place->site;
+        const char *key = context_format(context, "%s %s %s", site->kernel, site->types,
+                                         scope_json_text(context, site_key(context, site, place->sizes), 0));
+        if (map_find(&tuner->done, key, strlen(key)) || has_stored_winner(context, tuner, place))
+            continue;
+        const char *name =
+            digest_text(context, context_format(context, "%s %s", key, scope_json_text(context, site->json, 0)));
+        tuner->progress.kernel = site->kernel;
+        tuner->progress.settled = tuner->progress.built = 0;
+        hearing = hearing ? hearing : jury_open(context, &tuner->court, contest);
+        const Jury jury = jury_for(hearing, i, name, share_of(deadline, contest->places.count - i));
+        json_t *outcome = journal_find(tuner->court.journal, name);
+        outcome = outcome ? outcome : search_place(context, tuner, place, &jury);
+        if (!outcome)
+            continue;
+        const Winner winner = winners_parse(context, json_object_get(outcome, "winner"), "the record of progress");
+        jury_fix(hearing, i, (Pick){winner.config, winner.knobs});
+        publish(context, tuner, name, outcome);
+        *map_slot(tuner->context, &tuner->done, key, strlen(key)) = tuner;
+    }
+}
+
+/* One of several calls that fails is reported, and the rest go on. */
+static void tune_calls(Context *context, Tuner *tuner) {
+    for (int i = 0; i < tuner->calls.count; i++) {
+        if (tuner->place_count && call_clock() > tuner->deadline) {
+            tuner->is_complete = false;
+            return;
+        }
+        tuner->progress.call = i;
+        const char *error = scope_try(context, tune_call, tuner);
+        report_clear(&tuner->progress);
+        if (error && tuner->calls.count == 1) {
+            journal_remove(tuner->court.journal);
+            context_fail_again(context, error);
+        }
+        if (error)
+            (void)fprintf(stderr, "tilec: in %s:\n%s\n", calls_text(context, &tuner->calls.items[i]), error);
+        tuner->failure_count += error != NULL;
+    }
+}
+
+/* Where the Python package keeps its code too. NULL if there is to be none. */
+static const char *cache_folder(Context *context) {
+    const char *own = getenv("TILEC_CACHE"), *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (own)
+        return *own ? own : NULL;
+    if (caches && *caches)
+        return context_format(context, "%s/tilec/code", caches);
+    return home && *home ? context_format(context, "%s/.cache/tilec/code", home) : NULL;
+}
+
+/* Named by all that decides the outcome, so that only the same command finds it. */
+static Journal *open_journal(Context *context, const Tuner *tuner) {
+    const CommandLine *line = tuner->line;
+    const TuneOptions *tune = &line->tune;
+    const DeviceFacts device = runner_device(tuner->court.runner);
+    Text text = {0};
+    text_printf(context, &text, "%s %s %d %d %s %d %u %d %g %g %d/%d", device.target, device.model, line->seed,
+                line->options.passes.level, knobs_text(context, line->options.passes.knobs), tune->has_knobs,
+                tune->knobs, tune->is_exhaustive, tune->timeout, line->tolerance, tune->shard, tune->shard_count);
+    for (int i = 0; i < line->options.frontend.define_count; i++)
+        text_printf(context, &text, " %s=%s", line->options.frontend.defines[i].name,
+                    line->options.frontend.defines[i].value);
+    for (int i = 0; i < line->options.tuning.sweep_count; i++)
+        text_printf(context, &text, " %s=%s", line->options.tuning.sweeps[i].name,
+                    line->options.tuning.sweeps[i].values);
+    for (int i = 0; i < tuner->calls.count; i++)
+        text_printf(context, &text, "\n%s", calls_text(context, &tuner->calls.items[i]));
+    return journal_open(context,
+                        context_format(context, "%s.%.8s.progress", tuner->output, digest_text(context, text.bytes)));
+}
+
+static void take_shard(Context *context, Tuner *tuner) {
+    const TuneOptions *options = &tuner->line->tune;
+    tuner->shards_configs = tuner->calls.count < options->shard_count;
+    if (!options->shard_count || tuner->shards_configs)
+        return;
+    TunedCalls own = {0};
+    for (int i = options->shard; i < tuner->calls.count; i += options->shard_count)
+        VEC_PUSH(context, &own, tuner->calls.items[i]);
+    tuner->calls = own;
+}
+
+/* What cannot be written or merged into is refused before the work. */
+static void open_files(Context *context, Tuner *tuner) {
+    CommandLine *line = tuner->line;
+    const char *path = line->options.path;
+    tuner->output = line->output ? line->output : winners_default_path(context, path);
+    if (launcher_is_bundle(path)) {
+        if (line->options.tuning.sweep_count || line->tune.has_knobs || line->request.grid)
+            command_line_fail(context, line,
+                              "a bundle's candidates and grids are compiled in; give --sweep, --knobs "
+                              "and --grid when compiling it");
+        tuner->bundle = advice_list_bundle(context, path);
+        if (!advice_keeps_candidates(tuner->bundle))
+            context_fail(context, NOWHERE,
+                         "%s holds only the configs that were chosen for it; tune its source, or "
+                         "compile it with --keep-candidates",
+                         path);
+    }
+    if (launcher_is_bundle(tuner->output) && (!tuner->bundle || line->tune.shard_count))
+        command_line_fail(context, line,
+                          "only a bundle that is tuned in one piece gives a .tilebin; name a .json file");
+    if (!launcher_is_bundle(tuner->output) && file_exists(tuner->output))
+        winners_read(context, line->tune.only_missing ? &tuner->earlier : &(Winners){0}, tuner->output, KEEP_LATER);
+    for (int i = 0; line->tune.only_missing && i < line->tuned_files.count; i++)
+        winners_read(context, &tuner->earlier, line->tuned_files.items[i], KEEP_LATER);
+    if (access(file_folder(context, tuner->output), W_OK | X_OK) != 0)
+        context_fail(context, NOWHERE, "cannot write %s: %s", tuner->output, strerror(errno));
+}
+
+static void conclude(Context *context, const Tuner *tuner) {
+    const DeviceFacts device = runner_device(tuner->court.runner);
+    if (tuner->is_complete)
+        journal_remove(tuner->court.journal);
+    if (!tuner->place_count && !tuner->failure_count && !tuner->line->tune.only_missing)
+        context_fail(context, NOWHERE, "%s launches no kernel that has candidates", tuner->calls.items[0].name);
+    if (tuner->line->json) {
+        json_t *summary = report_summary(context, tuner->outcomes);
+        json_object_update_new(summary, json_pack("{s:b, s:s, s:o}", "complete", tuner->is_complete, "device",
+                                                  device.name, "output", scope_json_string(context, tuner->output)));
+        command_print_json(context, summary);
+    } else if (json_array_size(tuner->outcomes)) {
+        printf("stored in %s for %s\n", tuner->output, device.target);
+    } else if (!tuner->failure_count) {
+        puts("there is nothing left to tune");
+    }
+    if (!tuner->is_complete && !tuner->line->json)
+        puts("the budget ran out; the same command goes on from here");
+    if (tuner->failure_count)
+        context_fail(context, NOWHERE, "%d of %d calls could not be tuned", tuner->failure_count, tuner->calls.count);
+    if (tuner->is_complete && !tuner->line->tune.shard_count)
+        advice_check_sweeps(context, tuner->sweeps);
 }
 
 void command_tune(Context *context, CommandLine *line) {
-    const char *path = line->output ? line->output : winners_default_path(context, line->options.path);
-    if (file_exists(path))
-        winners_read(context, &(Winners){0}, path); /* a file that cannot be merged into is refused before the work */
+    Tuner tuner = {context, line, .outcomes = scope_json(context, json_array()), .is_complete = true};
+    tuner.deadline = line->tune.budget ? call_clock() + line->tune.budget : INFINITY;
+    tuner.calls = calls_gather(context, line);
+    take_shard(context, &tuner);
+    open_files(context, &tuner);
+    tuner.sweeps = advice_open(context, &line->options.tuning);
+    tuner.progress = (Progress){isatty(STDERR_FILENO), .call_count = tuner.calls.count};
 
-    /* Earlier winners are not read, since they would stand in for the candidates and for the reference. */
-    TuningTask task = {.options = &line->options,
-                       .request = line->request,
-                       .device = device_open(context, line->device),
-                       .report = line->json ? NULL : print_candidate};
-    launcher_set_example(context, &task.request, arguments_read(context, line, &(Words){0}));
-    command_expect_kernels();
-    const Tuning tuning = tuner_run(context, &task);
-    if (!tuning.winners.count)
-        context_fail(context, NOWHERE,
-                     "%s launches no kernel with autotune configs; give values to try, as in --sweep "
-                     "BLOCK=256,512,1024",
-                     line->request.name);
-    winners_store(context, &tuning.winners, path);
-
-    if (line->json) {
-        report_json(context, &tuning, task.device, path);
-        return;
-    }
-    for (int i = 0; i < tuning.winners.count; i++)
-        printf("best: %s %s\n", tuning.winners.items[i].choice.kernel, tuning.winners.items[i].choice.label);
-    printf("stored in %s for %s\n", path, tuning.winners.items[0].target);
+    line->options.unused_defines = tuner.calls.count > 1 || line->tune.only_missing;
+    EmitOptions *emit = &line->options.emit;
+    emit->cache_folder = cache_folder(context);
+    tuner.court.threads = line->options.passes.print ? 1 : emit->threads ? emit->threads : parallel_cores();
+    tuner.court.progress = &tuner.progress;
+    tuner.court.runner = runner_open(context, line, tuner.calls, emit->cache_folder);
+    tuner.court.journal = open_journal(context, &tuner);
+    tune_calls(context, &tuner);
+    conclude(context, &tuner);
 }

@@ -98,7 +98,7 @@ Trial *trial_prepare_like(Context *context, const Subject *subject, const Device
     Subject pinned = *subject;
     pinned.options.adjust = pin_and_adjust;
     pinned.options.adjust_data = &(Pinning){&model->compilation, adjust, data};
-    pinned.options.winners = lend_winners(context, &subject->options.winners, model->device, device);
+    pinned.options.tuning.winners = lend_winners(context, &subject->options.tuning.winners, model->device, device);
     pinned.options.passes.print = NULL;
     return trial_prepare(context, &pinned, device);
 }

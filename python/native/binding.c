@@ -49,7 +49,7 @@ static void open_binding(Context *context, void *data) {
     binding->request.grid = keep(context, binding->request.grid);
 
     FrontendOptions *frontend = &options->frontend;
-    frontend->notes = stderr;
+    frontend->notes = options->tuning.notes = stderr;
     frontend->folders = unpack(context, opening->folders, &frontend->folder_count);
     frontend->defines = unpack_settings(context, opening->defines, &frontend->define_count);
     frontend->environment = unpack_settings(context, opening->environment, &frontend->environment_count);
@@ -59,9 +59,7 @@ static void open_binding(Context *context, void *data) {
         knobs_set(context, &options->passes.knobs, knobs[i].name, knobs[i].value);
     int tuned_count;
     const char **tuned = unpack(context, opening->tuned, &tuned_count);
-    binding->winners_path = tuned_count ? tuned[tuned_count - 1] : winners_default_path(context, options->path);
-    if (!launcher_is_bundle(options->path))
-        compiler_read_winners(context, options, tuned, tuned_count);
+    compiler_read_winners(context, options, tuned, tuned_count);
     binding->launcher = launcher_open(context, options, &binding->request, binding->device->device);
 }
 

@@ -4,9 +4,9 @@
  * The package's subclass supplies `_bind(device)`, which is called once for each device. */
 #include "python/native/native.h"
 
+#include "compiler/saved_call.h"
 #include "compiler/scope.h"
 #include "compiler/staging.h"
-#include "compiler/tuner.h"
 
 #include <stddef.h>
 #include <stdlib.h>
@@ -42,8 +42,9 @@ typedef struct {
     Loans loans;
     DeviceObject *results_device; /* of call.outputs */
     double seconds;
-    bool found_winners;
-    char *config; /* from malloc */
+    const char *stem, *shown_stem; /* for _save */
+    Py_ssize_t most_float_bytes;
+    char *answer; /* JSON, from malloc */
 } Invocation;
 
 static const State *state_of(const Invocation *invocation) {
@@ -313,25 +314,58 @@ static PyObject *launcher_time(PyObject *self, PyObject *const *objects, Py_ssiz
     return finish(&invocation, done ? PyFloat_FromDouble(invocation.seconds) : NULL);
 }
 
-static void tune_call(Context *context, void *data) {
-    Invocation *invocation = data;
-    const Binding *binding = invocation->binding;
-    TuningTask task = {.options = &binding->options, .request = binding->request, .device = binding->device->device};
-    const tile_entry *signature = bind_values(context, invocation);
-    launcher_set_example(context, &task.request, launcher_name_values(context, signature, invocation->values));
-    await_arguments(context, invocation);
-    const Tuning tuning = tuner_run(context, &task);
-    invocation->found_winners = tuning.winners.count > 0;
-    if (invocation->found_winners)
-        winners_store(context, &tuning.winners, binding->winners_path);
+static void set_answer(Context *context, Invocation *invocation, json_t *json) {
+    invocation->answer = strdup(scope_json_text(context, scope_json(context, json), 0));
+    if (!invocation->answer)
+        context_fail(context, NOWHERE, "out of memory");
 }
 
-static PyObject *launcher_tune(PyObject *self, PyObject *const *objects, Py_ssize_t count, PyObject *names) {
+/* Runs a body that sets an answer, and returns that. */
+static PyObject *ask(Invocation *invocation, PyObject *self, PyObject *const *objects, Py_ssize_t count,
+                     PyObject *names, void (*body)(Context *, void *)) {
+    invocation->answer = NULL;
+    const bool done = invoke(invocation, self, objects, count, names, body);
+    PyObject *result = done ? PyUnicode_FromString(invocation->answer) : NULL;
+    free(invocation->answer);
+    return finish(invocation, result);
+}
+
+static void save_call(Context *context, void *data) {
+    Invocation *invocation = data;
+    const Device *device = invocation->binding->device->device;
+    const tile_entry *signature = bind_values(context, invocation);
+    await_arguments(context, invocation);
+    json_t *names = scope_json(context, json_array());
+    for (int i = 0; i < signature->parameter_count; i++)
+        json_array_append_new(names,
+                              invocation->origins[i] < 0 ? json_null() : json_string(signature->parameters[i].name));
+    json_t *words = saved_call_write(context, device, invocation->values, signature->parameter_count, invocation->stem,
+                                     invocation->shown_stem, (size_t)invocation->most_float_bytes);
+    const char *name = destination_is_interpreted(&device->destination)
+                           ? device->name
+                           : context_format(context, "%s:%s", device->name, device->destination.chip);
+    set_answer(context, invocation, json_pack("[s, O, O]", name, names, words));
+}
+
+static PyObject *launcher_save(PyObject *self, PyObject *const *objects, Py_ssize_t count, PyObject *names) {
     Invocation invocation;
-    const bool done = invoke(&invocation, self, objects, count, names, tune_call);
-    if (done && invocation.found_winners)
-        PyDict_Clear(invocation.self->bindings); /* the next call reads the winners and compiles anew */
-    return finish(&invocation, done ? Py_NewRef(Py_None) : NULL);
+    if (count < 1 || !PyTuple_Check(objects[0]))
+        return PyErr_Format(PyExc_TypeError, "expected a tuple first");
+    if (!PyArg_ParseTuple(objects[0], "ysn", &invocation.stem, &invocation.shown_stem, &invocation.most_float_bytes))
+        return NULL;
+    return ask(&invocation, self, objects + 1, count - 1, names, save_call);
+}
+
+static PyObject *launcher_forget(PyObject *self, PyObject *unused) {
+    (void)unused;
+    if (((LauncherObject *)self)->bindings)
+        PyDict_Clear(((LauncherObject *)self)->bindings);
+    return Py_NewRef(Py_None);
+}
+
+static void note_knobs(Op *op, void *knobs) {
+    if (op->opcode == OP_LAUNCH && op->text)
+        *(const char **)knobs = op->text;
 }
 
 static void choose_config(Context *context, void *data) {
@@ -340,27 +374,16 @@ static void choose_config(Context *context, void *data) {
     EntryRequest request = binding->request;
     const tile_entry *signature = bind_values(context, invocation);
     launcher_set_example(context, &request, launcher_name_values(context, signature, invocation->values));
-    Destination destination = binding->device->device->destination;
-    const Destinations destinations = {.items = &destination, .count = 1};
-    const Compilation plan = compiler_plan(context, &binding->options, &request, destinations);
-    const Variant *variant = plan.variant_count ? plan.variants[0].variant : NULL;
-    if (!variant || !variant->config)
-        return;
-    invocation->found_winners = variant->knobs.warps || variant->knobs.stages;
-    invocation->config = strdup(variant->config);
-    if (!invocation->config)
-        context_fail(context, NOWHERE, "out of memory");
+    const Compilation plan = launcher_plan(context, &binding->options, &request, binding->device->device);
+    const char *knobs = "";
+    ir_walk(plan.entries[0].host->body, note_knobs, (void *)&knobs);
+    set_answer(context, invocation,
+               json_pack("[s?, s]", plan.variant_count ? plan.variants[0].variant->config : NULL, knobs));
 }
 
 static PyObject *launcher_choose(PyObject *self, PyObject *const *objects, Py_ssize_t count, PyObject *names) {
     Invocation invocation;
-    invocation.config = NULL;
-    invocation.found_winners = false;
-    const bool done = invoke(&invocation, self, objects, count, names, choose_config);
-    PyObject *result =
-        done ? Py_BuildValue("zO", invocation.config, invocation.found_winners ? Py_True : Py_False) : NULL;
-    free(invocation.config);
-    return finish(&invocation, result);
+    return ask(&invocation, self, objects, count, names, choose_config);
 }
 
 static int launcher_init(PyObject *object, PyObject *arguments, PyObject *keywords) {
@@ -399,10 +422,12 @@ static void launcher_dealloc(PyObject *object) {
 static const PyMethodDef launcher_methods[] = {
     {"time", METHOD(launcher_time), METH_FASTCALL | METH_KEYWORDS,
      "The call's median time in seconds, by the device's clock and with its caches flushed. It runs on copies."},
-    {"tune", METHOD(launcher_tune), METH_FASTCALL | METH_KEYWORDS,
-     "Tunes the kernels of this call that have no stored winner, on copies of the arguments, and stores the winners."},
+    {"_save", METHOD(launcher_save), METH_FASTCALL | METH_KEYWORDS,
+     "Takes the stems and the limit of saved_call_write as a tuple, and then a call. Returns JSON: the device, each "
+     "parameter's name or null if it is left out, and the words."},
+    {"_forget", launcher_forget, METH_NOARGS, "Makes the next call read the winners and compile anew."},
     {"_choose", METHOD(launcher_choose), METH_FASTCALL | METH_KEYWORDS,
-     "Only plans the call. Returns the label of its first launch's config or None, and whether tuning chose it."},
+     "Only plans the call. Returns JSON: the label of its first launch's config or null, and a winner's knobs."},
     {0},
 };
 

@@ -113,7 +113,6 @@ typedef struct {
     DeviceObject *device;
     CompileOptions options;
     EntryRequest request;
-    const char *winners_path; /* where tuning stores its results */
     Launcher *launcher;
 } Binding;
 

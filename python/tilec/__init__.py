@@ -9,9 +9,10 @@ from ._kernels import cdiv, heuristics, jit, launches, next_power_of_2
 from ._loading import Launcher, Module, load
 from ._native import Array, Device, Error
 from ._native import version as __version__
+from ._tuning import tune
 from ._values import array, device, dtype
 
 __all__ = [
     "Array", "Config", "Device", "Error", "Launcher", "Module", "__version__", "array", "autotune", "cdiv", "device",
-    "dtype", "heuristics", "jit", "launches", "load", "next_power_of_2",
+    "dtype", "heuristics", "jit", "launches", "load", "next_power_of_2", "tune",
 ]  # fmt: skip

@@ -8,7 +8,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from . import _kernels, _triton
+from . import _kernels, _recording, _triton
 from ._native import Error
 
 
@@ -20,11 +20,13 @@ def _report_launches() -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        "python -m tilec", "%(prog)s [--device D] [--count] (SCRIPT | -m MODULE) [ARGUMENT...]",
+        "python -m tilec", "%(prog)s [OPTION...] (SCRIPT | -m MODULE) [ARGUMENT...]",
         "Runs a program with every Triton kernel in it compiled by tilec.", allow_abbrev=False,
     )  # fmt: skip
     parser.add_argument("--device", metavar="D", help="launch there, whatever the tensors' device")
     parser.add_argument("--count", action="store_true", help="at the end, print how often each kernel was launched")
+    parser.add_argument("--record", metavar="FILE", type=Path, help="write the launches down, to compile or tune them")
+    parser.add_argument("--tuned", metavar="FILE", type=Path, action="append", default=[], help="read winners here")
     parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
     parser.add_argument("program", nargs=argparse.REMAINDER, help="and its arguments")
     options = parser.parse_args()
@@ -36,6 +38,8 @@ def main() -> None:
     if options.device:
         os.environ[_triton.DEVICE_VARIABLE] = options.device
     try:
+        _kernels.settings.tuned = [path.absolute() for path in options.tuned]
+        recorder = _recording.Recorder(options.record) if options.record else None
         _triton.install()
     except Error as error:
         sys.exit(str(error))
@@ -43,6 +47,9 @@ def main() -> None:
         parser.error(f"there is no module {name}")
     if options.count:
         atexit.register(_report_launches)
+    if recorder:
+        _kernels.settings.recorder = recorder.launch
+        atexit.register(recorder.finish)
     sys.argv = options.program
     if options.is_module:
         runpy.run_module(name, run_name="__main__", alter_sys=True)

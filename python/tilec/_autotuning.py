@@ -3,12 +3,11 @@
 import dataclasses
 import json
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from . import _native
 from ._handover import Launcher, Program, dict_of, is_dtype, tuple_of
-from ._kernels import HINTS, Heuristics, KernelInterface, Tuned, grid_sizes, kernel_beneath, settings
+from ._kernels import HINTS, KNOBS, Heuristics, KernelInterface, grid_sizes, kernel_beneath, settings
 from ._native import Array, Error
 from ._values import dtype
 
@@ -68,6 +67,7 @@ class Autotuner(KernelInterface[Any]):
         self.base_fn = self._kernel.fn
         self.configs = [_as_config(config) for config in configs] or [Config({})]
         self.cache: dict[tuple[Any, ...], Config] = {}
+        self._knobs: dict[tuple[Any, ...], str] = {}
         self.best_config: Config | None = None
         self.nargs: dict[str, Any] | None = None
         self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
@@ -98,12 +98,15 @@ class Autotuner(KernelInterface[Any]):
             if kwargs.get("warmup"):
                 return self.fn.run(*args, **(kwargs | _values_of(self.configs[0])))
             self.nargs = dict(zip(self.arg_names, args, strict=False))
-            config = self.cache[key] = self._choose(self.prune_configs(kwargs), args, kwargs)
+            config, self._knobs[key] = self._choose(self.prune_configs(kwargs), args, kwargs)
+            self.cache[key] = config
             self.nargs = None
         self.best_config = config
         values = _values_of(config)
         if config.pre_hook:
             config.pre_hook(named | values)
+        if knobs := self._knobs.get(key):
+            values[KNOBS] = knobs
         return self.fn.run(*args, **(kwargs | values))
 
     def _outcome(self, program: Program, config: Config, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
@@ -117,18 +120,13 @@ class Autotuner(KernelInterface[Any]):
         sizes = grid_sizes(kwargs["grid"], self._kernel.bind(args, given | decided))
         return f"({sizes}, {dict_of(self._kernel.write_arguments(program, decided))})"
 
-    def _choose(self, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any]) -> Config:
+    def _choose(self, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Config, str]:
+        """With a winner's knobs. A sweep's own values never win here: they were checked under another launcher."""
         if conflicts := [name for config in configs for name in config.kwargs if name in kwargs]:
             raise ValueError(f"{self._kernel.__name__} is given '{conflicts[0]}', which its configs set")
-        winners = [path for path in [Path(self._kernel.source.path).with_suffix(".tuned.json")] if path.is_file()]
-        config = self._plan(configs, winners, args, kwargs)
-        # A sweep may have replaced what the call passes, which was checked only for the call that was tuned.
-        replaces = any(name in kwargs or name in self.arg_names[: len(args)] for name in config.kwargs)
-        return self._plan(configs, [], args, kwargs) if replaces else config
-
-    def _plan(self, configs: list[Config], winners: list[Path], args: Sequence[Any], kwargs: dict[str, Any]) -> Config:
+        winners = self._kernel.files_of_winners()
         if len(configs) == 1 and not winners:
-            return configs[0]
+            return configs[0], ""
         program = Program()
         given = {name: kwargs[name] for name in kwargs if name not in _NO_ARGUMENTS}
         parts = [
@@ -141,24 +139,22 @@ class Autotuner(KernelInterface[Any]):
         passed = program.passed
         try:
             launcher = Launcher(program, f"_handover.choose{tuple_of(parts)}", settings.device, winners)
-            label, is_winner = launcher._choose(*passed)
+            label, knobs = json.loads(launcher._choose(*passed))
         except Error as error:
             raise program.locate(error) from None
-        return _config_labelled(label, configs, is_winner) if label else configs[0]
+        return _config_labelled(label, configs) if label else configs[0], knobs
 
 
-def _config_labelled(label: str, configs: list[Config], is_winner: bool) -> Config:
-    """A winner from a sweep may be none of the configs."""
+def _config_labelled(label: str, configs: list[Config]) -> Config:
+    """A winner may have other hints than its config, and one that was written by hand may be none of the configs."""
     values = json.loads(label)
-    for config in configs:
-        if all(_as_in_label(value) == values.get(name) for name, value in _values_of(config).items()):
-            break
-    else:
-        typed = {k: dtype(v) if isinstance(v, str) and _native.dtype_name(v) else v for k, v in values.items()}
-        config = dataclasses.replace(_as_config(typed), pre_hook=configs[0].pre_hook)
-    if not is_winner:
-        return config
-    return Config(config.kwargs, Tuned(config.num_warps), Tuned(config.num_stages), pre_hook=config.pre_hook)
+    alike = [c for c in configs if all(_as_in_label(value) == values.get(name) for name, value in c.kwargs.items())]
+    for config in alike:
+        if all(getattr(config, name) == values.get(name) for name in HINTS):
+            return config
+    typed = {k: dtype(v) if isinstance(v, str) and _native.dtype_name(v) else v for k, v in values.items()}
+    base = (alike or configs)[0]
+    return dataclasses.replace(_as_config(typed | (base.kwargs if alike else {})), pre_hook=base.pre_hook)
 
 
 def autotune(

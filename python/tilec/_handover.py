@@ -7,7 +7,6 @@ places in errors are mapped back to the user's files.
 
 import enum
 import functools
-import json
 import math
 import numbers
 import re
@@ -225,21 +224,14 @@ class Program:
 
 
 class Launcher(_loading.Launcher):
-    """A program's launcher. `hints` are a stored winner's, which unlike a source's own are followed."""
+    """A program's launcher. `knobs` are a stored winner's, as in "warps=8 split=2"."""
 
     def __init__(
-        self, program: Program, body: str, device: Device | None = None, tuned: Iterable[Path] = (),
-        hints: Mapping[str, int] | None = None,
-    ) -> None:  # fmt: skip
-        self.program, self._hints, self._path = program, hints, program.write(body)
-        super().__init__(_loading.load(self._path, device=device, tuned=tuned).launch._function)
-
-    def _bind(self, device: Device) -> object:
-        if self._hints:
-            winner = {"target": device.target, "kernel": self.program.functions[0][0].name, "key": []}
-            winners = {"version": 1, "winners": [winner | {"config": self._hints}]}
-            self._path.with_suffix(".tuned.json").write_text(json.dumps(winners), encoding="utf-8")
-        return super()._bind(device)
+        self, program: Program, body: str, device: Device | None = None, tuned: Iterable[Path] = (), knobs: str = ""
+    ) -> None:
+        self.program = program
+        values = {name: int(value) for name, value in (knob.split("=") for knob in knobs.split())}
+        super().__init__(_loading.load(program.write(body), device=device, tuned=tuned, knobs=values).launch._function)
 
 
 @functools.cache

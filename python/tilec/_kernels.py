@@ -10,6 +10,7 @@ import functools
 import inspect
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
 from typing import Any, overload
 
@@ -23,6 +24,7 @@ launches: collections.Counter[str] = collections.Counter()
 """How often each kernel has been launched, by its name."""
 
 HINTS = ("num_warps", "num_stages")
+KNOBS = "tilec_knobs"  # the option in which autotune passes a winner's knobs down, as in "warps=8 split=2"
 # Constexprs of these types, by name, are equal only if they mean the same, but for the sign of a zero.
 _PLAIN_CONSTANTS = frozenset(("int", "bool", "float", "str", "NoneType", "dtype", "JITFunction"))
 
@@ -30,15 +32,11 @@ _PLAIN_CONSTANTS = frozenset(("int", "bool", "float", "str", "NoneType", "dtype"
 @dataclasses.dataclass
 class Settings:
     device: Device | None = None  # overrides the tensors' choice
+    tuned: Sequence[Path] = ()  # files of winners, in place of those beside the kernels
+    recorder: "Callable[[KernelInterface[Any], Grid], Callable[..., Any]] | None" = None  # stands in for a launch
 
 
 settings = Settings()
-
-
-class Tuned(int):
-    """A hint that tuning has measured."""
-
-    __slots__ = ()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -60,6 +58,8 @@ class KernelInterface[T]:
         raise NotImplementedError
 
     def __getitem__(self, grid: Grid) -> Callable[..., Any]:
+        if settings.recorder:
+            return settings.recorder(self, grid)
         return functools.partial(self.run, grid=grid, warmup=False)
 
     def warmup(self, *args: Any, grid: Grid, **kwargs: Any) -> Any:
@@ -165,16 +165,20 @@ class JITFunction[T](KernelInterface[T]):
                 raise TypeError(f"{self.__name__} cannot take '{name}': {error}") from None
         return texts
 
+    def files_of_winners(self) -> Sequence[Path]:
+        return settings.tuned or [
+            path for path in [Path(self.source.path).with_suffix(".tuned.json")] if path.is_file()
+        ]
+
     def _prepare(self, sizes: tuple[int, ...], named: dict[str, Any]) -> tuple[Launcher, list[object]]:
         """The slow way to the launcher and its arguments, which serves any values."""
-        program = Program()
+        program, knobs = Program(), named.pop(KNOBS, "")
         kernel, grid = program.constant(self), ", ".join(map(program.parameter, sizes))
         body = f"{kernel}[{grid}](**{dict_of(self.write_arguments(program, named))})"
-        hints = {name: int(named[name]) for name in HINTS if isinstance(named.get(name), Tuned)}
-        key = (body, tuple(source.function for source, _ in program.functions), tuple(hints), settings.device)
+        key = (body, tuple(source.function for source, _ in program.functions), knobs, settings.device)
         passed, launcher = program.passed, self._launchers.get(key)
         if launcher is None or launcher.program.is_stale():
-            launcher = self._launchers[key] = Launcher(program, body, settings.device, hints=hints)
+            launcher = self._launchers[key] = Launcher(program, body, settings.device, self.files_of_winners(), knobs)
         return launcher, passed
 
     def run(self, *args: Any, grid: Grid, warmup: bool = False, **kwargs: Any) -> CompiledKernel:
@@ -226,9 +230,7 @@ class _Form:
             if names[place] in run_time_names and (isinstance(value, int | float) or hasattr(value, "__dlpack__"))
         ]
         others = [place for place in range(len(values)) if place not in passed]
-        self.is_plain = all(
-            type(values[place]).__name__ in _PLAIN_CONSTANTS or type(values[place]) is Tuned for place in others
-        )
+        self.is_plain = all(type(values[place]).__name__ in _PLAIN_CONSTANTS for place in others)
         self.passed, self.constants = _picker(passed), _picker(others if self.is_plain else [])
 
     def keep(self, launcher: Launcher, values: tuple[Any, ...], passed: Sequence[object]) -> None:

@@ -2,12 +2,14 @@
 
 import dataclasses
 import functools
+import itertools
 import os
+import tempfile
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import _native, _values
+from . import _native, _tuning, _values
 from ._native import Device, Error
 
 type AnyPath = str | os.PathLike[str]
@@ -43,6 +45,22 @@ class Launcher(_native.Launcher):
             device, name=function.name, grid=function.grid, warps=function.warps, stages=function.stages,
             **function.options,
         )  # fmt: skip
+
+    def tune(self, /, *arguments: Any, **named: Any) -> None:
+        """Tunes the kernels of this call that have no stored winner, in another process, and stores the winners."""
+        function = self._function
+        with tempfile.TemporaryDirectory(prefix="tilec-") as folder:
+            where = (os.fsencode(Path(folder, "call")), "call", _tuning.MOST_FLOAT_BYTES)
+            device, words = _tuning.words_of(self._save(where, *arguments, **named))
+            calls = Path(folder, "calls")
+            calls.write_text(" ".join([function.name, *words]), encoding="utf-8")
+            given = {"grid": function.grid, "num-warps": function.warps, "num-stages": function.stages}
+            flags = [f"--{name}={value}" for name, value in given.items() if value]
+            report = _tuning.run(
+                "tune", *_flags(function.options), *flags, "--missing", f"--calls={calls}", f"-d{device}"
+            )
+        if report["results"]:
+            self._forget()
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
         """Each axis is a number, or an expression over the kernel's arguments such as "cdiv(n, BLOCK)"."""
@@ -126,6 +144,19 @@ def _pack_paths(paths: AnyPath | Iterable[AnyPath]) -> bytes:
 
 def _pack_settings(settings: Mapping[str, object] | None) -> bytes:
     return _pack(text for name, value in (settings or {}).items() for text in (name, str(value)))
+
+
+def _flags(options: Mapping[str, Any]) -> list[str]:
+    """What load packed, as the command takes it. Winners go to the last of the files that they are read from."""
+
+    def unpack(name: str) -> list[str]:
+        return [os.fsdecode(string) for string in options[name].split(b"\0")[:-1]]
+
+    flags = [os.fsdecode(options["path"]), f"-O{options['level']}", *["--verify-ir"] * options["verify"]]
+    for option, flag in (("defines", "define"), ("env", "env"), ("knobs", "knob")):
+        flags += [f"--{flag}={name}={value}" for name, value in itertools.batched(unpack(option), 2)]
+    flags += [f"--{flag}={path}" for flag in ("include", "tuned") for path in unpack(flag)]
+    return flags + [f"--output={path}" for path in unpack("tuned")[-1:]]
 
 
 def load(

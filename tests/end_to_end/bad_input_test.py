@@ -84,7 +84,6 @@ def test_wrong_command_line(command: Command, tmp_path: Path, words: str, messag
         ("run add.tile add x=zeros:fp32:3 y=3", "y"),
         ("run add.tile add_kernel x_ptr=1 y_ptr=1 out_ptr=1 n=1 BLOCK=1", "grid"),
         ("run samples.tile echo x=ones:fp32:3 --save add.tile/out", "cannot make the folder add.tile/out"),
-        ("tune add.tile add x=zeros:fp32:3 y=zeros:fp32:3", "add launches no kernel with autotune configs"),
     ],
 )
 def test_fault_in_the_input(command: Command, tmp_path: Path, words: str, message: str) -> None:
@@ -200,7 +199,11 @@ def test_saving_never_replaces_an_input(command: Command, tmp_path: Path) -> Non
         ('{"version": 1,\n "winners": [}', "add.tuned.json:2:14: error: "),
         ('{"version": 2, "winners": []}', "add.tuned.json does not hold tuning results of version 1"),
         ('{"version": 1, "winners": [{}]}', "add.tuned.json: winner 1: "),
-        ('{"version": 1, "winners": [{"target": "", "kernel": "", "key": [""], "config": {}}]}', "list of integers"),
+        ('{"version": 1, "winners": [{"target": "", "kernel": "", "key": [""], "config": {}}]}', "must be objects"),
+        (
+            '{"version": 1, "winners": [{"target": "", "kernel": "", "config": {}, "knobs": {"a": 1}}]}',
+            "1: there is no knob",
+        ),
     ],
 )
 def test_damaged_tuning_results(command: Command, tmp_path: Path, text: str, message: str) -> None:

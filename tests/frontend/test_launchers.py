@@ -247,7 +247,7 @@ def f(x):
     for x in (X[0, :2], X.reshape(2, 12)):
         np.testing.assert_array_equal(ops.f(x), x)
     assert (
-        "the sweep of put.BLOCK names no constexpr of a kernel that f launches" in command(*tune, "put.BLOCK=1").stderr
+        "the sweep of put.BLOCK names no constexpr of a kernel that is launched" in command(*tune, "put.BLOCK=1").stderr
     )
 
 

@@ -215,28 +215,34 @@ def test_the_cost_model_chooses_among_pruned_configs(define: Define) -> None:
         marked(mark, 1)
 
 
-@pytest.mark.parametrize("block", [16, 64])
-def test_a_stored_winner_serves_its_key(define: Define, tmp_path: Path, block: int) -> None:
-    config = {"BLOCK": block, "num_warps": 4, "num_stages": 3}
-    winner = {"target": tilec.device("cpu").target, "kernel": "mark", "key": [100, 3], "config": config}
+@pytest.mark.parametrize("knobs", [{}, {"warps": 2}])
+def test_a_stored_winner_serves_its_key(define: Define, tmp_path: Path, knobs: dict[str, int]) -> None:
+    winner = {"target": tilec.device("cpu").target, "kernel": "mark", "key": {"n": 100}, "knobs": knobs}
+    winner["config"] = {"BLOCK": 16, "num_warps": 8, "num_stages": 3}
     (tmp_path / "user.tuned.json").write_text(json.dumps({"version": 1, "winners": [winner]}))
     mark = define(MARK.replace("PRUNE", "None")).mark
-    assert (marked(mark, 100), marked(mark, 101)) == ({2 * block}, {8192})
+    assert (marked(mark, 100), marked(mark, 101), marked(mark, 5000)) == ({32}, {32}, {8192})
 
 
 def test_the_command_tunes_for_the_stand_ins(define: Define, command: Command) -> None:
+    """Only the first config gives the reference's result, and the cost model would take the other."""
     user = define("""
-        @tilec.autotune([tilec.Config({"BLOCK": 4096})], key=["n"])
+        SHIFT = tl.constexpr(1)
+
+        @tilec.jit
+        def shifted(value):
+            return value + SHIFT
+
+        @tilec.autotune([tilec.Config({"BLOCK": size}) for size in (8, 4096)], key=["n"])
         @tilec.jit
         def fill(y, n, BLOCK: tl.constexpr):
             at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
-            tl.store(y + at, 1, at < n)
+            tl.store(y + at, shifted(BLOCK), at < n)
     """)
-    arguments = ("y=zeros:i32:100", "n=100", "--grid", "cdiv(n, BLOCK)", "--sweep", "BLOCK=8,16", "--device", "cpu")
-    result = command("tune", "user.py", "fill", *arguments, "--json")
+    arguments = ("y=zeros:i32:100", "n=100", "--grid", "cdiv(n, BLOCK)", "--knobs", "none", "--device", "cpu")
+    result = command("tune", "user.py", "fill", *arguments)
     assert result.returncode == 0, result.stderr
-    assert marked(user.fill, 100) == {1}
-    assert user.fill.best_config.kwargs["BLOCK"] == json.loads(result.stdout)["best"]["BLOCK"]
+    assert (marked(user.fill, 100), marked(user.fill, 1000)) == ({9}, {4097})
 
 
 def test_the_language_outside_kernels() -> None:

@@ -1,17 +1,12 @@
 /* Dispatch tables, from the bundle writer to a running plan. */
-#include "runtime/bundle.h"
 #include "tests/unit/runtime_harness.h"
 #include "tile/tuning.h"
 
 static const char lookup[] = "%a: i64 = argument index=0 field=$integer\n%b: i64 = argument index=1 field=$integer\n"
                              "%r: i64 = lookup %a, %b table=0\nresult %r kind=$int";
 
-#define ROW(choice, reach, ...)                                                                                        \
-    {                                                                                                                  \
-        choice, reach, COUNT_OF(((int64_t[]){__VA_ARGS__})), (int64_t[]) {                                             \
-            __VA_ARGS__                                                                                                \
-        }                                                                                                              \
-    }
+#define SIZES(...) ((int64_t[]){__VA_ARGS__})
+#define ROW(choice, reach, ...) ((TableRow){choice, reach, COUNT_OF(SIZES(__VA_ARGS__)), SIZES(__VA_ARGS__)})
 
 static tile_bundle *bundle_with(Rig *rig, const TableRow *rows, int count) {
     const Text plain = rig_write(rig, lookup, NULL, 0);
@@ -56,10 +51,11 @@ static void tables_can_be_traced_and_replaced(void **state) {
     assert_ok(
         tile_trace(tile_bundle_entry(first, 0), VALUES(INT(5), INT(8)), &(tile_tracer){note_lookup, NULL, &seen}));
     assert_int_equal(seen, 42);
-    assert_string_equal(first->tables[0].note, "note");
+    const BundleTables old = tile_bundle_tables(first);
+    assert_string_equal(old.items[0].note, "note");
 
     const DispatchTable table = {"", (TableRow[]){ROW(7, REACH_ANY, 8)}, 1};
-    const Text bytes = bundle_replace_tables(rig->context, first->bytes, first->tables_offset, &table, 1);
+    const Text bytes = bundle_replace_tables(rig->context, old.front, old.front_bytes, &table, 1);
     assert_int_equal(choice_for(rig_open_bundle(rig, bytes), 5, 8), 7);
     assert_fails(tile_describe(rig_entry(rig, lookup, NULL, 0), VALUES(INT(5), INT(8)), &(tile_results){0}),
                  TILE_BAD_BUNDLE, "the bundle is malformed: a plan uses a dispatch table that is not there");

@@ -1,0 +1,219 @@
+"""What compiles, bundles and Python do with stored winners."""
+
+import json
+import shutil
+import subprocess
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pytest
+
+import tilec
+from tests.conftest import Command, native_environment
+from tests.end_to_end import SAMPLES
+from tests.end_to_end.tuning import CANDIDATES, configs, store, stored, tune
+
+
+@pytest.fixture(autouse=True)
+def _sources(tmp_path: Path) -> None:
+    for source in (SAMPLES, CANDIDATES):
+        shutil.copy(source, tmp_path)
+
+
+def winner(n: int, block: int, target: str = "interp", **more: Any) -> Any:
+    """For the kernel that shows which config was compiled."""
+    config = {"BLOCK": block, "num_warps": 4, "num_stages": 3}
+    return {
+        "target": tilec.device(target).target,
+        "kernel": "block_size_kernel",
+        "key": {"n": n},
+        "config": config,
+    } | more
+
+
+def blocks(path: Path, *sizes: int, device: str = "interp", **options: Any) -> list[int]:
+    block_size = tilec.load(path, device=device, **options).block_size
+    arrays = [np.zeros(n, np.int32) for n in sizes]
+    for x in arrays:
+        block_size(x)
+    return [int(x[0]) for x in arrays]
+
+
+@pytest.mark.parametrize("device", ["interp", "cpu"])
+def test_sizes_take_the_nearest_winner(command: Command, tmp_path: Path, device: str) -> None:
+    (untuned,) = blocks(tmp_path / "samples.tile", 100_000, device=device)
+    assert untuned == 128
+    store(
+        tmp_path / "samples.tuned.json", [winner(n, block, device) for n, block in ((64, 32), (1024, 64), (2048, 32))]
+    )
+    assert command("samples.tile", "--target", tilec.device(device).target, "-n", "block_size").returncode == 0
+    for file in ("samples.tile", "samples.tilebin"):
+        found = blocks(tmp_path / file, 64, 100, 800, 1024, 1800, 100_000, 1, device=device)
+        assert found == [32, 32, 64, 64, 32, untuned, untuned]
+    store(tmp_path / "other.json", [winner(64, 64, device)])
+    assert blocks(tmp_path / "samples.tile", 64, device=device, tuned=tmp_path / "other.json") == [64]
+
+
+def test_winners_that_agree_share_a_variant(command: Command, tmp_path: Path) -> None:
+    def variants(winners: list[Any]) -> int:
+        store(tmp_path / "samples.tuned.json", winners)
+        return int(json.loads(command("samples.tile", "-t", "interp", "-n", "block_size", "--json").stdout)["variants"])
+
+    assert variants([winner(n, 32) for n in range(1, 500)]) == variants([winner(1, 32)]) > variants([])
+
+
+def test_a_winner_holds_only_where_it_was_won(tmp_path: Path) -> None:
+    others = [
+        winner(10, 32, types="fp32"),
+        winner(1000, 32, "cpu"),
+        winner(100_000, 512),  # which is none of the kernel's configs
+    ]
+    store(tmp_path / "samples.tuned.json", others)
+    assert blocks(tmp_path / "samples.tile", 10, 1000, 100_000) == [128] * 3
+    store(tmp_path / "samples.tuned.json", [winner(10, 32, device="another")])
+    assert blocks(tmp_path / "samples.tile", 10) == [32]
+    own = winner(12, 64, device=tilec.device("interp").model)
+    store(tmp_path / "samples.tuned.json", [winner(10, 32, device="another"), own])
+    assert blocks(tmp_path / "samples.tile", 10) == [64]
+
+
+def test_a_swept_value_holds_for_its_call_and_launcher_alone(command: Command, tmp_path: Path) -> None:
+    source = tmp_path / "samples.tile"
+    report = tune(command, "samples.tile block_size x=zeros:i32:40 BLOCK=512 --sweep BLOCK=512 -d interp")
+    assert report["results"][0]["winner"]["only"]
+    assert blocks(source, 40, 41) == [512, 128]
+    source.write_text(source.read_text().replace("block_size_kernel[(1,)]", "block_size_kernel[(2,)]"))
+    assert blocks(source, 40) == [128]
+
+
+def test_a_neighbour_that_the_kernel_refuses_is_passed_over(tmp_path: Path) -> None:
+    source = tmp_path / "samples.tile"
+    source.write_text(source.read_text().replace("    tl.store(x_ptr, BLOCK)", "    tl.static_assert(BLOCK > 32)\n    tl.store(x_ptr, BLOCK)"))  # fmt: skip
+    store(tmp_path / "samples.tuned.json", [winner(10, 32)])
+    assert blocks(source, 11) == [128]
+
+
+def test_a_bare_kernel_then_runs_with_its_winner(command: Command, tmp_path: Path) -> None:
+    call = "samples.tile affine_kernel x_ptr=ones:fp32:{n} bias_ptr=None y_ptr=zeros:fp32:{n} n={n} scale=4.0"
+    call += " --grid cdiv(n,BLOCK) --device interp"
+    assert tune(command, f"{call} --size n=99 --sweep affine_kernel.BLOCK=16,32")["best"]["BLOCK"] in (16, 32)
+    for n, more in ((99, []), (99, ["BLOCK=64"]), (1000, [])):
+        done = command("run", *call.replace("{n}", str(n)).split(), *more, "--save", "out")
+        assert done.returncode == 0, done.stderr
+        assert (np.load(tmp_path / "out/y_ptr.npy") == 4).all()
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_stale"),
+    [
+        ("    at = tl.program_id(0)", '    """Adds."""\n\n    # one block\n    at =  tl.program_id( 0 )', False),
+        ("def risky(", "def daring(", False),
+        ("+ step()", "- step()", True),
+        ("return STEP", "return -STEP", True),
+        ("STEP = 1", "STEP = 2", True),
+    ],
+)
+def test_editing_the_kernel_makes_its_winners_stale(
+    command: Command, tmp_path: Path, old: str, new: str, is_stale: bool
+) -> None:
+    source, call = tmp_path / "candidates.tile", "candidates.tile accumulate x=ones:fp32:9 -d interp"
+    tune(command, f"{call} --knobs none")
+    source.write_text(source.read_text().replace(old, new))
+    warning = "tilec: warning: the tuning results of accumulate_kernel are stale, since it has changed; they are not used until it is tuned again\n"  # fmt: skip # noqa: E501
+    done = command("candidates.tile", "--target", "interp", "--json")
+    assert (done.stderr, len(json.loads(done.stdout)["untuned"])) == (warning * is_stale, is_stale)
+    assert command("run", *call.split()).stderr == warning * is_stale
+    assert len(tune(command, f"{call} --knobs none --missing")["results"]) == is_stale
+    assert command("run", *call.split()).stderr == ""
+
+
+def test_a_compile_names_its_untuned_targets(command: Command) -> None:
+    tune(command, "candidates.tile accumulate x=ones:fp32:9 --knobs none -d interp")
+    done = command("candidates.tile", "--target", "interp,vulkan:generic")
+    assert done.stdout.startswith("untuned: vulkan:generic; ")
+
+
+def test_merging_keeps_the_better_and_is_stable(command: Command, tmp_path: Path) -> None:
+    slower = winner(8, 32, seconds=1.0, default_seconds=1.25)
+    faster = winner(8, 64, seconds=2.0, default_seconds=4.0)
+    store(tmp_path / "a.json", [winner(100, 32), slower])
+    store(tmp_path / "b.json", [faster, winner(20, 32)])
+    for order, output in (("ab", "1.json"), ("ba", "2.json")):
+        assert command("merge", *(f"{name}.json" for name in order), "-o", output).returncode == 0
+    assert stored(tmp_path / "1.json") == [faster, winner(20, 32), winner(100, 32)]
+    assert (tmp_path / "1.json").read_text() == (tmp_path / "2.json").read_text()
+    assert len((tmp_path / "1.json").read_text().splitlines()) == 5 + 3
+
+
+@pytest.mark.long(on=("vulkan", "level-zero", "cuda"))
+def test_a_bundle_is_tuned_where_it_runs(command: Command, tmp_path: Path, device: str) -> None:
+    def without_llvm(words: str) -> Any:
+        done = subprocess.run(["tilec-lite", *words.split(), "--json"], cwd=tmp_path, env=native_environment(), capture_output=True, check=True)  # fmt: skip
+        return json.loads(done.stdout)
+
+    target, bundle = tilec.device(device).target, tmp_path / "samples.tilebin"
+    assert command("samples.tile", "-n", "block_size", "--target", target, "--keep-candidates").returncode == 0
+    (tmp_path / "samples.tile").unlink()
+    assert blocks(bundle, 40, device=device) == [128]
+    report = without_llvm(f"tune samples.tilebin block_size x=zeros:i32:40 -d {device}")
+    assert [(each["config"]["BLOCK"], each["ok"]) for each in report["candidates"][:3]] == [
+        (32, True), (64, False), (128, False),
+    ]  # fmt: skip
+    assert blocks(bundle, 40, 50, 4000, device=device) == [32, 32, 128]
+
+    without_llvm("merge samples.tilebin samples.tuned.json -o one.tilebin")
+    without_llvm(f"tune one.tilebin block_size x=zeros:i32:4000 BLOCK=64 -d {device} -o two.tilebin")
+    assert blocks(tmp_path / "one.tilebin", 40, 4000, device=device) == [32, 128]
+    assert blocks(tmp_path / "two.tilebin", 40, 4000, device=device) == [32, 64]
+
+
+def test_a_bundle_keeps_swept_candidates(command: Command) -> None:
+    done = command("candidates.tile", "--target", "interp", "--keep-candidates", "--sweep", "BLOCK=4,8")
+    assert done.returncode == 0, done.stderr
+    report = tune(command, "candidates.tilebin accumulate x=ones:fp32:40 -d interp")
+    assert [config["BLOCK"] for config in configs(report)] == [4, 8]
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("tune plain.tilebin block_size x=zeros:i32:4", 1, "tune its source, or compile it with --keep-candidates"),
+        ("tune plain.tilebin block_size --sweep BLOCK=1", 2, "a bundle's candidates and grids are compiled in"),
+        ("merge plain.tilebin -o a.tilebin", 1, "plain.tilebin has no candidates to choose from"),
+        ("merge plain.tilebin -o a.json", 2, "-o must name the output"),
+        ("samples.tile --sweep BLOCK=1", 2, "need --keep-candidates"),
+        ("samples.tile -t interp --keep-candidates --sweep BLOK=1", 1, "the sweep of BLOK names no constexpr"),
+    ],
+)
+def test_refusals(command: Command, words: str, status: int, message: str) -> None:
+    assert command("samples.tile", "-n", "block_size", "-t", "interp", "-o", "plain.tilebin").returncode == 0
+    done = command(*words.split())
+    assert (done.returncode, message in done.stderr) == (status, True), done.stderr
+
+
+@pytest.mark.long(on=("cpu", "vulkan", "level-zero", "cuda"))
+def test_python_tunes_a_call_once_and_leaves_its_arrays(tmp_path: Path, device: str) -> None:
+    x = np.zeros(40, np.float32)
+    tilec.load(tmp_path / "candidates.tile", tune=True, device=device, level=0).accumulate(x[3:23])
+    assert x.tolist() == [0] * 3 + [1] * 20 + [0] * 17
+    (first,) = stored(tmp_path / "candidates.tuned.json")
+    assert first["key"] == {"n": 20}
+    tilec.load(tmp_path / "candidates.tile", tune=True, device=device).accumulate(x[:20])
+    assert stored(tmp_path / "candidates.tuned.json") == [first]
+
+
+def test_python_uses_its_new_winner(tmp_path: Path) -> None:
+    assert blocks(tmp_path / "samples.tile", 5, tune=True) == [32]
+
+
+def test_python_sweeps_over_an_executor(tmp_path: Path) -> None:
+    calls = [{"x": "ones:fp32:9"}, {"x": "ones:fp32:99"}]
+    given: Any = {"shards": 2, "sweep": {"BLOCK": [16, 32]}, "device": "interp"}
+    with ThreadPoolExecutor(2) as executor:
+        reports = tilec.tune(tmp_path / "candidates.tile", "accumulate", calls, executor=executor, **given)
+    assert [config["BLOCK"] for report in reports for config in configs(report)] == [16, 32, 16, 32]
+    with pytest.raises(tilec.Error, match="'x' must be an array"):
+        tilec.tune(tmp_path / "candidates.tile", "accumulate", [{"x": 1}, {"x": "ones:fp32:5"}], device="interp")
+    assert [each["key"]["n"] for each in stored(tmp_path / "candidates.tuned.json")] == [5, 9, 99]
