@@ -1,5 +1,6 @@
 /* From a kernel at its last level to code that a driver loads, by the contract in runtime/kernel_abi.h.
- * Emitters translate and decide nothing. Each may run on several threads at once, with a context for each. */
+ * Emitters translate and decide nothing. Each may run on several threads at once, with a context for each.
+ * no_emitters.c has a stand-in for each of these functions. */
 #ifndef TILEC_CODEGEN_EMIT_H
 #define TILEC_CODEGEN_EMIT_H
 

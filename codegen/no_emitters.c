@@ -11,6 +11,11 @@ Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvF
     refuse(context, kernel, target);
 }
 
+const char *emit_cpu_chip(Function *kernel, const Target *target) {
+    (void)kernel;
+    return target->chip;
+}
+
 Code emit_cpu(Context *context, Function *kernel, const Target *target, int level, CodeForm form) {
     (void)level;
     (void)form;
