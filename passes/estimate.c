@@ -12,6 +12,7 @@ enum {
     BYTES_IN_FLIGHT = 32 << 10, /* for a core to keep its share of the memory busy */
     MOST_RESIDENT = 8,
     PACKING_COST = 8,
+    WITHOUT_MATRIX_UNIT = 8, /* how much slower a dot is then */
     /* Each step along K has a fixed cost, of so much more K. It is high if the threads must wait for each other. */
     STEP_COST = 32,
     SMALL_STEP_COST = 4,
@@ -58,6 +59,8 @@ static void add_dot(const Job *job, const Op *dot, Pass *pass) {
     double speed = job->target->speeds.products * 2 / element_bytes(dot->operands[DOT_A]->type.element);
     if (job->target->crews && !dot_is_on_crews(job, dot))
         speed /= 2;
+    if (job->target->matrix_count && !dot_matrix(job, dot))
+        speed /= WITHOUT_MATRIX_UNIT;
     if (job->target->max_threads == 1) /* it packs each operand first */
         speed /= 1 + PACKING_COST * (1.0 / (double)sizes.m + 2.0 / (double)sizes.n);
     pass->products += products;

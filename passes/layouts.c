@@ -55,6 +55,8 @@ static int dividing(int vector, int extent) {
     return MIN(vector, extent & -extent);
 }
 
+enum { FEWEST_SIDE_BY_SIDE = 32 };
+
 const Layout *layout_blocked(Context *context, const Function *function, Type type, int axis, int vector) {
     Layout *layout = new_layout(context, type.rank);
     if (type.rank == 0)
@@ -63,9 +65,18 @@ const Layout *layout_blocked(Context *context, const Function *function, Type ty
     int warps = function->threads / lanes;
     const int share = (int)power_of_two_above(divide_up(type_count(type), lanes));
     layout->axes[axis].vector = dividing(MIN(vector, share), type.shape[axis]);
-    give_lanes(layout, type, axis, &lanes);
+    /* Fewer lanes on a row leave none of them idle, if they still cover whole sectors and there are rows for the rest. */
+    const int runs = type.shape[axis] / layout->axes[axis].vector;
+    const int even = runs & -runs;
+    if (even < MIN(lanes, runs) && even * layout->axes[axis].vector >= FEWEST_SIDE_BY_SIDE && type_count(type) / type.shape[axis] * even >= lanes) {
+        layout->axes[axis].lanes = even;
+        lanes /= even;
+    } else {
+        give_lanes(layout, type, axis, &lanes);
+    }
     for (int other = type.rank - 1; other >= 0; other--)
-        give_lanes(layout, type, other, &lanes);
+        if (other != axis)
+            give_lanes(layout, type, other, &lanes);
     /* A thread that takes single elements down a long column has whole rows, and so knows its columns when compiled. */
     if (vector == 1 && axis < type.rank - 1 && type.shape[axis] >= function->threads)
         give_warps(layout, type, axis, &warps);

@@ -10,14 +10,15 @@
 #include "passes/retile.h"
 #include "passes/runs.h"
 
-enum { STEPS = 8, SHORTEST = 8, SHORTEST_IN_DOT = 16, MOST_TRIES = 16 };
+enum { STEPS = 8, SHORTEST = 16, SHORTEST_STEP = 32,  MOST_TRIES = 16 };
 
 /* Matrix units take few sizes. */
 static int64_t step_for(const Dimension *dimension, int64_t live) {
     for (int i = 0; i < dimension->uses.count; i++)
         if (is_dot(dimension->uses.items[i].op))
-            return MAX(power_of_two_above(live), SHORTEST_IN_DOT);
-    return MAX(power_of_two_above(live) / STEPS, SHORTEST);
+            return MAX(power_of_two_above(live), SHORTEST);
+    const int64_t whole = MAX(power_of_two_above(live), SHORTEST);
+    return MAX(whole / STEPS, MIN(whole, SHORTEST_STEP));
 }
 
 static void narrow(Context *context, const Dimension *dimension, const Padding *padding, int32_t extent) {
@@ -54,7 +55,7 @@ static Function *narrow_along(Planner *planner, const Task *task, Value *tile, i
         return NULL;
     const int64_t step = step_for(&dimension, (int64_t)size_example(live));
     const int64_t extent = round_up((int64_t)size_example(live), step);
-    const int64_t below = extent == step && step > SHORTEST_IN_DOT ? extent / 2 : extent - step;
+    const int64_t below = extent == step && step > SHORTEST ? extent / 2 : extent - step;
     plan_expect_within(planner, live, below, extent);
     if (extent >= dimension.extent)
         return NULL;
