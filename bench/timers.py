@@ -35,8 +35,8 @@ class HostTimer:
 
 
 class CudaTimer:
-    def __init__(self, budget_seconds: float) -> None:
-        self._budget_seconds, self._last_busy = budget_seconds, 0.0
+    def __init__(self, budget_seconds: float, warm_up_seconds: float = WARM_UP_SECONDS) -> None:
+        self._budget_seconds, self._warm_up_seconds, self._last_busy = budget_seconds, warm_up_seconds, 0.0
         self._flush = torch.empty(FLUSH_BYTES, dtype=torch.uint8, device="cuda")
 
     def _several(self, run: Callable[[], object], count: int) -> float:
@@ -53,7 +53,7 @@ class CudaTimer:
         each = self._several(run, 3)
         count = _runs_within(self._budget_seconds, each + FLUSH_SECONDS)
         start = time.perf_counter()
-        while start - self._last_busy > IDLE_SECONDS and time.perf_counter() < start + WARM_UP_SECONDS:
+        while start - self._last_busy > IDLE_SECONDS and time.perf_counter() < start + self._warm_up_seconds:
             self._several(run, count)
         seconds = self._several(run, count)
         self._last_busy = time.perf_counter()

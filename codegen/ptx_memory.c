@@ -26,37 +26,13 @@ static void note_write(const LlvmEmitter *emitter, const Value *pointer) {
             ptx->is_constant[parameters->items[i]->id] = false;
 }
 
-/* The start of an instruction's text, which gives it the operand `policy` (createpolicy). A brace must end it. */
-#define EVICT_FIRST "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; "
-
-static bool is_streamed(const LlvmEmitter *emitter, const Value *pointer) {
-    const Value *origin = origin_of(pointer);
-    return origin && !origin->op && origin->index < MOST_STREAMED && emitter->kernel->streamed >> origin->index & 1;
-}
-
-/* Of a whole number of words, from memory that stays as it is. */
-static LLVMValueRef read_streamed(LlvmEmitter *emitter, const Op *op, int count) {
-    static const char *const forms[] = {[1] = "b32 $0, [$1]", [2] = "v2.b32 {$0, $1}, [$2]", [4] = "v4.b32 {$0, $1, $2, $3}, [$4]"};
-    LLVMValueRef words[4] = {llvm_operand(emitter, op, 0)};
-    const char *text = context_format(emitter->context, EVICT_FIRST "ld.global.nc.L2::cache_hint.%s, policy; }", forms[count]);
-    ptx_instruction(emitter, (Instruction){text, count, ELEMENT_I32, false}, 1, words, words);
-    LLVMValueRef vector = LLVMGetPoison(LLVMVectorType(LLVMTypeOf(words[0]), (unsigned)count));
-    for (int i = 0; i < count; i++)
-        vector = LLVMBuildInsertElement(emitter->builder, vector, words[i], ptx_i32(emitter, i), "");
-    return LLVMBuildBitCast(emitter->builder, vector, llvm_type(emitter, op->results[0]->type), "");
-}
-
 /* LLVM makes an invariant load an ld.global.nc, which ptxas may move past stores. */
 static LLVMValueRef read_memory(LlvmEmitter *emitter, const Op *op) {
     const Ptx *ptx = emitter->data;
     const Value *origin = origin_of(op->operands[0]);
-    const bool is_constant = origin && ptx->is_constant[origin->id] && !op->attributes[MEMORY_VOLATILE] && !op->attributes[MEMORY_COHERENT];
-    const int64_t bytes = type_count(op->results[0]->type) * element_bytes(op->results[0]->type.element);
-    if (is_constant && is_streamed(emitter, op->operands[0]) && (bytes == 4 || bytes == 8 || bytes == 16) && op->attributes[MEMORY_ALIGN] >= bytes)
-        return read_streamed(emitter, op, (int)bytes / 4);
     LLVMValueRef load = llvm_operation(emitter, op);
     const char kind[] = "invariant.load";
-    if (is_constant)
+    if (origin && ptx->is_constant[origin->id] && !op->attributes[MEMORY_VOLATILE] && !op->attributes[MEMORY_COHERENT])
         LLVMSetMetadata(load, LLVMGetMDKindIDInContext(emitter->llvm, kind, strlen(kind)),
                         LLVMMetadataAsValue(emitter->llvm, LLVMMDNodeInContext2(emitter->llvm, NULL, 0)));
     return load;
@@ -234,11 +210,13 @@ static void copy_box(LlvmEmitter *emitter, const Op *op) {
     const bool multicasts = op->attributes[BOX_MULTICAST] && emitter->kernel->cluster > 1;
     x[6] = llvm_operand(emitter, op, BOX_SIGNAL);
     x[7] = llvm_constant(emitter, type_scalar(ELEMENT_U16), (1U << emitter->kernel->cluster) - 1);
-    const bool streams = is_streamed(emitter, op->operands[BOX_POINTER]);
+    const bool streams = emitter->kernel->streams;
     ptx_do(emitter, 7 + multicasts, x,
            "%scp.async.bulk.tensor.4d.shared::cluster.global.mbarrier::complete_tx::bytes%s%s "
-           "[$0], [$1, {$2, $3, $4, $5}], [$6]%s%s", streams ? EVICT_FIRST : "",
-           multicasts ? ".multicast::cluster" : "", streams ? ".L2::cache_hint" : "", multicasts ? ", $7" : "", streams ? ", policy; }" : ";");
+           "[$0], [$1, {$2, $3, $4, $5}], [$6]%s%s",
+           streams ? "{ .reg .b64 policy; createpolicy.fractional.L2::evict_first.b64 policy, 1.0; " : "",
+           multicasts ? ".multicast::cluster" : "", streams ? ".L2::cache_hint" : "", multicasts ? ", $7" : "",
+           streams ? ", policy; }" : ";");
 }
 
 static void survey(Op *op, void *emitter) {

@@ -24,7 +24,7 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 
 /* An NVIDIA multiprocessor since Volta (CUDA C++ Programming Guide, "Compute Capabilities"); an H100 has 132. */
 #define NVIDIA                                                                                                         \
-    .cores = 132, .speeds = {2840, 71, 3000, 600, 2500}, .subgroup_size = 32, .exact_subgroups = true,                 \
+    .cores = 132, .speeds = {2840, 71, 3000, 600, 2500, 50e6}, .subgroup_size = 32, .exact_subgroups = true,           \
     .max_threads = 1024, .thread_registers = 255, .atomic_float_add = true
 
 #define CUDA                                                                                                           \
@@ -33,12 +33,12 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 
 /* What nearly every Vulkan device has. Chips that share it also share each kernel that has no use for their extras. */
 #define SMALL_GPU                                                                                                      \
-    .cores = 16, .speeds = {500, 40, 200, 600, 5000}, .subgroup_size = 8, .max_threads = 256, .thread_registers = 64,  \
-    .shared_bytes = 32 << 10
+    .cores = 16, .speeds = {500, 40, 200, 600, 5000, 0}, .subgroup_size = 8, .max_threads = 256,                       \
+    .thread_registers = 64, .shared_bytes = 32 << 10
 
 /* A CPU's shared memory is a buffer for each worker thread, so its limit only guards against absurd kernels. */
 #define CPU(bytes, registers)                                                                                          \
-    .name = "cpu", .device_type = "cpu", .cores = 8, .speeds = {100, 20, 40, 0, 5000}, .subgroup_size = 1,             \
+    .name = "cpu", .device_type = "cpu", .cores = 8, .speeds = {100, 20, 40, 0, 5000, 0}, .subgroup_size = 1,          \
     .exact_subgroups = true, .max_threads = 1, .thread_registers = (registers) * (bytes) / 4,                          \
     .block_registers = (registers) * (bytes) / 4, .shared_bytes = 1 << 30, .vector_bytes = (bytes),                    \
     .vector_arithmetic = true, .exact_division = true, .quick_wide_division = true, .atomic_float_add = true
@@ -59,7 +59,7 @@ const Target targets[] = {
     {VULKAN, .chip = "generic", SMALL_GPU},
 
     /* Intel's Xe2 gives a subgroup of 16 lanes 128 registers of 64 bytes. */
-    {.name = "level-zero", .chip = "generic", .device_type = "xpu", GPU, .cores = 16, .speeds = {2000, 60, 400, 600, 5000}, .subgroup_size = 16,
+    {.name = "level-zero", .chip = "generic", .device_type = "xpu", GPU, .cores = 16, .speeds = {2000, 60, 400, 600, 5000, 0}, .subgroup_size = 16,
      .exact_subgroups = true, .max_threads = 512, .thread_registers = 128, .shared_bytes = 32 << 10,
      .atomic_float_add = true},
 

@@ -89,7 +89,7 @@ enum { BLOCK_ELEMENT, BLOCK_ROWS, BLOCK_COLUMNS, BLOCK_A_PITCH, BLOCK_C_PITCH };
 enum { BLOCK_SIDE = 16, BLOCK_ROW_BYTES = 4 * BLOCK_SIDE };
 enum { REDUCE_AXIS, REDUCE_PARTIAL };
 enum { LAUNCH_WARPS, LAUNCH_STAGES };
-enum { GRID_AXES = 3, MOST_STREAMED = 31 };
+enum { GRID_AXES = 3 };
 
 /* On floats there are only add, exchange and cas; the front end writes min and max with integers. */
 typedef enum {
@@ -174,8 +174,8 @@ struct Function {
     bool disjoint;
     /* Addresses are likely to be aligned though that cannot be proved, so each vector access tests its own. */
     bool tests_alignment;
-    /* A bit for each of the first MOST_STREAMED parameters: what is read through it will not be read again soon. */
-    int32_t streamed;
+    /* What its boxes load will not be read again soon, so caches may drop it first. */
+    bool streams;
 
     /* Mapped and lane levels: the block that runs one program. The subgroup size divides the threads. */
     int threads, subgroup_size;

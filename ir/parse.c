@@ -446,8 +446,8 @@ static bool parse_optional_property(Parser *parser, Function *function) {
         function->scratch_bytes = parse_integer(parser);
     } else if (accept_property(parser, "persistent")) {
         function->persistent = parse_bounded(parser, 0, 1);
-    } else if (accept_property(parser, "streamed")) {
-        function->streamed = parse_i32(parser);
+    } else if (accept_property(parser, "streams")) {
+        function->streams = parse_bounded(parser, 0, 1);
     } else if (accept_property(parser, "cluster")) {
         function->cluster = parse_i32(parser);
     } else if (accept_property(parser, "spread")) {

@@ -325,7 +325,7 @@ static void put_function(Printer *printer, const Function *function) {
     put_property(printer, "shared_bytes", function->shared_bytes);
     put_property(printer, "scratch_bytes", function->scratch_bytes);
     put_property(printer, "persistent", function->persistent);
-    put_property(printer, "streamed", function->streamed);
+    put_property(printer, "streams", function->streams);
     put_property(printer, "cluster", function->cluster);
     put_property(printer, "spread", function->spread);
     put_property(printer, "resident_blocks", function->resident_blocks);

@@ -26,7 +26,7 @@ enum {
 
 /* The new extents of the rows and columns, in halves of the old. The knob counts them from 2. */
 static const int shapes[][2] = {{4, 2}, {2, 4}, {4, 4}, {3, 2}, {4, 8}, {2, 1}, {1, 2}, {1, 1}};
-enum { SHAPES = COUNT_OF(shapes), SAME = 2 };
+enum { SHAPES = COUNT_OF(shapes), LARGER_SHAPES = 5, SAME = 2 };
 
 /* The number of a program's tile along some dimension: coarse * band + fine. */
 typedef struct {
@@ -368,14 +368,14 @@ typedef struct {
     int count;
 } Options;
 
-static Options weigh_growing(Planner *planner, const Task *task) {
+static Options weigh_growing(Planner *planner, const Task *task, int shape_count) {
     const Job *job = &planner->job;
     Builder *host = &planner->rewriter.builder;
     const KernelSizes sizes = kernel_sizes(job, task->kernel);
     const int knob = task->knobs.grow;
     Options found = {{{*task, NULL}}, .count = 1};
     double fastest = sizes.largest ? estimate_speed(job, task->kernel) : 0;
-    for (int i = 0; sizes.largest && i < SHAPES; i++) {
+    for (int i = 0; sizes.largest && i < shape_count; i++) {
         Grown grown;
         if ((knob && knob != i + 2) || !is_worth_trying(&sizes, shapes[i], knob) ||
             !grow(planner, task, shapes[i], &grown))
@@ -398,10 +398,11 @@ static Options weigh_growing(Planner *planner, const Task *task) {
     return found;
 }
 
+/* For the choice of a config, where others are there for smaller tiles. */
 Value *time_with_growing(Planner *planner, const Task *task) {
     Task unforced = *task;
     unforced.knobs.grow = task->allowed & MAY(GROW) ? task->knobs.grow == KNOB_OFF : KNOB_OFF;
-    const Options found = weigh_growing(planner, &unforced);
+    const Options found = weigh_growing(planner, &unforced, LARGER_SHAPES);
     return plan_least_of(planner, found.count, found.times);
 }
 
@@ -414,6 +415,6 @@ void plan_growing(Planner *planner, const Task *task) {
         plan_task(planner, task);
         return;
     }
-    const Options found = weigh_growing(planner, task);
+    const Options found = weigh_growing(planner, task, SHAPES);
     plan_quickest(planner, found.count, found.times, plan_option, &found);
 }

@@ -19,8 +19,8 @@
     X(narrow, 2, "2 cuts tiles down to what their masks leave")                                                        \
     X(repack, 2, "2 copies a dot's operands to the workspace")                                                         \
     X(pack, 2, "2 packs several iterations' K into one product")                                                       \
-    X(stream, 2, "2 has the cache drop first whatever the kernel only reads") \
- X(chunk, 64, "thousands of elements in each chunk of a wide row")
+    X(stream, 2, "2 has the cache drop first what boxes load")                                                         \
+    X(chunk, 64, "thousands of elements in each chunk of a wide row")
 
 enum { KNOB_OFF = 1 };
 

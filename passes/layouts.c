@@ -65,10 +65,12 @@ const Layout *layout_blocked(Context *context, const Function *function, Type ty
     int warps = function->threads / lanes;
     const int share = (int)power_of_two_above(divide_up(type_count(type), lanes));
     layout->axes[axis].vector = dividing(MIN(vector, share), type.shape[axis]);
-    /* Fewer lanes on a row leave none of them idle, if they still cover whole sectors and there are rows for the rest. */
+    /* Fewer lanes on a row leave none of them idle, if they still cover whole sectors and there are rows for the rest.
+     */
     const int runs = type.shape[axis] / layout->axes[axis].vector;
     const int even = runs & -runs;
-    if (even < MIN(lanes, runs) && even * layout->axes[axis].vector >= FEWEST_SIDE_BY_SIDE && type_count(type) / type.shape[axis] * even >= lanes) {
+    if (even < MIN(lanes, runs) && even * layout->axes[axis].vector >= FEWEST_SIDE_BY_SIDE &&
+        type_count(type) / type.shape[axis] * even >= lanes) {
         layout->axes[axis].lanes = even;
         lanes /= even;
     } else {

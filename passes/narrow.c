@@ -10,7 +10,7 @@
 #include "passes/retile.h"
 #include "passes/runs.h"
 
-enum { STEPS = 8, SHORTEST = 16, SHORTEST_STEP = 32,  MOST_TRIES = 16 };
+enum { STEPS = 8, SHORTEST = 16, SHORTEST_STEP = 32, MOST_TRIES = 16 };
 
 /* Matrix units take few sizes. */
 static int64_t step_for(const Dimension *dimension, int64_t live) {

@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { BEST_PLAIN_TILE = 4096, MOST_RIVALS = 16, GROWING_RIVALS = 3 };
+enum { BEST_PLAIN_TILE = 4096, MOST_RIVALS = 16, GROWING_RIVALS = 2 };
 
 static void note_launch(Op *op, void *found) {
     if (op->opcode == OP_LAUNCH)

@@ -15,8 +15,8 @@
     X(GROW, plan_growing)                                                                                              \
     X(CHUNK, plan_chunking)                                                                                            \
     X(NARROW, plan_narrowing)                                                                                          \
-    X(STREAM, plan_streaming) \
- X(SPLIT, plan_splitting)                                                                                           \
+    X(STREAM, plan_streaming)                                                                                          \
+    X(SPLIT, plan_splitting)                                                                                           \
     X(MERGE, plan_merging)
 
 typedef enum {

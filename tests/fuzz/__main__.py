@@ -61,10 +61,12 @@ def main() -> bool:
     parser.add_argument("--level", action="append", type=int, choices=LEVELS, help="may be repeated; all by default")
     parser.add_argument("--save", type=Path, metavar="FOLDER", help="where failing kernels are written")
     parser.add_argument("--replay", type=Path, metavar="FILE", help="a kernel that was saved")
+    parser.add_argument("--knob", action="append", default=[], metavar="NAME=N", help="for --replay; may be repeated")
     options = parser.parse_args()
     levels = options.level or LEVELS
     if options.replay:
-        settings = [Setting(device, level) for device in options.device or ["cpu"] for level in levels]
+        knobs = tuple((name, int(value)) for name, value in (knob.split("=") for knob in options.knob))
+        settings = [Setting(device, level, knobs) for device in options.device or ["cpu"] for level in levels]
         return replay(options.replay, settings)
     first, _, end = options.seeds.partition(":")
     return search(range(int(first), int(end or int(first) + 1)), options.device, levels, options.save)

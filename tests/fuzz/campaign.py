@@ -15,6 +15,10 @@ from tests.fuzz.runner import REFERENCE, Runner, Setting, difference, kind_of
 from tests.fuzz.shrink import shrink
 
 LEVELS = range(4)
+# The knobs of docs/retiling.md, and values that force them.
+REWRITES = {"merge": (2, 4), "split": (2, 3), "grow": range(2, 10), "chunk": (2,)} | dict.fromkeys(
+    ("narrow", "repack", "pack", "stream"), (2,)
+)
 SLOW_SHARE = 0.02  # of kernels that go to a device whose own compiler takes a second for each
 
 
@@ -36,17 +40,24 @@ def native_devices(is_cpu: bool) -> list[str]:
     return [f"{d['device']}:{chip}" for d in devices if (d["target"] == "cpu") == is_cpu for chip in d["chips"]]
 
 
+def forced(chance: random.Random, device: str, level: int) -> Setting:
+    """At the highest level, half of the time each rewrite is left to the cost model, ruled out or forced."""
+    if level < max(LEVELS) or chance.random() < 1 / 2:
+        return Setting(device, level)
+    return Setting(device, level, tuple((name, chance.choice((0, 1, *on, *on))) for name, on in REWRITES.items()))
+
+
 def settings_for(seed: int, devices: Sequence[str] = (), levels: Sequence[int] = LEVELS) -> list[Setting]:
     """One of the devices at one of the levels. Without devices it is cpu at -O3, and then any other."""
     chance = random.Random(seed)
     if devices:
-        return [Setting(chance.choice(devices), chance.choice(levels))]
+        return [forced(chance, chance.choice(devices), chance.choice(levels))]
     slow = native_devices(is_cpu=False) if chance.random() < SLOW_SHARE else []
     others = slow or ["interp", *native_devices(is_cpu=True)[1:], *schedules()]
     # Half at the highest level, which has the most to get wrong.
     return [
         Setting("cpu", 3),
-        Setting(chance.choice(others), max(levels) if chance.random() < 1 / 3 else chance.choice(levels)),
+        forced(chance, chance.choice(others), max(levels) if chance.random() < 1 / 3 else chance.choice(levels)),
     ]
 
 

@@ -24,9 +24,10 @@ TIME_LIMIT_SECONDS = 120
 class Setting:
     device: str
     level: int
+    knobs: tuple[tuple[str, int], ...] = ()
 
     def __str__(self) -> str:
-        return f"--device {self.device} --level {self.level}"
+        return f"--device {self.device} --level {self.level}" + "".join(f" --knob {k}={v}" for k, v in self.knobs)
 
 
 REFERENCE = Setting("interp", 0)
@@ -34,7 +35,7 @@ REFERENCE = Setting("interp", 0)
 
 def run_here(path: Path, setting: Setting) -> Outcome:
     try:
-        module = tilec.load(path, device=setting.device, level=setting.level, verify_ir=True)
+        module = tilec.load(path, device=setting.device, level=setting.level, knobs=dict(setting.knobs), verify_ir=True)
         return program.run(module.kernel, path.read_text())
     except tilec.Error as error:
         return str(error).replace(str(path), path.name)
