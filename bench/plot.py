@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, ElementTree, SubElement
 
+CLIFF_RATIO = 1.5
 COLOURS = {"Triton": "#d9822b", "tilec": "#1f6fb2"}
 WIDTH, HEIGHT, MARGIN, COLUMNS = 190, 140, 44, 4
 DECADES = range(-7, -2)  # of seconds
@@ -18,6 +19,10 @@ class Point:
     seconds: dict[str, float]  # by contender
     aligned_seconds: float  # tilec's at the next aligned size; NaN for a call too short to be a cliff
     is_right: bool
+
+    @property
+    def is_fault(self) -> bool:
+        return not self.is_right or self.seconds["tilec"] > CLIFF_RATIO * self.aligned_seconds
 
 
 def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:

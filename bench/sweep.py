@@ -6,6 +6,7 @@ A cliff is a call of over 30 us that takes 1.5 times as long as the next size wh
 import argparse
 import dataclasses
 import functools
+import itertools
 import json
 import math
 import multiprocessing
@@ -14,6 +15,7 @@ import random
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from threading import Barrier, Lock
 from typing import Any
 
 import torch
@@ -25,7 +27,7 @@ from bench.rows import Row
 from bench.running import TOLERANCES, make_tensors
 from bench.timers import CudaTimer
 
-CLIFF_SECONDS, CLIFF_RATIO, ALIGNMENT = 30e-6, 1.5, 16
+CLIFF_SECONDS, ALIGNMENT = 30e-6, 16
 MOST_ELEMENTS, MOST_FLOPS = 1 << 27, 4e11
 BYTES_PER_SECOND, FLOPS_PER_SECOND = 3.05e12, 800e12  # an H100's
 MOST_PROCESSES = 16
@@ -39,7 +41,7 @@ SHAPES: dict[str, tuple[Callable[..., Row], tuple[int, ...], int]] = {
     "embedding": (lambda tokens, width: rows.embedding(tokens, (1 << 26) // width, width), (1 << 21, 1 << 14), 0),
     "matmul": (rows.matmul, (1 << 16, 1 << 16, 1 << 16), 0),
     "attention": (
-        lambda queries, keys, heads, kind: rows.attention(1, heads, queries, keys, 64 << kind % 2, kind > 2),
+        lambda q, k, heads, kind: rows.attention(1, heads, q, q if kind > 2 else k, 64 << kind % 2, kind > 2),
         (1 << 14, 1 << 16, 512, 4),
         2,
     ),
@@ -81,8 +83,7 @@ def contenders(row: Row, with_triton: bool, tuning_milliseconds: int) -> dict[st
     return found | ({"Triton": peers.under_triton(row.path, row.workload, tuning_milliseconds)} if with_triton else {})
 
 
-def fill_caches(case: tuple[Row, bool]) -> None:
-    row, with_triton = case
+def compile_for(row: Row, with_triton: bool) -> None:
     tensors = make_tensors(row, "fp16", "cuda")
     for function in contenders(row, with_triton, 0).values():
         function(*tensors, **row.scalars)
@@ -105,6 +106,30 @@ def measure(row: Row, twin: Row, with_triton: bool, timer: CudaTimer) -> Point:
     return Point(row.workload, row.label, limit_seconds(row), seconds, aligned, is_right)
 
 
+def sweep_share(pairs: list[tuple[Row, Row]], with_triton: bool, compiled: Barrier, turn: "Lock") -> list[Point]:
+    """All processes compile at once, and then they time one after another."""
+    torch.backends.cudnn.allow_tf32 = False
+    try:
+        for row, twin in pairs:
+            compile_for(row, with_triton)
+            compile_for(twin, False)
+        torch.cuda.empty_cache()
+        timer = CudaTimer(budget_seconds=0, warm_up_seconds=0)
+    finally:
+        compiled.wait()
+    points = []
+    with turn:
+        for row, twin in pairs:
+            points.append(point := measure(row, twin, with_triton, timer))
+            if point.is_fault:
+                times = (
+                    f"{point.seconds['tilec'] * 1e6:.0f} us, but {twin.label} takes {point.aligned_seconds * 1e6:.0f}"
+                )
+                print(f"{row.name}: {times if point.is_right else 'wrong result'}", flush=True)
+        torch.cuda.empty_cache()
+    return points
+
+
 def main() -> bool:
     parser = argparse.ArgumentParser(prog="./dev bench sweep", description=__doc__)
     parser.add_argument("workloads", nargs="*", choices=SHAPES, help="default: all")
@@ -118,24 +143,16 @@ def main() -> bool:
     pairs = [
         pair
         for workload in options.workloads or SHAPES
-        for _, pair in zip(range(options.count), draw(workload, options.seed), strict=False)
+        for pair in itertools.islice(draw(workload, options.seed), options.count)
     ]
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["bench.running"])
-    with context.Pool(min(len(os.sched_getaffinity(0)), MOST_PROCESSES)) as pool:
-        pool.map(fill_caches, [case for row, twin in pairs for case in ((row, options.peers), (twin, False))], 8)
-
-    torch.backends.cudnn.allow_tf32 = False
-    timer = CudaTimer(budget_seconds=0, warm_up_seconds=0)
-    points, faults = [], 0
-    for row, twin in pairs:
-        point = measure(row, twin, options.peers, timer)
-        points.append(point)
-        own = point.seconds["tilec"]
-        if not point.is_right or own > CLIFF_RATIO * point.aligned_seconds:
-            faults += 1
-            fault = f"{own * 1e6:.0f} us, but {twin.label} takes {point.aligned_seconds * 1e6:.0f}"
-            print(f"{row.name}: {fault if point.is_right else 'wrong result'}", flush=True)
+    count = min(len(os.sched_getaffinity(0)), MOST_PROCESSES, len(pairs))
+    shares = [pairs[len(pairs) * i // count : len(pairs) * (i + 1) // count] for i in range(count)]
+    with context.Manager() as manager, context.Pool(count) as pool:
+        common = options.peers, manager.Barrier(count), manager.Lock()
+        points = list(itertools.chain(*pool.starmap(sweep_share, [(share, *common) for share in shares], 1)))
+    faults = sum(point.is_fault for point in points)
     print(f"{faults} of {len(points)} sizes are cliffs or wrong")
     options.output.with_suffix(".json").write_text(json.dumps([dataclasses.asdict(point) for point in points]))
     write_plot(options.output, points)

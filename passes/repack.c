@@ -16,11 +16,12 @@ enum {
     COPY_ROW = 512,
     TURNED_ROW = 64,
     LINE_BYTES = 128,
+    SECTOR_BYTES = 32,
     MOST_COPY_GRID = 65535
 };
 
-/* How many times longer a load takes that is not aligned. */
-static const double misaligned_cost = 4;
+/* How many times longer a load takes that is not aligned; and a box whose rows start in the middle of a sector. */
+static const double misaligned_cost = 8, straddling_cost = 2;
 
 /* One direction of the matrix. The sizes are the plan's. */
 typedef struct {
@@ -37,6 +38,7 @@ typedef struct {
     Side batch;           /* its origin is a program_id, or zero */
     int along;            /* the axis that the copy makes consecutive */
     bool unit, turned;    /* one axis is known to be consecutive in the source; it is the other one */
+    bool slow;            /* whatever its pitch */
     Value *pitch, *bytes; /* of the copy; the pitch in elements */
 } Operand;
 
@@ -161,9 +163,10 @@ static bool find_operand(Planner *planner, Sizes *sizes, const Op *dot, int whic
     operand->along = k_first ? k_axis : source == NO_AXIS ? 1 : source;
     operand->unit = source != NO_AXIS;
     operand->turned = source == !operand->along;
-    const bool slow =
+    operand->slow =
         operand->turned || (target->aligned_vectors && !is_aligned(target, &sizes->affines, address, source));
-    return (slow || forced) && find_matrix(sizes, address, operand);
+    return (operand->slow || forced || (target->box_copies && planner->by_example)) &&
+           find_matrix(sizes, address, operand);
 }
 
 static bool is_only_read(const Task *task, const Sizes *sizes, const Operand *operand) {
@@ -204,7 +207,9 @@ static Value *pays(const Job *job, Sizes *sizes, Operand *operand, bool forced) 
     Value *loads =
         ir_binary(host, OP_MAX, size_times(host, program_total(sizes), 1.0 / job->target->cores), size_number(host, 1));
     Value *saved = size_times(host, ir_binary(host, OP_MUL, loads, estimate_runs(sizes, operand->load)),
-                              tile_ns * (misaligned_cost - 1));
+                              tile_ns * ((operand->slow ? misaligned_cost : straddling_cost) - 1));
+    if (!operand->slow)
+        all = ir_binary(host, OP_AND, all, ir_not(host, counts_elements(host, sides[1]->stride_bytes, SECTOR_BYTES)));
     Value *spent = ir_binary(host, OP_ADD, size_times(host, operand->bytes, 2 / speeds->memory_bytes),
                              size_number(host, speeds->launch_ns));
     return ir_binary(host, OP_AND, all, ir_binary(host, OP_LT, spent, saved));
