@@ -75,7 +75,8 @@ static Text encode_image(Context *context, Code code, bool packs) {
     if (packs) {
         const size_t capacity = ZSTD_compressBound(code.length);
         void *packed = context_allocate(context, capacity, 1);
-        code = (Code){packed, ZSTD_compress(packed, capacity, code.bytes, code.length, PACKING_LEVEL), 0};
+        code =
+            (Code){.bytes = packed, .length = ZSTD_compress(packed, capacity, code.bytes, code.length, PACKING_LEVEL)};
         if (ZSTD_isError(code.length))
             context_fail(context, NOWHERE, "cannot pack a kernel's code: %s", ZSTD_getErrorName(code.length));
     }

@@ -195,5 +195,5 @@ Code emit_cpu(Context *context, Function *kernel, const Target *target, int leve
     if (form == CODE_IMAGE)
         return cpu_image_link(context, llvm_compile(emitter, LLVMObjectFile).bytes, ENTRY_NAME, kernel->location);
     const Text text = form == CODE_ASSEMBLY ? llvm_compile(emitter, LLVMAssemblyFile) : llvm_print(emitter);
-    return (Code){text.bytes, text.length, 0};
+    return (Code){.bytes = text.bytes, .length = text.length};
 }

@@ -91,5 +91,9 @@ Code cpu_image_link(Context *context, const void *object, const char *entry_name
             if (!strcmp(symbol_name(&linker, section, &symbols[j]), entry_name))
                 code.entry = symbol_place(&linker, section, &symbols[j]);
     }
+    const char *names = contents(&linker, &linker.sections[header->e_shstrndx]);
+    for (int i = 0; i < linker.section_count; i++)
+        if (!strcmp(names + linker.sections[i].sh_name, ".debug_line"))
+            code.lines = cpu_lines_read(context, contents(&linker, &linker.sections[i]), code.entry);
     return code;
 }

@@ -8,4 +8,7 @@
  * an absolute address, or a symbol that it does not define. */
 Code cpu_image_link(Context *context, const void *object, const char *entry_name, Location where);
 
+/* From the object's .debug_line section, for the function at offset `start` in the image. */
+CodeLines cpu_lines_read(Context *context, const void *table, size_t start);
+
 #endif

@@ -7,10 +7,22 @@
 #include "ir/ir.h"
 #include "passes/target.h"
 
+/* The instructions from this offset in the image up to the next line's. */
+typedef struct {
+    uint32_t offset, line;
+    const char *path; /* absolute */
+} CodeLine;
+
+typedef VEC(CodeLine) CodeLines;
+
 typedef struct {
     const void *bytes;
     size_t length;
     size_t entry; /* CPU: the offset of the CpuKernel in the image */
+
+    /* Only if the kernel `keeps_lines`. */
+    CodeLines lines;            /* CPU */
+    int registers, spill_bytes; /* of a thread, as ptxas says; no registers if it has not run */
 } Code;
 
 typedef enum { SPIRV_SHADER, SPIRV_KERNEL } SpirvFlavour;

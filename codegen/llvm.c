@@ -296,6 +296,7 @@ LLVMValueRef llvm_operation(LlvmEmitter *emitter, const Op *op) {
 
 void llvm_translate(LlvmEmitter *emitter, const Region *region) {
     for (const Op *op = region->first; op != region->last; op = op->next) {
+        llvm_set_line(emitter, op->location);
         if (op->opcode == OP_IF) {
             translate_if(emitter, op);
         } else if (op->opcode == OP_FOR) {

@@ -9,6 +9,7 @@
 #include <llvm-c/TargetMachine.h>
 
 typedef struct LlvmEmitter LlvmEmitter;
+typedef struct LlvmLines LlvmLines;
 
 struct LlvmEmitter {
     Context *context;
@@ -19,7 +20,8 @@ struct LlvmEmitter {
     LLVMBuilderRef builder;
     LLVMValueRef function;
     LLVMValueRef *values; /* by id */
-    char complaint[256];  /* the first error that LLVM has reported */
+    LlvmLines *lines;
+    char complaint[256]; /* the first error that LLVM has reported */
 
     unsigned device_space, shared_space; /* the address spaces of a ptr and an sptr */
 
@@ -45,6 +47,9 @@ LLVMValueRef llvm_constant(const LlvmEmitter *emitter, Type type, Scalar bits);
 LLVMBasicBlockRef llvm_block(const LlvmEmitter *emitter);
 /* Translates the region's operations at the builder's position. */
 void llvm_translate(LlvmEmitter *emitter, const Region *region);
+
+/* If the kernel `keeps_lines`, gives this place to the instructions that are built from now on. */
+void llvm_set_line(LlvmEmitter *emitter, Location where);
 
 /* What llvm_translate makes of an operation that the caller does not take. Returns any result. */
 LLVMValueRef llvm_operation(LlvmEmitter *emitter, const Op *op);

@@ -190,7 +190,7 @@ static Text shift_high_halves(Context *context, Text ptx) {
     return mended;
 }
 
-static Code make_image(Context *context, const Ptx *facts, Text ptx, Text cubin) {
+static Code make_image(Context *context, const Ptx *facts, Text ptx, Code cubin) {
     const BoxMaps maps = facts->maps;
     const CudaImage head = {facts->capability >= PTX_HOPPER, (uint16_t)maps.count,
                             (uint32_t)round_up((int64_t)ptx.length + 1, sizeof(uint64_t))};
@@ -202,7 +202,8 @@ static Code make_image(Context *context, const Ptx *facts, Text ptx, Text cubin)
     text_append(context, &image, &(uint64_t){0}, head.ptx_bytes - ptx.length);
     if (cubin.length)
         text_append(context, &image, cubin.bytes, cubin.length);
-    return (Code){image.bytes, image.length, 0};
+    return (Code){
+        .bytes = image.bytes, .length = image.length, .registers = cubin.registers, .spill_bytes = cubin.spill_bytes};
 }
 
 Code emit_ptx(Context *context, Function *kernel, const Target *target, CodeForm form, const char *assembler) {
@@ -221,7 +222,7 @@ Code emit_ptx(Context *context, Function *kernel, const Target *target, CodeForm
     const Text text = form == CODE_LLVM_TEXT ? llvm_print(emitter)
                                              : shift_high_halves(context, llvm_compile(emitter, LLVMAssemblyFile));
     if (form != CODE_IMAGE)
-        return (Code){text.bytes, text.length, 0};
+        return (Code){.bytes = text.bytes, .length = text.length};
     return make_image(context, &ptx, text,
-                      assembler ? ptx_assemble(context, assembler, target->chip, text, kernel->location) : (Text){0});
+                      assembler ? ptx_assemble(context, assembler, target->chip, text, kernel) : (Code){0});
 }

@@ -52,12 +52,27 @@ static Text contents_of(Context *context, const char *assembler, int file) {
     return (Text){bytes, (size_t)length, (size_t)length};
 }
 
-Text ptx_assemble(Context *context, const char *assembler, const char *chip, Text ptx, Location where) {
+/* The number that ptxas has put before these words, or 0. */
+static int number_before(const char *messages, const char *words) {
+    const char *at = strstr(messages, words);
+    while (at && at > messages && at[-1] >= '0' && at[-1] <= '9')
+        at--;
+    return at ? (int)strtol(at, NULL, 10) : 0;
+}
+
+Code ptx_assemble(Context *context, const char *assembler, const char *chip, Text ptx, const Function *kernel) {
     int files[STDERR_FILENO + 1];
     for (int i = 0; i < COUNT_OF(files); i++)
         files[i] = memory_file(context, assembler, i == STDIN_FILENO ? ptx : (Text){0});
-    const char *const words[] = {assembler,         "--gpu-name",      chip, "--output-file",
-                                 "/proc/self/fd/1", "/proc/self/fd/0", NULL};
+    const char *const words[] = {assembler,
+                                 "--gpu-name",
+                                 chip,
+                                 "--output-file",
+                                 "/proc/self/fd/1",
+                                 "/proc/self/fd/0",
+                                 kernel->keeps_lines ? "--generate-line-info" : NULL,
+                                 "--verbose",
+                                 NULL};
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
     for (int i = 0; i < COUNT_OF(files); i++)
@@ -72,11 +87,14 @@ Text ptx_assemble(Context *context, const char *assembler, const char *chip, Tex
     while (waitpid(child, &status, 0) < 0 && errno == EINTR) {
     }
     const Text cubin = contents_of(context, assembler, files[STDOUT_FILENO]);
-    if (status == 0 && cubin.length)
-        return cubin;
     const char *messages = contents_of(context, assembler, files[STDERR_FILENO]).bytes;
+    if (status == 0 && cubin.length)
+        return (Code){.bytes = cubin.bytes,
+                      .length = cubin.length,
+                      .registers = number_before(messages, " registers"),
+                      .spill_bytes = number_before(messages, " bytes spill stores")};
     if (strstr(messages, "Unsupported .version") || strstr(messages, "is not defined for option 'gpu-name'"))
-        return (Text){0};
-    context_fail(context, where, "%s cannot assemble this kernel: %.*s", assembler, (int)strcspn(messages, "\n"),
-                 messages);
+        return (Code){0};
+    context_fail(context, kernel->location, "%s cannot assemble this kernel: %.*s", assembler,
+                 (int)strcspn(messages, "\n"), messages);
 }

@@ -30,7 +30,7 @@ void ptx_survey_memory(LlvmEmitter *emitter);
 LLVMValueRef ptx_map(LlvmEmitter *emitter, int index);
 
 /* The cubin, which is empty if this ptxas is too old for the PTX. */
-Text ptx_assemble(Context *context, const char *assembler, const char *chip, Text ptx, Location where);
+Code ptx_assemble(Context *context, const char *assembler, const char *chip, Text ptx, const Function *kernel);
 
 /* The two arguments that the functions below take for a list. */
 #define VALUES(...) COUNT_OF(((LLVMValueRef[]){__VA_ARGS__})), ((LLVMValueRef[]){__VA_ARGS__})

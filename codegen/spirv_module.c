@@ -207,5 +207,5 @@ Code spirv_finish(SpirvModule *module, Location where) {
         if (module->sections[i].count)
             end = mempcpy(end, module->sections[i].items, (size_t)module->sections[i].count * sizeof *words);
     validate(module, words, count, where);
-    return (Code){words, count * sizeof *words, 0};
+    return (Code){.bytes = words, .length = count * sizeof *words};
 }

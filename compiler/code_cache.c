@@ -50,7 +50,8 @@ static void find(Context *context, void *data) {
     if (file.length < sizeof head)
         return;
     memcpy(&head, file.bytes, sizeof head);
-    const Code code = {(const char *)file.bytes + sizeof head, file.length - sizeof head, head.entry};
+    const Code code = {
+        .bytes = (const char *)file.bytes + sizeof head, .length = file.length - sizeof head, .entry = head.entry};
     if (digest_equal(head.check, check_of(context, request->key, code)))
         request->code = code;
 }

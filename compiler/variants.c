@@ -65,7 +65,8 @@ static Code emit(Context *context, Function *kernel, const VariantTask *task, co
 
 /* Covers all that `emit` reads. */
 static Digest identify(Context *context, Function *kernel, const VariantTask *task, const Queue *queue) {
-    const unsigned locations = destination_is_interpreted(task->destination) ? PRINT_LOCATIONS : 0;
+    const unsigned locations =
+        destination_is_interpreted(task->destination) || kernel->keeps_lines ? PRINT_LOCATIONS : 0;
     const char *text = ir_print_with(context, kernel, PRINT_WITHOUT_LATE_VALUES | locations);
     const char *assembler = assembler_for(task, queue);
     const Target *target = task->destination->target;
@@ -99,12 +100,14 @@ static void lower_and_emit(Context *context, void *data) {
     Outcome *outcome = &worker->queue->outcomes[worker->index];
 
     worker->lowered = passes_lower(context, task->variant, task->destination->target, task->options);
+    worker->lowered->keeps_lines = options->keeps_lines;
     outcome->digest = identify(context, worker->lowered, task, worker->queue);
     take_turn(worker);
     if (outcome->original != worker->index)
         return;
 
-    const char *cache = destination_is_interpreted(task->destination) ? NULL : options->cache_folder;
+    const char *cache =
+        destination_is_interpreted(task->destination) || options->keeps_lines ? NULL : options->cache_folder;
     if (cache && code_cache_find(context, cache, outcome->digest, &worker->code))
         return;
     worker->code = emit(context, worker->lowered, task, worker->queue);
@@ -141,6 +144,12 @@ static void compile_and_keep(Context *kept, void *data) {
     kernel->function = copy_outline(kept, worker->lowered);
     kernel->code = worker->code;
     kernel->code.bytes = context_copy(kept, worker->code.bytes, worker->code.length);
+    kernel->code.lines = (CodeLines){0};
+    for (int i = 0; i < worker->code.lines.count; i++) {
+        CodeLine line = worker->code.lines.items[i];
+        line.path = context_copy(kept, line.path, strlen(line.path));
+        VEC_PUSH(kept, &kernel->code.lines, line);
+    }
 }
 
 /* Tasks are handed out in order, so all those before one that fails are still carried out. */

@@ -17,6 +17,7 @@ typedef struct {
     int threads;              /* zero picks a number */
     CodeForm form;            /* a bundle needs CODE_IMAGE */
     const char *cache_folder; /* or NULL */
+    bool keeps_lines;         /* as in Function */
 } EmitOptions;
 
 /* Variants that lower to the same IR share one Code. The results live in the context. Neither they nor the error, which

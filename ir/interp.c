@@ -200,7 +200,7 @@ const Step *step_observe_before(Machine *machine, Scalar *registers, const Step 
 const Step *step_observe_after(Machine *machine, Scalar *registers, const Step *step) {
     const InterpObserver *observer = machine->launch->observer;
     (void)registers;
-    return go_on_if(machine, step, observer->after(observer->data, machine, step->op));
+    return go_on_if(machine, step, !observer->after || observer->after(observer->data, machine, step->op));
 }
 
 const Step *step_assume(Machine *machine, Scalar *registers, const Step *step) {
@@ -334,7 +334,7 @@ static void run_observed(Machine *machine) {
             continue;
         if (!machine->fault->op)
             context_fail_again(machine->context, context_error(machine->context));
-        if (machine->fault->message)
+        if (machine->fault->message && observer->fault)
             observer->fault(observer->data, machine->fault);
     }
 }

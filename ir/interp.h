@@ -28,7 +28,8 @@ typedef struct {
  * none may. Of a persistent function, each program stands for the first cluster. */
 typedef struct {
     bool (*next_program)(void *data, uint32_t id[GRID_AXES]);
-    bool (*before)(void *data, const Machine *machine, const Op *op); /* a load, store or atomic; may be NULL */
+    /* These three may be NULL. */
+    bool (*before)(void *data, const Machine *machine, const Op *op); /* a load, store or atomic */
     bool (*after)(void *data, const Machine *machine, const Op *op);
     void (*fault)(void *data, const InterpFault *fault);
     void *data;

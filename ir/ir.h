@@ -190,6 +190,8 @@ struct Function {
     int spread;
     /* Above zero, the blocks that are meant to fit on one core, which limits each thread's registers. */
     int resident_blocks;
+    /* Lane level: its code is to say which source line each instruction comes from. */
+    bool keeps_lines;
 
     /* Lane level: the values of the last parameters, all i32. They are sizes that every dispatch passes alike, kept
      * out of the code so that kernels that differ in nothing else share it. */

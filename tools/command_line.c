@@ -12,10 +12,11 @@ enum {
     COMPILE = 1 << COMMAND_COMPILE,
     RUN = 1 << COMMAND_RUN,
     VERIFY = 1 << COMMAND_VERIFY,
+    PROFILE = 1 << COMMAND_PROFILE,
     TUNE = 1 << COMMAND_TUNE,
     MERGE = 1 << COMMAND_MERGE,
     CHECK = 1 << COMMAND_CHECK,
-    CALLS = RUN | VERIFY | TUNE,
+    CALLS = RUN | VERIFY | PROFILE | TUNE,
     SOURCES = COMPILE | CALLS,
     EVERY = SOURCES | MERGE | CHECK | 1 << COMMAND_DEVICES,
 };
@@ -59,6 +60,9 @@ enum {
     X(TOLERANCE, 0, "tolerance", "X", VERIFY | TUNE,                                                                   \
       "the relative error that floats may have (default: by their type)")                                              \
     X(PROGRAMS, 0, "programs", "N|all", VERIFY, "how many of each launch to check (default: a few seconds' worth)")    \
+    X(HTML, 0, "html", "FILE", PROFILE, "also write the report as a page")                                             \
+    X(COMPARE, 0, "compare", "FILE", PROFILE, "show an earlier profile's or tune's JSON beside it; may repeat")        \
+    X(LINES, 0, "lines", NULL, COMPILE | RUN | PROFILE, "keep line tables, for ncu and perf")                          \
     X(SEED, 0, "seed", "N", CALLS, "seed the random arrays (default: 0)")                                              \
     X(PRINT_AFTER, 0, "print-after", "PASS", SOURCES, "print the IR on standard error after this pass, or `all`")      \
     X(KNOB, 0, "knob", "NAME=N", SOURCES, "overrule the cost model; may repeat")                                       \
@@ -105,6 +109,7 @@ static const struct {
                          "usage: tilec [OPTION]... FILE          compile a file's annotated launchers\n"
                          "       tilec run FILE NAME ARG...      call a launcher or a kernel\n"
                          "       tilec verify FILE NAME ARG...   look for faults, and compare the devices' results\n"
+                         "       tilec profile FILE NAME ARG...  say what limits its speed, line by line\n"
                          "       tilec tune FILE NAME ARG...     find and store its fastest config\n"
                          "       tilec merge FILE... -o OUT      join tuning results, or put them into a bundle\n"
                          "       tilec check FILE_OR_FOLDER...   say which kernels compile, and why others do not\n"
@@ -121,6 +126,10 @@ static const struct {
         {"verify", "FILE NAME ARG...", 2, INT_MAX,
          "usage: tilec verify FILE NAME ARG... [OPTION]...\n\n"
          "Checks a call in the interpreter, and then each device's results against the interpreter's.\n" ARGUMENT_HELP},
+    [COMMAND_PROFILE] =
+        {"profile", "FILE NAME ARG...", 2, INT_MAX,
+         "usage: tilec profile FILE NAME ARG... [OPTION]...\n\n"
+         "Times a call against the device's limits, and says where the time goes and what would help.\n" ARGUMENT_HELP},
     [COMMAND_TUNE] = {"tune", "FILE NAME ARG...", 1, INT_MAX,
                       "usage: tilec tune FILE NAME ARG... [OPTION]...\n"
                       "       tilec tune FILE [--calls CALLS] [OPTION]...\n\n"
@@ -326,6 +335,9 @@ static void read_option(Reader *reader, OptionName name, const char *value) {
     case OPTION_PROGRAMS:
         line->programs = strcmp(value, "all") ? (uint64_t)read_number(reader, name, value, 1, INT_MAX) : UINT64_MAX;
         break;
+    case OPTION_HTML: line->html = value; break;
+    case OPTION_COMPARE: VEC_PUSH(context, &line->compared, value); break;
+    case OPTION_LINES: line->options.emit.keeps_lines = true; break;
     case OPTION_SEED: line->seed = read_number(reader, name, value, 0, INT_MAX); break;
     case OPTION_PRINT_AFTER: read_print_after(reader, value); break;
     case OPTION_KNOB: read_knob(reader, value); break;

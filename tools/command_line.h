@@ -8,6 +8,7 @@ typedef enum {
     COMMAND_COMPILE,
     COMMAND_RUN,
     COMMAND_VERIFY,
+    COMMAND_PROFILE,
     COMMAND_TUNE,
     COMMAND_MERGE,
     COMMAND_CHECK,
@@ -47,6 +48,9 @@ typedef struct {
     double tolerance;  /* negative unless it is given */
     uint64_t programs; /* zero unless it is given */
     TuneOptions tune;
+
+    const char *html;
+    Words compared;
 } CommandLine;
 
 /* Fills a zeroed CommandLine, and may reorder `words`. */

@@ -8,6 +8,7 @@
 void command_compile(Context *context, CommandLine *line);
 void command_run(Context *context, CommandLine *line);
 void command_verify(Context *context, CommandLine *line);
+void command_profile(Context *context, CommandLine *line);
 void command_tune(Context *context, CommandLine *line);
 void command_merge(Context *context, CommandLine *line);
 void command_check(Context *context, CommandLine *line);

@@ -44,8 +44,8 @@ typedef struct {
 static void carry_out(Context *context, void *data) {
     static void (*const commands[COMMAND_COUNT])(Context *, CommandLine *) = {
         [COMMAND_COMPILE] = command_compile, [COMMAND_RUN] = command_run,     [COMMAND_VERIFY] = command_verify,
-        [COMMAND_TUNE] = command_tune,       [COMMAND_CHECK] = command_check, [COMMAND_DEVICES] = command_devices,
-        [COMMAND_MERGE] = command_merge,
+        [COMMAND_PROFILE] = command_profile, [COMMAND_TUNE] = command_tune,   [COMMAND_CHECK] = command_check,
+        [COMMAND_DEVICES] = command_devices, [COMMAND_MERGE] = command_merge,
     };
     Invocation *invocation = data;
     CommandLine *line = &invocation->line;

@@ -144,7 +144,7 @@ static bool before_access(void *data, const Machine *machine, const Op *op) {
         Sheet *sheet = &ledger->sheets[spot.array];
         const bool changes = op->opcode == OP_ATOMIC ||
                              (op->opcode == OP_STORE &&
-                              access.values[spot.element] != scalar_read(access.element, memory_at(spot.address)));
+                              access.values[spot.element] != scalar_read(access.element, host_memory(spot.address)));
         for (int at = 0; at < access.bytes; at += 1 << ledger->shift) {
             Cell *cell = touch_cell(ledger, spot.array, spot.address + (uint64_t)at);
             if (op->opcode != OP_STORE && !note_read(ledger, &spot, cell, site)) {
@@ -164,7 +164,7 @@ static void after_write(Ledger *ledger, const Machine *machine, const Op *op) {
     const TileAccess access = tile_access(machine, op);
     Origin *origin = &ledger->sites.items[site_of(ledger, op)].origin;
     for (Spot spot = first_spot(ledger, op, &access); next_spot(ledger, &access, &spot);) {
-        const Scalar value = access.values[spot.element], left = scalar_read(access.element, memory_at(spot.address));
+        const Scalar value = access.values[spot.element], left = scalar_read(access.element, host_memory(spot.address));
         if (op->opcode == OP_STORE && left != value)
             found_clash(ledger, &spot);
         if (origin->op || ledger->has_read_unwritten || origins_is_finite(access.element, value))
@@ -267,10 +267,9 @@ static double audit_launch(Ledger *ledger, double budget, uint64_t limit) {
 }
 
 static void narrow_granule(Op *op, void *shift) {
-    if (op->opcode != OP_LOAD && op->opcode != OP_STORE && op->opcode != OP_ATOMIC)
+    if (!is_tile_access(op))
         return;
-    const Value *value = op->result_count ? op->results[0] : op->operands[STORE_VALUE];
-    *(int *)shift = MIN(*(int *)shift, __builtin_ctz((unsigned)element_bytes(value->type.element)));
+    *(int *)shift = MIN(*(int *)shift, __builtin_ctz((unsigned)element_bytes(tile_access_type(op).element)));
 }
 
 static Ledger *create_ledger(Context *context, Audit *audit) {

@@ -96,7 +96,7 @@ static void found_bad_access(Ledger *ledger, const InterpFault *fault, Spot *spo
     const Op *op = fault->op;
     spot->element = fault->element;
     spot->address = fault->address;
-    spot->bytes = element_bytes((op->result_count ? op->results[0] : op->operands[STORE_VALUE])->type.element);
+    spot->bytes = element_bytes(tile_access_type(op).element);
     spot->array = fault->buffer.begin == fault->buffer.end ? -1 : trial_array_at(trial_of(ledger), fault->buffer.begin);
     const bool is_inside = fault->buffer.begin <= fault->address && fault->address < fault->buffer.end &&
                            fault->buffer.end - fault->address >= (uint64_t)spot->bytes;
@@ -204,7 +204,7 @@ static void search_output(Ledger *ledger, int number, int owner) {
             continue;
         }
         const Origin origin = ledger->sites.items[cell->write_site].origin;
-        const Scalar bits = origin.op ? scalar_read(element, memory_at(at.address)) : 0;
+        const Scalar bits = origin.op ? scalar_read(element, host_memory(at.address)) : 0;
         if (!origins_is_finite(element, bits))
             found_non_finite(ledger, spot, origin, scalar_to_double(element, bits));
     }

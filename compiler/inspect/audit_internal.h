@@ -90,8 +90,4 @@ typedef struct {
 Cursor cursor_at(const Tensor *tensor, int64_t position);
 void cursor_advance(Cursor *cursor);
 
-static inline const void *memory_at(uint64_t address) {
-    return (const void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
-}
-
 #endif

@@ -134,16 +134,6 @@ static bool replay_next(void *data, uint32_t id[GRID_AXES]) {
     return true;
 }
 
-static bool go_on(void *data, const Machine *machine, const Op *op) {
-    (void)data, (void)machine, (void)op;
-    return true;
-}
-
-/* A program that the audit stopped, for want of known data, may fault on what it finds instead. */
-static void pass_over(void *data, const InterpFault *fault) {
-    (void)data, (void)fault;
-}
-
 /* Runs an interpreter's trial, which may also reach the probes' memory; with an audit, only the programs of that. */
 static void interpret(Context *context, Trial *trial, const Probing *probing, const Audit *audit) {
     trial_record(context, trial);
@@ -154,7 +144,7 @@ static void interpret(Context *context, Trial *trial, const Probing *probing, co
         launch->launch.buffers = memcpy(buffers, launch->launch.buffers, (size_t)count * sizeof(InterpBuffer));
         buffers[count] = (InterpBuffer){(uintptr_t)probing->memory, (uintptr_t)probing->memory + PROBE_BYTES};
         Replay replay = {audit ? &audit->programs[i] : NULL, launch->launch.grid, 0};
-        trial_observe(context, launch, audit ? &(InterpObserver){replay_next, NULL, go_on, pass_over, &replay} : NULL);
+        trial_observe(context, launch, audit ? &(InterpObserver){replay_next, NULL, NULL, NULL, &replay} : NULL);
     }
 }
 

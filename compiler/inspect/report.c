@@ -9,6 +9,17 @@ json_t *report_number(double number) {
     return isfinite(number) ? json_real(number) : json_string(isnan(number) ? "nan" : number < 0 ? "-inf" : "inf");
 }
 
+json_t *report_count(double count) {
+    return count < 0x1p62 ? json_integer(llround(count)) : report_number(count);
+}
+
+json_t *report_numbers(const double *numbers, int count) {
+    json_t *list = json_array();
+    for (int i = 0; i < count; i++)
+        json_array_append_new(list, report_number(numbers[i]));
+    return list;
+}
+
 json_t *report_place(Context *context, Location where) {
     return scope_json(context, json_pack("{s:o, s:I, s:I}", "file",
                                          scope_json_string(context, where.source ? where.source->path : ""), "line",

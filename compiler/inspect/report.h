@@ -7,6 +7,9 @@
 
 /* JSON has no NaN or infinity, so those are the strings "nan", "inf" and "-inf". */
 json_t *report_number(double number);
+/* Rounded to an integer, if one can hold it. */
+json_t *report_count(double count);
+json_t *report_numbers(const double *numbers, int count);
 /* An object with the "file", "line" and "column", which the context owns. */
 json_t *report_place(Context *context, Location where);
 /* Sets "message", and as "text" the same with its place, its severity and the source line, as an error is shown. */

@@ -90,7 +90,7 @@ void sampler_charge(Sampler *sampler, const Op *op) {
                                                                        : NULL;
     const double count = subject ? (double)type_count(subject->type) : 0;
     double each = subject && element_is_float(subject->type.element) ? ARITHMETIC_WORK : 1;
-    if (op->opcode == OP_LOAD || op->opcode == OP_STORE || op->opcode == OP_ATOMIC)
+    if (is_tile_access(op))
         each = ACCESS_WORK;
     if (op->region_count)
         each = REDUCTION_WORK;

@@ -85,8 +85,10 @@ static Winners lend_winners(Context *context, const Winners *all, const Device *
     Winners lent = {0};
     for (int i = 0; i < all->count; i++) {
         Winner winner = all->items[i];
-        if (strcmp(winner.target, destination_name(context, &from->destination)) != 0)
+        if (strcmp(winner.target, destination_name(context, &from->destination)) != 0 ||
+            (*winner.device && strcmp(winner.device, from->info->name) != 0))
             continue;
+        winner.device = "";
         winner.target = destination_name(context, &to->destination);
         VEC_PUSH(context, &lent, winner);
     }
@@ -146,10 +148,6 @@ static void record_launch(Context *own, Function *kernel, const InterpLaunch *la
     memcpy(recording->seen.launch.count, launch->grid, sizeof launch->grid);
     if (!context_protect(recording->context, keep_launch, recording))
         context_fail_again(own, context_error(recording->context));
-}
-
-static void *host_memory(uint64_t address) {
-    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
 }
 
 /* A temporary is called after the first parameter that it is passed as. */
@@ -219,7 +217,7 @@ uint64_t launch_program_count(const Launch *launch) {
 
 TileAccess tile_access(const Machine *machine, const Op *op) {
     const bool loads = op->opcode == OP_LOAD;
-    const Type type = loads ? op->results[0]->type : op->operands[STORE_VALUE]->type;
+    const Type type = tile_access_type(op);
     return (TileAccess){interp_elements(machine, op->operands[0]),
                         interp_elements(machine, op->operands[loads ? LOAD_MASK : STORE_MASK]),
                         loads ? NULL : interp_elements(machine, op->operands[STORE_VALUE]),

@@ -53,6 +53,19 @@ int trial_array_at(const Trial *trial, uint64_t address);
 const char *launch_parameter_name(const Launch *launch, int parameter);
 uint64_t launch_program_count(const Launch *launch);
 
+static inline void *host_memory(uint64_t address) {
+    return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
+}
+
+static inline bool is_tile_access(const Op *op) {
+    return op->opcode == OP_LOAD || op->opcode == OP_STORE || op->opcode == OP_ATOMIC;
+}
+
+/* The type that a load, store or atomic moves. */
+static inline Type tile_access_type(const Op *op) {
+    return (op->result_count ? op->results[0] : op->operands[STORE_VALUE])->type;
+}
+
 /* The active elements of a tile-level load, store or atomic that is being observed. */
 typedef struct {
     const Scalar *pointers, *mask, *values; /* a load has no values */

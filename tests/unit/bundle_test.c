@@ -45,7 +45,7 @@ static Text write_rich(Rig *rig) {
                                          "threads=64 subgroup_size=32 late=[5] (%a: ptr, %b: ptr, %c: f16, "
                                          "%d: i64, %e: i32)"),
                               rig_kernel(rig, "s", "shared_bytes=128 scratch_bytes=64 (%a: ptr)")};
-    kernels[1].code = (Code){words, sizeof words, 4};
+    kernels[1].code = (Code){.bytes = words, .length = sizeof words, .entry = 4};
     BundlePlan rich = {rig_host(rig, rich_plan), kernels, 2};
     BundlePlan both[] = {rich, {.host = rig_host(rig, "result %4 kind=$int")}}, one[] = {rich, {0}};
     BundleSection sections[] = {{"other", "new", both}, {"test", "old", both}, {"test", "new", one}};
@@ -143,7 +143,7 @@ static void equal_code_is_stored_once_and_packed(void **state) {
         uint32_t *module = NEW_ARRAY(rig->context, uint32_t, WORD_COUNT);
         for (uint32_t j = 0, bits = i < 3; j < WORD_COUNT; j++)
             module[j] = (bits = bits * 1664525 + 1013904223) >> 26;
-        kernels[i].code = (Code){module, WORD_COUNT * sizeof *module, 0};
+        kernels[i].code = (Code){.bytes = module, .length = WORD_COUNT * sizeof *module};
     }
     Text bytes = rig_write(rig, "dispatch %1, %1, %1\ndispatch %1, %1, %1 variant=1\ndispatch %1, %1, %1 variant=2",
                            kernels, COUNT_OF(kernels));

@@ -282,7 +282,8 @@ static void what_a_device_cannot_run_is_refused(void **state) {
         return;
     }
     expect_refused(rig, "", (Code){"text", 4, 0}, TILE_BAD_BUNDLE, "its code is not SPIR-V");
-    expect_refused(rig, "", (Code){words, 8 * sizeof *words, 0}, TILE_BAD_BUNDLE, "its SPIR-V is malformed");
+    expect_refused(rig, "", (Code){.bytes = words, .length = 8 * sizeof *words}, TILE_BAD_BUNDLE,
+                   "its SPIR-V is malformed");
     expect_refused(rig, "threads=2048 subgroup_size=8", plain, TILE_UNSUPPORTED,
                    "it needs 2048 threads in a block, and the device allows 1024");
     expect_refused(rig, "threads=64 subgroup_size=64", plain, TILE_UNSUPPORTED,
@@ -291,7 +292,7 @@ static void what_a_device_cannot_run_is_refused(void **state) {
                    is_on(rig, "vulkan") ? "it needs 70000 bytes of shared memory, and the device has 32768"
                                         : "it needs 70000 bytes of shared memory, and the device has 65536");
     if (is_on(rig, "vulkan"))
-        expect_refused(rig, "", (Code){words, sizeof words, 0}, TILE_UNSUPPORTED,
+        expect_refused(rig, "", (Code){.bytes = words, .length = sizeof words}, TILE_UNSUPPORTED,
                        "it needs shaderBufferFloat64AtomicAdd, which the device lacks");
 }
 

@@ -1,0 +1,42 @@
+/* What a call's kernels do, counted in the interpreter at the tile level, and scaled up from a sample of programs. */
+#ifndef TILEC_COMPILER_INSPECT_COUNTS_H
+#define TILEC_COMPILER_INSPECT_COUNTS_H
+
+#include "compiler/inspect/trial.h"
+
+enum { SECTOR_BYTES = 32, REUSE_BINS = 96 };
+
+/* One operation of one launch, over all its programs. */
+typedef struct {
+    const Op *op;
+    double runs, flops;
+    /* Of a load, store or atomic. */
+    int array;                      /* that it reached first, or -1 */
+    double bytes, most_bytes;       /* that it asks for, and would without its mask */
+    double sector_bytes;            /* of the sectors that each run touches */
+    double distinct_bytes;          /* its share of the launch's */
+    double seconds, memory_seconds; /* left for the cost model: in all, and for its bytes alone */
+} Tally;
+
+typedef struct {
+    uint64_t position;
+    double work;
+} ProgramWork;
+
+typedef struct {
+    const Launch *launch;
+    VEC(Tally *) tallies; /* in the order of their first run */
+    VEC(ProgramWork) sample;
+} LaunchCounts;
+
+typedef struct {
+    LaunchCounts *launches;
+    double read_bytes, written_bytes; /* each byte once for each launch that takes it */
+    double (*reuse)[REUSE_BINS];      /* by array: how often the sample took each byte of each equal part */
+    bool is_sampled;
+} Counts;
+
+/* The trial has been recorded. A program that faults is counted as far as it got. */
+Counts counts_take(Context *context, const Trial *trial);
+
+#endif
