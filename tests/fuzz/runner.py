@@ -3,6 +3,7 @@
 import multiprocessing
 import os
 import re
+import signal
 import tempfile
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
@@ -17,7 +18,8 @@ import tilec
 from tests.fuzz import program
 
 Outcome = dict[str, NDArray[Any]] | str  # the buffers, or an error
-TIME_LIMIT_SECONDS = 120
+PROCESSOR_SECONDS = 120  # after which SIGPROF ends the worker
+TIME_LIMIT_SECONDS = 1200  # for a deadlock, however busy the machine is
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ def serve(connection: Connection, folder: Path) -> None:
         os.dup2(output.fileno(), 2)
     while True:
         source, setting = connection.recv()
+        signal.setitimer(signal.ITIMER_PROF, PROCESSOR_SECONDS)
         (folder / "output").write_text("")
         (folder / "random.tile").write_text(source)
         connection.send(run_here(folder / "random.tile", setting))
