@@ -161,6 +161,8 @@ POLYNOMIALS: dict[str, tuple[Function, float, float, int, int]] = {
     "_ATAN": (odd_tail(atan), 0, 1, 9, 21),
     "_ASIN": (odd_tail(asin), 0, 0.25, 6, 13),
     "_ERF": (lambda z: erf(z.sqrt()) / z.sqrt() - 1, 0, 1, 7, 13),
+    "_TANH": (odd_tail(lambda x: 1 - 2 / ((2 * x).exp() + 1)), 0, 0.391, 5, 0),
+    "_LOG2_ERFC": (lambda t: (1 - erf(t + 1)).ln() / Decimal(2).ln(), 0, 1.75, 7, 0),
     "_ERFCX": (scaled_erfcx, -1, 1, 12, 26),
 }
 
