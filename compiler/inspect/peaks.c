@@ -18,10 +18,11 @@ enum {
     DOT_DEPTH = 64,
     PROGRAMS_OF_A_CORE = 8,
     TIMINGS = 3,
+    COLD_TIMINGS = 5,
     MOST_ROUNDS = 1 << 20,
 };
 
-static const double long_enough_seconds = 2e-3, stream_budget_seconds = 0.05;
+static const double long_enough_seconds = 2e-3;
 
 static const char kernels[] =
     "@triton.jit\n"
@@ -93,7 +94,11 @@ static Trial *prepare(Context *context, const Bench *bench, Run run) {
 /* As the profiled call is timed: with the caches flushed. */
 static double time_cold(Context *context, const Bench *bench, Run run) {
     const Trial *trial = prepare(context, bench, run);
-    return call_time(context, &trial->call, stream_budget_seconds);
+    double seconds[COLD_TIMINGS], least = INFINITY;
+    call_time_runs(context, &trial->call, seconds, COLD_TIMINGS);
+    for (int i = 0; i < COLD_TIMINGS; i++)
+        least = MIN(least, seconds[i]);
+    return least;
 }
 
 static double least_time(Context *context, const Call *call) {

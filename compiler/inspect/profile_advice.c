@@ -184,7 +184,9 @@ static void advise_on_shape(Coach *coach, const Tally *largest) {
                                     100 * largest->bytes / largest->most_bytes)});
     const bool is_merged =
         kernel->lanes && launch_program_count(kernel->lanes) < launch_program_count(kernel->counts->launch);
-    if (!is_merged && elements / programs < costs_core_width(profile) && programs >= USUAL_TILE)
+    if (is_merged) /* the compiler has chosen the blocks */
+        return;
+    if (elements / programs < costs_core_width(profile) && programs >= USUAL_TILE)
         advise(
             coach,
             (Tip){"small-programs", head, NULL, kernel->share, costs_core_width(profile) * programs / elements,

@@ -14,7 +14,7 @@ enum { FEWEST_SAMPLES = 50, WORK_BINS = 64, MOST_CHUNKS = 4096, LISTING_GAP = 8 
 
 /* In multiply-adds, for each element; and how much faster a cache is than memory. */
 enum {
-    ACCESS_PRICE = 2,
+    ACCESS_PRICE = 1,
     STALLED_ACCESS_PRICE = 16,
     ATOMIC_PRICE = 32,
     DIVISION_PRICE = 16,
@@ -58,7 +58,9 @@ static double estimate(const Profile *profile, const Tally *tally) {
                           : (op->region_count || !op->result_count ? op->operands : op->results)[0]->type;
     const double arithmetic = tally->runs * MAX((double)type_count(type), costs_core_width(profile)) *
                               price_of(op, type) / (peaks->flops / 2);
-    return arithmetic + tally->memory_seconds;
+    /* All cores wait while the atomics on one address take their turns. */
+    const double turns = op->opcode == OP_ATOMIC && tally->array >= 0 ? tally->bytes / tally->distinct_bytes : 0;
+    return arithmetic + turns * profile->cores * costs_core_width(profile) / (peaks->flops / 2) + tally->memory_seconds;
 }
 
 /* Paths are relative in the IR and absolute in line tables, so a file is known by its name. */
