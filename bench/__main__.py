@@ -24,7 +24,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "rows",
         nargs="*",
-        help="a workload, a row such as add/268435456, a pattern, round, ragged, forms, kernels, runtime, compile or call",
+        help="a workload, a row's name or a pattern; or round, ragged, forms, kernels, runtime, compile or call",
     )
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", action="append", choices=["fp32", "fp16", "bf16"], help="may repeat")
@@ -165,7 +165,9 @@ def main() -> int:
             say(options, f"{'runtime/' + name:42} {seconds * 1e6:7.2f} us")
     table = GPU_ROWS if device.is_gpu else CPU_ROWS
     rows = [(kind, row) for kind in table for row in table[kind] if is_picked(options, row.name, kind)]
-    if every := [*sorted(rows, key=lambda picked: picked[1].workload), *library_rows(options)]:
+    rows.sort(key=lambda picked: picked[1].workload)
+    every: list[tuple[str, Row | LibraryRow]] = [*rows, *library_rows(options)]
+    if every:
         report |= run_rows(options, device, every)
     elif not builds and not report.keys() & {"call_seconds", "runtime_seconds"}:
         sys.exit("bench: no row has such a name; there are\n" + "\n".join(r.name for rs in table.values() for r in rs))

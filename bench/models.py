@@ -45,7 +45,7 @@ def write_weights(folder: Path, shapes: dict[str, tuple[int, ...]]) -> dict[str,
     random = np.random.default_rng(0)
     weights, header, offset = {}, {}, 0
     for name, shape in shapes.items():
-        values = random.standard_normal(shape, np.float32)
+        values: Any = random.standard_normal(shape, np.float32)
         values = values / np.float32(shape[1] ** 0.5) if len(shape) == 2 else 1 + values / 4
         weights[name] = (values.view(np.uint32) & 0xFFFF0000).view(np.float32)
         header[name] = {"dtype": "BF16", "shape": shape, "data_offsets": [offset, offset + 2 * values.size]}

@@ -6,6 +6,7 @@
 #include "weights.h"
 
 #include <math.h>
+#include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -46,25 +47,37 @@ struct Llama {
     int64_t length;
 };
 
-static Config read_config(const char *folder) {
-    Config config = {.json = read_json(folder, "config.json"), .theta = 10000};
+/* As json_unpack. */
+static void unpack_config(json_t *json, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    json_error_t error;
+    if (json_vunpack_ex(json, &error, 0, format, arguments) != 0)
+        fail("in config.json: %s", error.text);
+    va_end(arguments);
+}
+
+static void check_architecture(json_t *json) {
     const char *type, *activation, *rope_type = "default";
     int attention_bias = false, feed_bias = false;
     json_t *scaling = json_null();
-    json_error_t error;
-    if (json_unpack_ex(config.json, &error, 0,
-                       "{s:s, s:s, s:i, s:i, s:i, s:i, s?i, s:i, s:F, s?b, s?b, s?b, s?o, s?F, s?{s:F, s:s}}", /**/
-                       "model_type", &type, "hidden_act", &activation, "num_hidden_layers", &config.layers,    /**/
-                       "hidden_size", &config.width, "num_attention_heads", &config.heads,                     /**/
-                       "num_key_value_heads", &config.kv_heads, "head_dim", &config.head_width,                /**/
-                       "max_position_embeddings", &config.positions, "rms_norm_eps", &config.eps,              /**/
-                       "tie_word_embeddings", &config.is_tied, "attention_bias", &attention_bias,              /**/
-                       "mlp_bias", &feed_bias, "rope_scaling", &scaling, "rope_theta", &config.theta,          /**/
-                       "rope_parameters", "rope_theta", &config.theta, "rope_type", &rope_type) != 0)
-        fail("in config.json: %s", error.text);
+    unpack_config(json, "{s:s, s:s}", "model_type", &type, "hidden_act", &activation);
+    unpack_config(json, "{s?b, s?b}", "attention_bias", &attention_bias, "mlp_bias", &feed_bias);
+    unpack_config(json, "{s?o, s?{s:s}}", "rope_scaling", &scaling, "rope_parameters", "rope_type", &rope_type);
     if (strcmp(type, "llama") != 0 || strcmp(activation, "silu") != 0 || attention_bias || feed_bias ||
         !json_is_null(scaling) || strcmp(rope_type, "default") != 0)
         fail("config.json must describe a llama model with silu, no biases and unscaled rotary embedding");
+}
+
+static Config read_config(const char *folder) {
+    json_t *json = read_json(folder, "config.json");
+    check_architecture(json);
+    Config config = {.json = json, .theta = 10000};
+    unpack_config(json, "{s:i, s:i}", "num_hidden_layers", &config.layers, "hidden_size", &config.width);
+    unpack_config(json, "{s:i, s:i}", "num_attention_heads", &config.heads, "num_key_value_heads", &config.kv_heads);
+    unpack_config(json, "{s?i, s:i}", "head_dim", &config.head_width, "max_position_embeddings", &config.positions);
+    unpack_config(json, "{s:F, s?b}", "rms_norm_eps", &config.eps, "tie_word_embeddings", &config.is_tied);
+    unpack_config(json, "{s?F, s?{s:F}}", "rope_theta", &config.theta, "rope_parameters", "rope_theta", &config.theta);
     if (config.layers < 1 || config.heads < 1)
         fail("config.json must give the model a layer and a head");
     if (!config.head_width)

@@ -80,13 +80,15 @@ static const char *special_at(const Tokenizer *tokenizer, size_t index, int64_t 
 Tokenizer *tokenizer_open(const char *folder) {
     Tokenizer *tokenizer = allocate(1, sizeof *tokenizer);
     tokenizer->json = read_json(folder, "tokenizer.json");
-    json_t *cutting, *merges, *known = json_loads(known_cutting, 0, NULL);
+    json_t *cutting, *model, *merges, *known = json_loads(known_cutting, 0, NULL);
     const char *type;
-    if (json_unpack(tokenizer->json, "{s:n, s:o, s:o, s:{s:s, s:o, s:o}}", "normalizer", "pre_tokenizer", &cutting,
-                    "added_tokens", &tokenizer->specials, "model", "type", &type, "vocab", &tokenizer->vocabulary,
-                    "merges", &merges) != 0 ||
-        strcmp(type, "BPE") != 0 || !json_equal(cutting, known))
-        fail("tokenizer.json must describe byte-level BPE with single digits and no normalizer, as SmolLM's does");
+    int ignores_merges = false;
+    if (json_unpack(tokenizer->json, "{s?n, s?n, s:o, s:o, s:o}", "normalizer", "post_processor", "pre_tokenizer",
+                    &cutting, "added_tokens", &tokenizer->specials, "model", &model) != 0 ||
+        json_unpack(model, "{s:s, s:o, s:o, s?b}", "type", &type, "vocab", &tokenizer->vocabulary, "merges", &merges,
+                    "ignore_merges", &ignores_merges) != 0 ||
+        strcmp(type, "BPE") != 0 || ignores_merges || !json_equal(cutting, known))
+        fail("tokenizer.json must describe byte-level BPE with single digits and no other steps, as SmolLM's does");
     json_decref(known);
     spell_bytes(tokenizer);
     index_vocabulary(tokenizer);

@@ -106,6 +106,7 @@ def assert_refused(generate: Command, message: str, *words: object) -> None:
         ("config", {"num_hidden_layers": 3}, "cannot read model.layers.2.input_layernorm.weight"),
         ("config", {"max_position_embeddings": 100}, "up to 130 tokens, and the model takes 100"),
         ("tokenizer", {"normalizer": {"type": "NFC"}}, "tokenizer.json must describe byte-level BPE"),
+        ("tokenizer", {"post_processor": {"type": "TemplateProcessing"}}, "no other steps"),
         ("tokenizer", {"added_tokens": [{"id": 300, "content": "H"}]}, "the model has no token 300"),
         ("tokenizer", {"added_tokens": [{"id": 3, "content": ""}]}, "cannot read added token 0"),
         ("tokenizer", {"model": {"type": "BPE", "vocab": {"H": 1}, "merges": []}}, "must count from 0"),

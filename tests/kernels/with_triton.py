@@ -1,4 +1,4 @@
-"""Triton's front end accepts every launch of the library. `./dev test --long` runs this file where Triton is installed."""
+"""Triton's front end accepts the library. `./dev test --long` runs this file where Triton is installed."""
 
 from types import SimpleNamespace
 from typing import Any
