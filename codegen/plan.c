@@ -303,7 +303,10 @@ static void encode_op(Encoder *encoder, const Op *op) {
     case OP_SELECT: encode_plainly(encoder, PLAN_SELECT, op); break;
     case OP_CORES: encode_plainly(encoder, PLAN_CORES, op); break;
     case OP_OVERLAP: encode_plainly(encoder, PLAN_OVERLAP, op); break;
-    case OP_ROOM: encode_plainly(encoder, PLAN_ROOM, op); break;
+    case OP_ROOM:
+        encode_plainly(encoder, PLAN_ROOM, op);
+        put(encoder, constant(encoder, op->attributes[0] != 0));
+        break;
     case OP_ALLOCATE: encode_plainly(encoder, PLAN_ALLOCATE, op); break;
     case OP_LIBM: encode_plainly(encoder, libm[op->attributes[0]], op); break;
     case OP_OFFSET:

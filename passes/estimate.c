@@ -9,7 +9,7 @@
 
 enum {
     GUESSED_ITERATIONS = 16,
-    BYTES_IN_FLIGHT = 32 << 10, /* for a core to keep its share of the memory busy */
+    BYTES_IN_FLIGHT = 64 << 10, /* for a core to keep its share of the memory busy */
     MOST_RESIDENT = 8,
     PACKING_COST = 8,
     WITHOUT_MATRIX_UNIT = 8, /* how much slower a dot is then */
@@ -182,14 +182,24 @@ static int resident_programs(const Job *job, Function *kernel, Affines *affines)
     return (int)MIN(MAX(BYTES_IN_FLIGHT / bytes, 1), MOST_RESIDENT);
 }
 
+static bool is_uneven(const Job *job, Function *kernel) {
+    const Ops loops = find_ops(job->context, kernel->body, is_loop);
+    return loops.count && (loops.items[0]->opcode == OP_WHILE || !is_fixed(loops.items[0]->operands[0]));
+}
+
 Estimate estimate_launch(const Job *job, Sizes *sizes) {
     return (Estimate){program_total(sizes), job->target->cores * resident_programs(job, sizes->kernel, &sizes->affines),
-                      estimate_region(job, sizes, sizes->kernel->body), bytes_within_edges(job, sizes)};
+                      estimate_region(job, sizes, sizes->kernel->body), bytes_within_edges(job, sizes),
+                      is_uneven(job, sizes->kernel)};
 }
 
 Value *estimate_time(const Job *job, Builder *host, Estimate estimate) {
     const Speeds *speeds = &job->target->speeds;
     Value *rounds = size_divide_up(host, estimate.programs, size_number(host, estimate.slots));
+    if (estimate.uneven) /* the last to finish may be twice the usual length, and have started late */
+        rounds = ir_binary_with(
+            host, OP_ADD, ir_binary_with(host, OP_MAX, size_times(host, estimate.programs, 1.0 / estimate.slots), 1),
+            1);
     Value *busy = ir_binary(host, OP_MUL, rounds, estimate.program_ns);
     Value *speed = ir_binary(host, OP_MIN,
                              size_times(host, estimate.programs, core_headroom * speeds->memory_bytes / estimate.slots),

@@ -168,7 +168,9 @@ static const Layout *voted_layout(const Groups *groups, Type type, Vote vote) {
     }
     if (target->vector_arithmetic && type.rank && groups->job->options->level >= LEVEL_VECTORS)
         vote.run = longest_run(target, type, vote.axis);
-    return layout_blocked(groups->job->context, groups->function, type, vote.axis, vote.run);
+    const Layout *layout = layout_blocked(groups->job->context, groups->function, type, vote.axis, vote.run);
+    return groups->whole_rows && type.rank == 2 ? layout_for_short_rows(groups->job->context, layout, type, vote.axis)
+                                                : layout;
 }
 
 const Layout *coalesced_layout(Groups *groups, const Value *tile) {

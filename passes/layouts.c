@@ -90,6 +90,19 @@ const Layout *layout_blocked(Context *context, const Function *function, Type ty
     return finish(layout, type, axis);
 }
 
+const Layout *layout_for_short_rows(Context *context, const Layout *blocked, Type type, int axis) {
+    enum { FEWEST_LANES = 8, FEWEST_ELEMENTS = 4 };
+    Layout *layout = context_copy(context, blocked, sizeof *blocked);
+    AxisLayout *along = &layout->axes[axis];
+    AxisLayout *across = &layout->axes[!axis];
+    while (along->lanes > FEWEST_LANES && along->lanes * FEWEST_ELEMENTS > type.shape[axis] &&
+           repeats_for(across, type.shape[!axis]) % 2 == 0) {
+        along->lanes /= 2;
+        across->lanes *= 2;
+    }
+    return finish(layout, type, axis);
+}
+
 const Layout *layout_for_dot(Context *context, const Function *function, Type type, int vector,
                              const MatrixShape *matrix, bool whole_rows) {
     Layout *layout = new_layout(context, type.rank);

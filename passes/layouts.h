@@ -8,6 +8,9 @@
 /* Vectors of up to `vector` elements and then neighbouring lanes lie along `axis`, so that accesses coalesce. */
 const Layout *layout_blocked(Context *context, const Function *function, Type type, int axis, int vector);
 
+/* Moves lanes off the rows of a blocked layout until each has a few elements of one, to reduce with fewer exchanges. */
+const Layout *layout_for_short_rows(Context *context, const Layout *blocked, Type type, int axis);
+
 /* For a dot's result: each thread gets a share that is nearly square, so that it reuses what it reads. With a matrix
  * shape a chunk is a lane's part of one matrix. With `whole_rows` no row is spread over several warps. */
 const Layout *layout_for_dot(Context *context, const Function *function, Type type, int vector,

@@ -235,10 +235,17 @@ static int choose_factor(const Job *job, const Task *task) {
     return job->target->max_threads == 1 || factor < LEAST_FACTOR ? 1 : (int)factor;
 }
 
+typedef struct {
+    const Task *task;
+    int factor;
+    int64_t least_blocks; /* for merging to pay; zero if it always does */
+} Merging;
+
 static void plan_merged(Planner *planner, const void *data) {
-    const Task *task = data;
+    const Merging *merging = data;
+    const Task *task = merging->task;
     Builder *host = &planner->rewriter.builder;
-    const int factor = choose_factor(&planner->job, task);
+    const int factor = merging->factor;
     Value *programs = task->operands[0];
     Task merged = task_rewritten(planner, task, merge_programs(&planner->job, task->kernel, factor), 1, &programs);
     Value *blocks = ir_binary_with(host, OP_DIV, ir_binary_with(host, OP_ADD, programs, factor - 1), factor);
@@ -246,16 +253,30 @@ static void plan_merged(Planner *planner, const void *data) {
     plan_task(planner, &merged);
 }
 
+/* For an example with too few programs, a quarter as many are merged. */
+static void plan_factor(Planner *planner, const void *data) {
+    const Merging *merging = data;
+    Builder *host = &planner->rewriter.builder;
+    Value *programs = merging->task->operands[0];
+    Value *pays = ir_bool(host, true);
+    if (merging->least_blocks)
+        pays = ir_not(host, ir_binary_with(host, OP_LT, programs, merging->least_blocks * merging->factor));
+    const Merging fewer = {merging->task, merging->factor / LEAST_FACTOR, merging->least_blocks};
+    if (planner->by_example && programs->has_example && fewer.factor >= LEAST_FACTOR)
+        plan_branch(planner, pays, plan_merged, merging, plan_factor, &fewer);
+    else
+        plan_branch(planner, pays, plan_merged, merging, plan_task, merging->task);
+}
+
 /* Merges programs unless that could leave cores idle, or fill blocks with repeats of a short first axis. */
 void plan_merging(Planner *planner, const Task *task) {
-    Builder *host = &planner->rewriter.builder;
     Value *const *grid = task->operands;
-    const int factor = choose_factor(&planner->job, task);
-    const Survey survey = factor > 1 ? survey_kernel(planner->job.context, task->kernel) : (Survey){0};
-    Value *pays = ir_bool(host, survey.legal);
-    if (!task->knobs.merge && (survey.loops || !ir_is_integer(grid[1], 1) || !ir_is_integer(grid[2], 1))) {
-        const int64_t least = (int64_t)factor * (survey.loops ? BLOCKS_FOR_EACH_CORE * planner->job.target->cores : 2);
-        pays = ir_binary(host, OP_AND, pays, ir_binary(host, OP_LE, ir_integer(host, ELEMENT_I64, least), grid[0]));
-    }
-    plan_branch(planner, pays, plan_merged, task, plan_task, task);
+    Merging merging = {task, .factor = choose_factor(&planner->job, task)};
+    const Survey survey = merging.factor > 1 ? survey_kernel(planner->job.context, task->kernel) : (Survey){0};
+    if (!task->knobs.merge && (survey.loops || !ir_is_integer(grid[1], 1) || !ir_is_integer(grid[2], 1)))
+        merging.least_blocks = survey.loops ? BLOCKS_FOR_EACH_CORE * planner->job.target->cores : 2;
+    if (survey.legal)
+        plan_factor(planner, &merging);
+    else
+        plan_task(planner, task);
 }

@@ -372,5 +372,12 @@ void plan_packing(Planner *planner, const Task *task) {
                             ir_binary_with(host, OP_LE, packing.total, LONGEST_K));
     if (!task->knobs.pack)
         pays = ir_binary(host, OP_AND, pays, ir_binary(host, OP_LE, width, size_number(host, k * 3 / 4)));
+    /* A loop that gathers single elements is slower than repacking, after which this is asked again. */
+    if (!task->knobs.pack && planner->by_example && task->allowed & MAY(REPACK)) {
+        Value *has_vectors = ir_binary_with(host, OP_EQ, ir_binary_with(host, OP_REM, width, 2 * SHORTEST_VECTOR), 0);
+        pays = ir_binary(
+            host, OP_AND, pays,
+            ir_binary(host, OP_OR, has_vectors, ir_binary_with(host, OP_LE, packing.total, LONGEST_UNROLLED_K)));
+    }
     plan_branch(planner, ir_binary(host, OP_AND, pays, sizes.exact), plan_packed, &packing, plan_task, task);
 }

@@ -44,6 +44,13 @@ static bool gains_by_aligning(Survey *survey, Op *access) {
            is_known_early(access->operands[0], &(int){DEEPEST});
 }
 
+static bool is_aligned(Survey *survey, Op *access) {
+    const Type type = access_type(access);
+    Runs runs = {&survey->builder, survey->facts, .length = longest_run(survey->job->target, type, 0)};
+    return (int64_t)1 << runs_zeros(&runs, access->operands[0], 0) >=
+           (int64_t)runs.length * element_bytes(type.element);
+}
+
 static void survey_op(Op *op, void *data) {
     Survey *survey = data;
     for (int i = 0; i < op->result_count; i++) {
@@ -53,6 +60,9 @@ static void survey_op(Op *op, void *data) {
     }
     survey->legal &= op->opcode != OP_SCAN && (!is_view(op) || op->operands[0]->type.rank == 0);
     const bool moves_row = (op->opcode == OP_LOAD || op->opcode == OP_STORE) && access_type(op).rank == 1;
+    /* What is aligned now, such as a row of weights, would then go element by element with a test for each run. */
+    if (survey->legal && moves_row && survey->length >= SHORTEST_ROW && is_aligned(survey, op))
+        survey->legal = false;
     if (survey->legal && !survey->access && moves_row && survey->length >= SHORTEST_ROW &&
         gains_by_aligning(survey, op))
         survey->access = op;

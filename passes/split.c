@@ -21,12 +21,16 @@
 enum {
     MOST_PARTS = 128,
     MOST_PARTS_FOR_ALL_CALLS = 32,
+    MOST_ROUNDS = 4,
     MOST_CHAINED = 4,
     PART_ALIGN_BYTES = 16,
     SLICE_ELEMENTS = 2048, /* of all the parts, for one block of the merge */
     SHORTEST_SLICE = 8,
     LARGEST_UNSLICED = 1 << 18,
 };
+
+/* By how much a split into several rounds must win, since the model is rough. */
+static const double caution = 1.1;
 
 typedef struct {
     const Op *loops[MOST_CHAINED];
@@ -352,42 +356,55 @@ typedef struct {
     Value *whole_ns, *split_ns; /* the second is infinite if there would be one part, or too many bytes */
 } Splitting;
 
-/* Returns whether the task may be split. */
-static bool weigh_splitting(Planner *planner, const Task *task, Splitting *splitting) {
+/* Weighs as many parts as fill the device so many times, and keeps them if they are the best so far. */
+static void weigh_parts(const Job *job, Sizes *sizes, Estimate whole, int rounds, Splitting *splitting) {
+    Builder *host = sizes->host;
+    const Op *loop = splitting->chain.loops[0];
+    const int forced = splitting->task->knobs.split;
+    Value *count = ir_binary_with(host, OP_MAX, estimate_iterations(sizes, loop), 1);
+    Value *parts =
+        ir_unary(host, OP_FLOOR, ir_binary(host, OP_DIV, size_number(host, whole.slots * rounds), whole.programs));
+    parts = ir_binary_with(host, OP_MAX, ir_binary_with(host, OP_MIN, parts, splitting->most_parts), 1);
+    Value *share = size_divide_up(host, count, parts);
+    parts = forced ? size_number(host, forced) : size_divide_up(host, count, share);
+
+    Estimate split = whole;
+    split.programs = ir_binary(host, OP_MUL, whole.programs, parts);
+    Value *handed_on = ir_binary(host, OP_SUB, size_number(host, 1), ir_binary(host, OP_DIV, share, count));
+    split.program_ns =
+        ir_binary(host, OP_SUB, whole.program_ns, ir_binary(host, OP_MUL, estimate_loop(job, sizes, loop), handed_on));
+    const Speeds *speeds = &job->target->speeds;
+    Value *bytes = size_times(host, split.programs, (double)splitting->chain.bytes);
+    Value *merge_ns = ir_binary(host, OP_ADD, size_times(host, bytes, 2 / speeds->memory_bytes),
+                                size_number(host, speeds->launch_ns));
+    Value *possible = ir_binary(host, OP_AND, ir_binary(host, OP_LT, size_number(host, 1), parts),
+                                ir_binary_with(host, OP_LE, bytes, MOST_PARTIAL_BYTES));
+    Value *time = forced ? size_number(host, 0)
+                         : size_times(host, ir_binary(host, OP_ADD, estimate_time(job, host, split), merge_ns),
+                                      rounds > 1 ? caution : 1);
+    time = size_or_never(host, possible, time);
+    if (splitting->parts) {
+        parts = ir_ternary(host, OP_SELECT, ir_binary(host, OP_LT, time, splitting->split_ns), parts, splitting->parts);
+        time = ir_binary(host, OP_MIN, time, splitting->split_ns);
+    }
+    splitting->parts = parts;
+    splitting->split_ns = time;
+}
+
+/* Returns whether the task may be split. Parts that go round the device more than once even out its last round. */
+static bool weigh_splitting(Planner *planner, const Task *task, int most_rounds, Splitting *splitting) {
     const Job *job = &planner->job;
     Builder *host = &planner->rewriter.builder;
     Sizes sizes = task_sizes(planner, task);
     const Estimate whole = estimate_launch(job, &sizes);
     *splitting = (Splitting){task, .most_parts = planner->by_example ? MOST_PARTS : MOST_PARTS_FOR_ALL_CALLS,
                              .whole_ns = estimate_time(job, host, whole)};
-    const Chain *chain = &splitting->chain;
     if (task->knobs.split == KNOB_OFF || !find_chain(job->context, task->kernel, &splitting->chain))
         return false;
-
-    Value *count = ir_binary_with(host, OP_MAX, estimate_iterations(&sizes, chain->loops[0]), 1);
-    Value *parts = ir_unary(host, OP_FLOOR, ir_binary(host, OP_DIV, size_number(host, whole.slots), whole.programs));
-    parts = ir_binary_with(host, OP_MAX, ir_binary_with(host, OP_MIN, parts, splitting->most_parts), 1);
-    Value *share = size_divide_up(host, count, parts);
-    splitting->parts = task->knobs.split ? size_number(host, task->knobs.split) : size_divide_up(host, count, share);
-
-    Estimate split = whole;
-    split.programs = ir_binary(host, OP_MUL, whole.programs, splitting->parts);
-    splitting->bytes = size_times(host, split.programs, (double)chain->bytes);
-    Value *handed_on = ir_binary(host, OP_SUB, size_number(host, 1), ir_binary(host, OP_DIV, share, count));
-    split.program_ns = ir_binary(host, OP_SUB, whole.program_ns,
-                                 ir_binary(host, OP_MUL, estimate_loop(job, &sizes, chain->loops[0]), handed_on));
-    const Speeds *speeds = &job->target->speeds;
-    Value *merge_ns = ir_binary(host, OP_ADD, size_times(host, splitting->bytes, 2 / speeds->memory_bytes),
-                                size_number(host, speeds->launch_ns));
-    Value *possible = ir_binary(host, OP_AND, ir_binary(host, OP_LT, size_number(host, 1), splitting->parts),
-                                ir_binary_with(host, OP_LE, splitting->bytes, MOST_PARTIAL_BYTES));
-    /* A grid that is empty or wrong stays as it is. */
-    for (int axis = 0; axis < GRID_AXES; axis++)
-        possible =
-            ir_binary(host, OP_AND, possible, ir_not(host, ir_binary_with(host, OP_LT, task->operands[axis], 1)));
-    Value *time =
-        task->knobs.split ? size_number(host, 0) : ir_binary(host, OP_ADD, estimate_time(job, host, split), merge_ns);
-    splitting->split_ns = size_or_never(host, possible, time);
+    for (int rounds = 1; rounds <= most_rounds; rounds *= 2)
+        weigh_parts(job, &sizes, whole, rounds, splitting);
+    splitting->bytes =
+        size_times(host, ir_binary(host, OP_MUL, whole.programs, splitting->parts), (double)splitting->chain.bytes);
     return true;
 }
 
@@ -395,7 +412,7 @@ Value *time_with_splitting(Planner *planner, const Task *task) {
     Splitting splitting;
     Task unforced = *task;
     unforced.knobs.split = task->allowed & MAY(SPLIT) ? task->knobs.split == KNOB_OFF : KNOB_OFF;
-    if (!weigh_splitting(planner, &unforced, &splitting))
+    if (!weigh_splitting(planner, &unforced, 1, &splitting))
         return splitting.whole_ns;
     return ir_binary(&planner->rewriter.builder, OP_MIN, splitting.whole_ns, splitting.split_ns);
 }
@@ -453,11 +470,17 @@ static void split(Planner *planner, const void *data) {
 }
 
 void plan_splitting(Planner *planner, const Task *task) {
+    Builder *host = &planner->rewriter.builder;
+    const int most_rounds = planner->job.target->max_threads > 1 ? MOST_ROUNDS : 1;
     Splitting splitting;
     if (!find_chain(planner->job.context, task->kernel, &splitting.chain) ||
-        !weigh_splitting(planner, task, &splitting))
+        !weigh_splitting(planner, task, most_rounds, &splitting)) {
         plan_task(planner, task);
-    else
-        plan_branch(planner, ir_binary(&planner->rewriter.builder, OP_LT, splitting.split_ns, splitting.whole_ns),
-                    split, &splitting, plan_task, task);
+        return;
+    }
+    Value *pays = ir_binary(host, OP_LT, splitting.split_ns, splitting.whole_ns);
+    /* A grid that is empty or wrong stays as it is. */
+    for (int axis = 0; axis < GRID_AXES; axis++)
+        pays = ir_binary(host, OP_AND, pays, ir_not(host, ir_binary_with(host, OP_LT, task->operands[axis], 1)));
+    plan_branch(planner, pays, split, &splitting, plan_task, task);
 }

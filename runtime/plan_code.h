@@ -89,7 +89,7 @@ enum {
     X(ALLOCATE, "rr")                                                                                                  \
     X(OFFSET, "rrrr") /* pointer, index, scale in bytes */                                                             \
     X(OVERLAP, "rrr")                                                                                                  \
-    X(ROOM, "rr") /* the bytes from a pointer to the end of its storage */                                             \
+    X(ROOM, "rrr") /* pointer, before: the bytes of its storage that lie from it on, or before it */                   \
     X(ADDRESS, "rr")                                                                                                   \
     X(TO_POINTER, "rr")                                                                                                \
     /* A failure builds its message piece by piece, and then ends the call. */                                         \

@@ -65,17 +65,16 @@ static tile_status address_of(PlanRun *run, uint64_t pointer, int64_t *address) 
     return TILE_OK;
 }
 
-static tile_status room_after(const PlanRun *run, uint64_t pointer, int64_t *room) {
+static tile_status room_beside(const PlanRun *run, uint64_t pointer, bool before, int64_t *room) {
     uint32_t number = pointer_storage(pointer);
     if (number == 0 || number >= run->storage_count)
         return tile_plan_malformed("uses what is no pointer");
     const Storage *storage = (const Storage *)run->storages.bytes + number;
-    uint64_t bytes = storage->bytes;
-    if (number < run->first_allocation) {
-        tile_span span = ((const tile_span *)run->spans.bytes)[number];
-        bytes = span.begin == span.end ? 0 : span.end - storage->address;
-    }
-    *room = (int64_t)bytes - pointer_offset(pointer);
+    tile_span span = {storage->address, storage->address + storage->bytes};
+    if (number < run->first_allocation)
+        span = ((const tile_span *)run->spans.bytes)[number];
+    uint64_t address = storage->address + (uint64_t)pointer_offset(pointer);
+    *room = span.begin == span.end ? 0 : (int64_t)(before ? address - span.begin : span.end - address);
     return TILE_OK;
 }
 
@@ -286,7 +285,7 @@ static tile_status execute(PlanRun *run, const uint32_t *code, Register *registe
         STEP(ALLOCATE, 2, TRY(tile_plan_allocate(run, INTEGER(2), &POINTER(1))));
         STEP(OFFSET, 4, TRY(move_pointer(run, POINTER(2), INTEGER(3), INTEGER(4), &POINTER(1))));
         STEP(OVERLAP, 3, INTEGER(1) = storages_overlap(run, POINTER(2), POINTER(3)));
-        STEP(ROOM, 2, TRY(room_after(run, POINTER(2), &INTEGER(1))));
+        STEP(ROOM, 3, TRY(room_beside(run, POINTER(2), INTEGER(3), &INTEGER(1))));
         STEP(ADDRESS, 2, TRY(address_of(run, POINTER(2), &INTEGER(1))));
         STEP(TO_POINTER, 2, TRY(move_pointer(run, 0, INTEGER(2), 1, &POINTER(1))));
         STEP(RETURN_NONE, 1, tile_plan_return(run, at[1], TILE_NONE));

@@ -150,6 +150,13 @@ def test_operands_are_repacked(compare: Compare) -> None:
     assert compare("matmul", {"repack": 2}, a=np.asfortranarray(a), b=b).count('"repack"')
 
 
+@pytest.mark.parametrize("channels", [7, 70])
+def test_gathered_rows_are_repacked(compare: Compare, channels: int) -> None:
+    x, w = integers(2, 9, 11, channels), integers(20, 3, 3, channels)
+    plan = compare("conv2d", {"repack": 2}, x=x, w=w, step=2, pad=1)
+    assert plan.count('"repack"') == 1
+
+
 def test_a_repacking_copy_stays_inside_its_argument(compare: Compare) -> None:
     arrays = {"a": integers(32, 17), "b": integers(16, 16), "c": np.zeros((32, 16), np.float32)}
     assert compare("corner", {"repack": 2}, "2", **arrays, claimed=1000, k=17).count('"repack"')
