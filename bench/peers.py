@@ -42,8 +42,8 @@ def cudnn_attention(q: Any, k: Any, v: Any, causal: bool) -> Any:
 
 
 @functools.cache
-def under_triton(path: Path, workload: str, tuning_milliseconds: int = 30) -> Any:
-    """Its autotuner times each config for that long."""
+def under_triton(path: Path, workload: str, tuning_milliseconds: int | None = 30) -> Any:
+    """Its autotuner times each config for that long, or with None for as long as it likes."""
     import triton
 
     triton.set_allocator(lambda size, *_: torch.empty(size, dtype=torch.int8, device="cuda"))  # for descriptors
@@ -51,7 +51,7 @@ def under_triton(path: Path, workload: str, tuning_milliseconds: int = 30) -> An
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path))
     loader.exec_module(module)
     for kernel in vars(module).values():
-        if isinstance(kernel, triton.runtime.Autotuner):
+        if tuning_milliseconds and isinstance(kernel, triton.runtime.Autotuner):
             kernel.do_bench = functools.partial(
                 triton.testing.do_bench, warmup=tuning_milliseconds / 3, rep=tuning_milliseconds
             )

@@ -1,10 +1,14 @@
 #include "tools/seeded.h"
 
+#include "compiler/parallel.h"
+
 #include <math.h>
+
+static const uint64_t state_step = 0x9E3779B97F4A7C15;
 
 /* SplitMix64, of Steele, Lea and Flood. */
 static uint64_t next_bits(uint64_t *state) {
-    uint64_t bits = *state += 0x9E3779B97F4A7C15;
+    uint64_t bits = *state += state_step;
     bits = (bits ^ bits >> 30) * 0xBF58476D1CE4E5B9;
     bits = (bits ^ bits >> 27) * 0x94D049BB133111EB;
     return bits ^ bits >> 31;
@@ -44,8 +48,30 @@ static void fill_normal(void *data, Element element, int64_t count, uint64_t *st
     }
 }
 
+enum { POOL_BITS = 17, POOL = 1 << POOL_BITS, DRAWS = 64 / POOL_BITS, PIECE_STEPS = 1 << 19 };
+
+typedef struct {
+    const uint16_t *pool;
+    uint16_t *data;
+    int64_t count;
+    uint64_t seed;
+} Drawing;
+
+/* The generator's state only counts, so a piece can start anywhere. */
+static void draw_piece(void *data, int piece) {
+    const Drawing drawing = *(const Drawing *)data;
+    const int64_t first = (int64_t)piece * PIECE_STEPS * DRAWS,
+                  end = MIN(first + (int64_t)PIECE_STEPS * DRAWS, drawing.count);
+    uint64_t state = drawing.seed + (uint64_t)piece * PIECE_STEPS * state_step;
+    for (int64_t i = first; i < end;) {
+        uint64_t bits = next_bits(&state);
+        for (int draw = 0; draw < DRAWS && i < end; draw++, bits >>= POOL_BITS)
+            drawing.data[i++] = drawing.pool[bits % POOL];
+    }
+}
+
 void seeded_normal(Context *context, const Tensor *tensor, uint64_t seed) {
-    enum { POOL_BITS = 17, POOL = 1 << POOL_BITS, DRAWS = 64 / POOL_BITS, SIGN = 0x8000 };
+    enum { SIGN = 0x8000 };
     const Element element = tensor_element(tensor_dtype(tensor));
     const int64_t count = tensor_count(tensor);
     if (element_bytes(element) != 2 || !element_is_float(element) || count <= POOL) {
@@ -54,15 +80,12 @@ void seeded_normal(Context *context, const Tensor *tensor, uint64_t seed) {
     }
     /* A 16-bit float has so few values that drawing from a pool of them is as good, and many times as fast. The pool
      * holds each value with both signs, so its mean is zero. */
-    uint16_t *pool = NEW_ARRAY(context, uint16_t, POOL), *data = tensor->view.data;
+    uint16_t *pool = NEW_ARRAY(context, uint16_t, POOL);
     fill_normal(pool, element, POOL / 2, &seed);
     for (int i = 0; i < POOL / 2; i++)
         pool[POOL / 2 + i] = pool[i] ^ SIGN;
-    for (int64_t i = 0; i < count;) {
-        uint64_t bits = next_bits(&seed);
-        for (int draw = 0; draw < DRAWS && i < count; draw++, bits >>= POOL_BITS)
-            data[i++] = pool[bits % POOL];
-    }
+    parallel_run(parallel_cores(), (int)divide_up(count, (int64_t)PIECE_STEPS * DRAWS), draw_piece,
+                 &(Drawing){pool, tensor->view.data, count, seed});
 }
 
 void seeded_uniform(const Tensor *tensor, uint64_t seed) {
