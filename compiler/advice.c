@@ -21,11 +21,6 @@ typedef struct {
     const char *target;
 } TargetAdviser;
 
-typedef struct {
-    Advice advice;
-    uint32_t size_count;
-} Answer;
-
 Advisory *advice_open(Context *context, const AdviceOptions *options) {
     Advisory *advisory = NEW(context, Advisory);
     *advisory =
@@ -111,7 +106,7 @@ static const char *write_note(Context *context, const TuningSite *site, const Pi
     return scope_json_text(context, scope_json(context, note), JSON_COMPACT);
 }
 
-static Answer *answer_site(Advisory *advisory, const TuningSite *site) {
+static Advice *answer_site(Advisory *advisory, const TuningSite *site) {
     Context *context = advisory->context;
     const AdviceOptions *options = advisory->options;
     note_state(advisory, site);
@@ -127,11 +122,15 @@ static Answer *answer_site(Advisory *advisory, const TuningSite *site) {
     for (int i = 0; i < picks.count; i++)
         configs[i] = (AdvisedConfig){scope_json_text(context, picks.items[i].config, 0),
                                      knobs_text(context, picks.items[i].knobs), false};
-    for (uint32_t i = 0; i < table.row_count; i++)
-        if (table.rows[i].choice != TABLE_NO_WINNER && table.rows[i].reach != REACH_EXACT && !keeps)
-            configs[table.rows[i].choice - 1].is_guess = true;
-    Answer *answer = NEW(context, Answer);
-    *answer = (Answer){{configs, picks.count, .table = advisory->tables.count}, (uint32_t)json_array_size(site->sizes)};
+    Advice *answer = NEW(context, Advice);
+    *answer = (Advice){configs, picks.count, advisory->tables.count,
+                       .size_count = keeps ? (int)json_array_size(site->sizes) : 0};
+    for (uint32_t i = 0; i < table.row_count; i++) {
+        const TableRow *row = &table.rows[i];
+        answer->size_count = MAX(answer->size_count, (int)row->count);
+        if (row->choice != TABLE_NO_WINNER && row->reach != REACH_EXACT && !keeps)
+            configs[row->choice - 1].is_guess = true;
+    }
     if (picks.count)
         VEC_PUSH(context, &advisory->tables, table);
     return answer;
@@ -142,15 +141,15 @@ static Advice advise(void *data, const char *text, const int64_t *sizes) {
     Advisory *advisory = self->advisory;
     Context *context = advisory->context;
     const char *key = context_format(context, "%s %s", self->target, text);
-    Answer *answer = map_find(&advisory->answers, key, strlen(key));
+    Advice *answer = map_find(&advisory->answers, key, strlen(key));
     if (!answer) {
         const TuningSite site = advice_read_site(context, text, self->target);
         answer = answer_site(advisory, &site);
         *map_slot(context, &advisory->answers, key, strlen(key)) = answer;
     }
-    Advice advice = answer->advice;
+    Advice advice = *answer;
     if (sizes && advice.pick_count)
-        advice.example = table_pick(&advisory->tables.items[advice.table], sizes, answer->size_count);
+        advice.example = table_pick(&advisory->tables.items[advice.table], sizes, (uint32_t)advice.size_count);
     return advice;
 }
 

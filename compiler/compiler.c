@@ -1,6 +1,7 @@
 #include "compiler/compiler.h"
 
 #include "compiler/files.h"
+#include "compiler/launcher.h"
 
 #include <string.h>
 
@@ -10,7 +11,9 @@ void compiler_read_winners(Context *context, CompileOptions *options, const char
     for (int i = 0; i < count; i++)
         winners_read(context, &options->tuning.winners, paths[i], KEEP_LATER);
     const char *beside = winners_default_path(context, options->path);
-    if (!count && file_exists(beside))
+    if (count || !file_exists(beside))
+        return;
+    if (!launcher_is_bundle(options->path) || advice_keeps_candidates(advice_list_bundle(context, options->path)))
         winners_read(context, &options->tuning.winners, beside, KEEP_LATER);
 }
 

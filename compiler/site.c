@@ -139,6 +139,7 @@ static bool fill_row(Context *context, const TuningSite *site, const Winner *win
     if (!site_is_meant_by(site, winner) || (*winner->types && strcmp(winner->types, site->types) != 0) ||
         (winner->key && !includes(winner->key, site->constants, false)) || (!winner->config && takes_any(site)))
         return false;
+    /* Under its own launcher it stays exact even there, so that a candidate in a trial changes one place alone. */
     const bool is_exact = winner->only && (!takes_any(site) || includes(winner->only, site->other_constants, false));
     if (is_exact ? !includes(winner->only, site->other_constants, false)
                  : winner->key && winner->config && !site_owns(site, winner->config))

@@ -1,8 +1,9 @@
 /* A site is a launch that has configs to choose from. The front end describes one in JSON:
  *
  *   kernel, meaning, types       its name, the hash of its source, and the types of its tensors
- *   sizes, key_count             the names of its run-time integers, of which the first so many are in its `key`
- *   constants, other_constants   its other arguments by name: those in the key, and the rest
+ *   sizes, key_count             the names of its run-time integers, of which the first so many are in its `key`;
+ *                                the last is a hash of the entry's own
+ *   constants, other_constants   its other arguments by name: those in the key, and the rest with the entry's meaning
  *   own                          the configs that the source allows here: {} if it has none, and none if the kernel
  *                                lacks constexprs that only tuning gives it
  *   field, swept                 the configs to try, and the names in them that a sweep has set

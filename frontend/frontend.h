@@ -60,6 +60,7 @@ typedef struct {
     const AdvisedConfig *picks;
     int pick_count;
     int table;        /* unless there are no picks: the dispatch table, whose choices count them from 1 */
+    int size_count;   /* how many of the sizes the table looks at */
     uint32_t example; /* its choice for the example's sizes */
     bool launches_nothing;
 } Advice;

@@ -158,11 +158,11 @@ static Object *wants_candidates(Evaluator *evaluator, Object **arguments) {
     return object_bool(evaluator, evaluator->request->adviser && evaluator->request->adviser->wants_candidates);
 }
 
-static Object *look_up(Evaluator *evaluator, const Advice *advice, Value *const *sizes, int count, bool are_known) {
+static Object *look_up(Evaluator *evaluator, const Advice *advice, Value *const *sizes, bool are_known) {
     if (host_is_replaying(evaluator))
         return host_number(evaluator, host_logged(evaluator, NULL));
-    Value *choice =
-        ir_value(host_builder(evaluator), OP_LOOKUP, type_scalar(ELEMENT_I64), count, sizes, ATTRIBUTES(advice->table));
+    Value *choice = ir_value(host_builder(evaluator), OP_LOOKUP, type_scalar(ELEMENT_I64), advice->size_count, sizes,
+                             ATTRIBUTES(advice->table));
     choice->has_example = are_known;
     choice->example = advice->example;
     return host_number(evaluator, host_logged(evaluator, choice));
@@ -192,8 +192,7 @@ static Object *advise(Evaluator *evaluator, Object **arguments) {
                                       OBJECTS(object_string(evaluator, advice.picks[i].label),
                                               object_string(evaluator, advice.picks[i].knobs),
                                               object_bool(evaluator, advice.picks[i].is_guess))));
-    Object *choice =
-        advice.pick_count ? look_up(evaluator, &advice, sizes, numbers.count, are_known) : object_int(evaluator, 0);
+    Object *choice = advice.pick_count ? look_up(evaluator, &advice, sizes, are_known) : object_int(evaluator, 0);
     return object_sequence(evaluator, OBJECT_TUPLE, OBJECTS(picks, choice));
 }
 

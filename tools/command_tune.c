@@ -15,7 +15,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { BATCH_SIZE = 48, LEAST_BATCH_SIZE = 4 };
+enum { BATCH_SIZE = 48, LEAST_BATCH_SIZE = 4, MOST_FAVOURED = 6 };
 
 typedef struct {
     Context *context;
@@ -71,14 +71,25 @@ static Picks own_share(Context *context, const Tuner *tuner, const TuningSite *s
     return own;
 }
 
-/* What has won for this kernel at other sizes. */
+/* Puts the winners of the places that are done. */
+static void put_outcomes(Context *context, const Tuner *tuner, Winners *winners) {
+    for (size_t i = 0; i < json_array_size(tuner->outcomes); i++) {
+        json_t *record = json_object_get(json_array_get(tuner->outcomes, i), "winner");
+        winners_put(context, winners, winners_parse(context, record, ""), KEEP_LATER);
+    }
+}
+
+/* The latest few that have won for this kernel at other sizes. Each costs a place in every race. */
 static Picks earlier_picks(Context *context, const Tuner *tuner, const Place *place) {
     Picks picks = {0};
-    for (size_t i = 0; i < json_array_size(tuner->outcomes); i++) {
-        const Winner winner = winners_parse(context, json_object_get(json_array_get(tuner->outcomes, i), "winner"), "");
-        if (winner.config && site_is_meant_by(&place->site, &winner) && !strcmp(winner.types, place->site.types) &&
-            (!tuner->bundle || site_find_pick(&place->kept, (Pick){winner.config, winner.knobs}) >= 0))
-            site_add_pick(context, &picks, (Pick){winner.config, winner.knobs});
+    const size_t count = json_array_size(tuner->outcomes);
+    for (size_t i = 0; i < count && picks.count < MOST_FAVOURED; i++) {
+        json_t *record = json_object_get(json_array_get(tuner->outcomes, count - 1 - i), "winner");
+        const Winner winner = winners_parse(context, record, "");
+        const Pick pick = {winner.config, winner.knobs};
+        if (pick.config && site_is_meant_by(&place->site, &winner) && !strcmp(winner.types, place->site.types) &&
+            (!tuner->bundle || site_find_pick(&place->kept, pick) >= 0))
+            site_add_pick(context, &picks, pick);
     }
     return picks;
 }
@@ -154,10 +165,8 @@ static json_t *search_place(Context *context, Tuner *tuner, const Place *place, 
 static void store(Context *context, const Tuner *tuner, json_t *latest) {
     const bool is_bundle = launcher_is_bundle(tuner->output);
     Winners winners = {0};
-    for (size_t i = 0; is_bundle && i < json_array_size(tuner->outcomes); i++)
-        winners_put(context, &winners,
-                    winners_parse(context, json_object_get(json_array_get(tuner->outcomes, i), "winner"), ""),
-                    KEEP_LATER);
+    if (is_bundle)
+        put_outcomes(context, tuner, &winners);
     winners_put(context, &winners, winners_parse(context, latest, ""), KEEP_LATER);
     if (!is_bundle) {
         winners_store(context, &winners, tuner->output, tuner->shards_configs ? KEEP_BETTER : KEEP_LATER);
@@ -186,40 +195,64 @@ static double share_of(double deadline, int parts) {
     return call_clock() + (deadline - call_clock()) / parts;
 }
 
+/* One call's work. The worker gets the call's data only if something has to run. */
+typedef struct {
+    Tuner *tuner;
+    const Contest *contest;
+    Hearing *hearing;
+    double deadline;
+} Sitting;
+
+static Hearing *hearing_of(Context *context, Sitting *sitting) {
+    const Tuner *tuner = sitting->tuner;
+    if (!sitting->hearing && !tuner->bundle)
+        runner_begin(tuner->court.runner, context, tuner->progress.call);
+    if (!sitting->hearing)
+        sitting->hearing = jury_open(context, &tuner->court, sitting->contest);
+    return sitting->hearing;
+}
+
+static void tune_place(Context *context, Sitting *sitting, int index) {
+    Tuner *tuner = sitting->tuner;
+    const Place *place = &sitting->contest->places.items[index];
+    const TuningSite *site = &place->site;
+    const char *key = context_format(context, "%s %s %s", site->kernel, site->types,
+                                     scope_json_text(context, site_key(context, site, place->sizes), 0));
+    if (map_find(&tuner->done, key, strlen(key)) || has_stored_winner(context, tuner, place))
+        return;
+    tuner->progress.kernel = site->kernel;
+    tuner->progress.settled = tuner->progress.built = 0;
+
+    const int places_left = sitting->contest->places.count - index;
+    const char *name =
+        digest_text(context, context_format(context, "%s %s", key, scope_json_text(context, site->json, 0)));
+    json_t *outcome = journal_find(tuner->court.journal, name);
+    if (!outcome) {
+        const Jury jury = jury_for(hearing_of(context, sitting), index, name, share_of(sitting->deadline, places_left));
+        outcome = search_place(context, tuner, place, &jury);
+    }
+    if (!outcome)
+        return;
+    const Winner winner = winners_parse(context, json_object_get(outcome, "winner"), "the record of progress");
+    if (places_left > 1)
+        jury_fix(hearing_of(context, sitting), index, (Pick){winner.config, winner.knobs});
+    publish(context, tuner, name, outcome);
+    *map_slot(tuner->context, &tuner->done, key, strlen(key)) = tuner;
+}
+
 static void tune_call(Context *context, void *data) {
     Tuner *tuner = data;
     const int index = tuner->progress.call;
-    const TunedCall *call = &tuner->calls.items[index];
-    const double deadline = share_of(tuner->deadline, tuner->calls.count - index);
-    runner_begin(tuner->court.runner, context, index);
-    const Contest *contest =
-        contest_open(context, tuner->line, call, tuner->bundle, tuner->court.runner, tuner->sweeps);
+    Sitting sitting = {tuner, .deadline = share_of(tuner->deadline, tuner->calls.count - index)};
+    if (tuner->bundle)
+        runner_begin(tuner->court.runner, context, index);
+    sitting.contest = contest_open(context, tuner->line, &tuner->calls.items[index], tuner->bundle, tuner->court.runner,
+                                   tuner->sweeps);
     if (tuner->calls.count == 1)
         advice_check_sweeps(context, tuner->sweeps);
-    tuner->place_count += contest->places.count;
-    Hearing *hearing = NULL;
-    for (int i = 0; i < contest->places.count; i++) {
-        const Place *place = &contest->places.items[i];
-        const TuningSite *site = &place->site;
-        const char *key = context_format(context, "%s %s %s", site->kernel, site->types,
-                                         scope_json_text(context, site_key(context, site, place->sizes), 0));
-        if (map_find(&tuner->done, key, strlen(key)) || has_stored_winner(context, tuner, place))
-            continue;
-        const char *name =
-            digest_text(context, context_format(context, "%s %s", key, scope_json_text(context, site->json, 0)));
-        tuner->progress.kernel = site->kernel;
-        tuner->progress.settled = tuner->progress.built = 0;
-        hearing = hearing ? hearing : jury_open(context, &tuner->court, contest);
-        const Jury jury = jury_for(hearing, i, name, share_of(deadline, contest->places.count - i));
-        json_t *outcome = journal_find(tuner->court.journal, name);
-        outcome = outcome ? outcome : search_place(context, tuner, place, &jury);
-        if (!outcome)
-            continue;
-        const Winner winner = winners_parse(context, json_object_get(outcome, "winner"), "the record of progress");
-        jury_fix(hearing, i, (Pick){winner.config, winner.knobs});
-        publish(context, tuner, name, outcome);
-        *map_slot(tuner->context, &tuner->done, key, strlen(key)) = tuner;
-    }
+    tuner->place_count += sitting.contest->places.count;
+    for (int i = 0; i < sitting.contest->places.count; i++)
+        tune_place(context, &sitting, i);
 }
 
 /* One of several calls that fails is reported, and the rest go on. */

@@ -88,6 +88,21 @@ def test_a_swept_value_holds_for_its_call_and_launcher_alone(command: Command, t
     assert blocks(source, 40) == [128]
 
 
+def test_a_swept_value_depends_on_sizes_that_the_kernel_never_sees(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "rows.tile").write_text("""
+@triton.jit
+def mark(x, BLOCK: tl.constexpr):
+    tl.store(x, BLOCK)
+
+def block_size(x: "i32[...]"):
+    mark[(1,)](x, BLOCK=4)
+""")
+    tune(command, "rows.tile block_size x=zeros:i32:40 BLOCK=8 --sweep BLOCK=8 -d interp")
+    assert command("rows.tile", "--target", "interp").returncode == 0
+    for file in ("rows.tile", "rows.tilebin"):
+        assert blocks(tmp_path / file, 40, 41) == [8, 4]
+
+
 def test_a_neighbour_that_the_kernel_refuses_is_passed_over(tmp_path: Path) -> None:
     source = tmp_path / "samples.tile"
     source.write_text(source.read_text().replace("    tl.store(x_ptr, BLOCK)", "    tl.static_assert(BLOCK > 32)\n    tl.store(x_ptr, BLOCK)"))  # fmt: skip
