@@ -42,6 +42,7 @@ static tile_status open_device(const void *options, int index, tile_device_info 
     (void)snprintf(info->name, sizeof info->name, "tilec's interpreter");
     info->chips[0] = ((const InterpOptions *)options)->chip;
     info->chip_count = 1;
+    info->flush_bytes = 1; /* its times say nothing about caches */
     if (!device)
         return TILE_OK;
     *device = malloc(sizeof(InterpOptions));

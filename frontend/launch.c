@@ -170,7 +170,7 @@ static Op *build_on_integers(Evaluator *evaluator, Opcode opcode, const Objects 
     return ir_op(host_builder(evaluator), opcode, numbers->count, values);
 }
 
-/* launch(compiled, three grid sizes, warps, stages, knobs) */
+/* launch(compiled, three grid sizes, knobs) */
 static Object *launch(Evaluator *evaluator, Object **arguments) {
     if (host_is_replaying(evaluator))
         return evaluator->none;
@@ -178,9 +178,7 @@ static Object *launch(Evaluator *evaluator, Object **arguments) {
     op->kernel = arguments[0]->instance->function;
     for (int i = 0; i < op->kernel->body->parameters.count; i++)
         ir_add_operand(evaluator->context, op, arguments[0]->passed[i]);
-    op->attributes[LAUNCH_WARPS] = (int64_t)arguments[2]->integer;
-    op->attributes[LAUNCH_STAGES] = (int64_t)arguments[3]->integer;
-    op->text = arguments[4]->length ? arguments[4]->text : NULL;
+    op->text = arguments[2]->length ? arguments[2]->text : NULL;
     return evaluator->none;
 }
 
@@ -228,7 +226,7 @@ const Primitive launch_primitives[] = {
     {"parameter", "H.d", parameter},
     {"instantiate", "Hfq", instantiate},
     {"reaching", "Hkqq", reaching},
-    {"launch", "Hkqiis", launch},
+    {"launch", "Hkqs", launch},
     {"explore", "H.", explore},
     {"choose", "Hspi", choose},
     {0},

@@ -88,7 +88,6 @@ enum { CREW_SUBGROUPS = 4, SIGNAL_BYTES = 8 };
 enum { BLOCK_ELEMENT, BLOCK_ROWS, BLOCK_COLUMNS, BLOCK_A_PITCH, BLOCK_C_PITCH };
 enum { BLOCK_SIDE = 16, BLOCK_ROW_BYTES = 4 * BLOCK_SIDE };
 enum { REDUCE_AXIS, REDUCE_PARTIAL };
-enum { LAUNCH_WARPS, LAUNCH_STAGES };
 enum { GRID_AXES = 3 };
 
 /* On floats there are only add, exchange and cas; the front end writes min and max with integers. */

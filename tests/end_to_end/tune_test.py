@@ -80,7 +80,9 @@ def test_a_candidate_that_hangs_is_stopped(command: Command) -> None:
 
 
 def test_the_winner_may_not_touch_a_large_input(command: Command) -> None:
-    done = command("tune", *"candidates.tile risky x=ones:fp32:2000000 y=zeros:fp32:8 --sweep MODE=spoils,fine".split())
+    done = command(
+        "tune", *"candidates.tile risky x=ones:fp32:2000000 y=zeros:fp32:8 --sweep MODE=spoils,fine -d interp".split()
+    )
     assert done.returncode == 0, done.stderr
     assert 'best: MODE="spoils"' not in done.stdout
 
@@ -273,7 +275,9 @@ def noisy(x, error, BLOCK: tl.constexpr):
 )
 def test_rounding_is_allowed_and_no_more(command: Command, tmp_path: Path, dtype: str, rounding: float) -> None:
     (tmp_path / "noisy.tile").write_text(NOISY)
-    report = tune(command, f"noisy.tile noisy x=ones:{dtype}:2048 error={rounding} --grid 1 --sweep BLOCK=0,1,1000000")
+    report = tune(
+        command, f"noisy.tile noisy x=ones:{dtype}:2048 error={rounding} --grid 1 --sweep BLOCK=0,1,1000000 -d interp"
+    )
     assert [each["ok"] for each in report["candidates"]] == [True, True, False]
     assert "at element 2000" in report["candidates"][2]["reason"]
 
