@@ -11,6 +11,7 @@
     X(stages, 64, "places in the ring of a pipelined loop's operand")                                                  \
     X(specialise, 2, "2 has a crew of producers copy the operands of a loop's dots")                                   \
     X(cluster, 8, "blocks that hold a wide row; 2 also pairs blocks to load a shared operand once")                    \
+    X(prefetch, 5, "one more than the iterations by which a loop's loads are asked for early")                         \
     X(skew, 2, "2 moves a loop's second dot into the next iteration")                                                  \
     X(turns, 2, "2 has two crews take turns at starting their dots")                                                   \
     X(merge, 256, "narrow programs in one block")                                                                      \

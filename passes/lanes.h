@@ -238,6 +238,10 @@ void start_cursors(Lanes *lanes);
 void lower_receive(Lanes *lanes, const Op *receive);
 void lower_release(Lanes *lanes, const Op *release);
 
+/* lanes_prefetch.c */
+/* Where the load has just read at the address. */
+void prefetch_later(Lanes *lanes, const Op *load, Value *address);
+
 /* lanes_spread.c */
 void start_spread(Lanes *lanes);
 /* Puts the warp's results of a partial reduction in every block's copy, and waits for all the other warps'. */

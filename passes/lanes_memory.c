@@ -103,6 +103,9 @@ static Op *load_as_vector(Lanes *lanes, const Op *load, const Run *run, Type typ
     Op *fast = ir_if(lanes->builder, run->as_vector);
     Value *value = ir_value(lanes->builder, OP_READ, type, OPERANDS(run->address),
                             ATTRIBUTES(run->align, lanes->orders_memory, load->attributes[ACCESS_VOLATILE]));
+    if (type.rank ||
+        (load->results[0]->layout ? layout_vector(load->results[0]->layout) == 1 : !load->results[0]->type.rank))
+        prefetch_later(lanes, load, run->address);
     ir_else(lanes->builder, fast, 1, &value);
     return fast;
 }

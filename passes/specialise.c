@@ -123,7 +123,8 @@ static void deliver_load(Specialising *specialising, const Op *load) {
     Value *tile = load->results[0];
     const int axis = (int)load->attributes[ACCESS_AXIS];
     if (!load->attributes[ACCESS_RUN] || specialising->traced[tile->id] ||
-        !loops_over_dots(specialising->job, load->parent) || !producers_can_make(specialising, tile))
+        !(loops_over_dots(specialising->job, load->parent) || specialising->job->knobs.specialise) ||
+        !producers_can_make(specialising, tile))
         return;
     Placement placement = can_swizzle(tile->type, axis) ? placement_swizzled(tile->type, axis)
                                                         : placement_for(target, tile->type, axis, 1);
@@ -245,7 +246,7 @@ static bool share_out(Specialising *specialising, int64_t room, int fewest) {
     add_slots(specialising, &room, true, MAX(stages, USUAL_SLOTS));
     add_strips(specialising, &room, 2);
     add_slots(specialising, &room, false, 2);
-    
+
     add_slots(specialising, &room, true, MOST_SLOTS);
     add_strips(specialising, &room, MOST_STRIPS);
     return true;

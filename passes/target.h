@@ -45,6 +45,7 @@ typedef struct {
     bool vector_arithmetic; /* whether a thread computes on vectors, or only moves them */
     bool unrolls_loops;     /* whether its own compiler unrolls a loop when asked, and keeps the arrays in registers */
     bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */
+    bool prefetches;        /* whether a GPU thread can ask for memory to be brought to a cache */
     bool box_copies;        /* whether it has boxes and signals (ir/ops.def) */
     bool crews;             /* whether it has crews, and fragment_write */
     bool bfloat_pairs;      /* whether it has a quick pair_multiply of bf16... */
