@@ -48,7 +48,7 @@ static Buffer *new_buffer(Allocating *allocating, Placement placement, int64_t s
 }
 
 static void place_dot_operand(Allocating *allocating, const Op *dot, int operand) {
-    Value *tile = dot->operands[operand];
+    Value *tile = stored_operand(dot, operand);
     const Op *await = ir_made_by(tile, OP_AWAIT);
     Value *owner = await ? await->operands[1] : tile;
     if (tile->home != HOME_SHARED || ir_made_by(tile, OP_RECEIVE))

@@ -20,6 +20,9 @@ static inline bool has_producers(const Function *function) {
     return function->body->first->opcode == OP_CHANNEL;
 }
 
+/* The count of a `for`, or the condition of a `while` or an `if`. */
+Value *control_value(const Op *control);
+
 /* The producers' part: the receives, what they need, and one crew's threads. All its other tiles are computed. */
 Function *producers_part(const Job *job, const Function *function);
 

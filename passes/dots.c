@@ -66,6 +66,18 @@ WarpGrid dot_warps(const Job *job, const Function *function, const Op *dot, bool
                           whole_rows);
 }
 
+Value *transpose_of(const Value *tile) {
+    const Op *view = ir_made_by(tile, OP_BROADCAST);
+    const bool turns = view && tile->type.rank == 2 && view->operands[0]->type.rank == 2 && view->attributes[0] == 1 &&
+                       view->attributes[1] == 0;
+    return turns ? view->operands[0] : NULL;
+}
+
+Value *stored_operand(const Op *dot, int side) {
+    Value *tile = dot->operands[side];
+    return tile->home == HOME_COMPUTED ? transpose_of(tile) : tile;
+}
+
 Op *load_behind(const Value *tile) {
     while (tile->op && is_deferred(tile->op) && (tile->op->opcode == OP_BROADCAST || tile->op->opcode == OP_SLICE))
         tile = tile->op->operands[0];
@@ -96,7 +108,9 @@ static Placement place(const Job *job, const Op *dot, int operand, int axis, int
 }
 
 Placement dot_operand_placement(const Job *job, const Op *dot, int operand, int axis) {
-    return place(job, dot, operand, axis, dot_sizes(dot).k);
+    const Value *stored = stored_operand(dot, operand);
+    return stored == dot->operands[operand] ? place(job, dot, operand, axis, dot_sizes(dot).k)
+                                            : placement_swizzled(stored->type, axis);
 }
 
 int64_t dot_operand_bytes(const Job *job, const Op *dot, int operand, int64_t k) {

@@ -26,13 +26,18 @@ int fragment_share(const MatrixShape *shape, Type type, int warps);
 
 WarpGrid dot_warps(const Job *job, const Function *function, const Op *dot, bool whole_rows);
 
+/* The tile of which this one is the transpose, or NULL. */
+Value *transpose_of(const Value *tile);
+/* At the mapped level an open dot's operand is a stored tile, or the transpose of a shared one. This is that tile. */
+Value *stored_operand(const Op *dot, int side);
+
 /* The deferred load of which the tile is a view, or NULL. */
 Op *load_behind(const Value *tile);
 
 /* The element type in which the operands wait in shared memory. */
 Element dot_staged_element(const Job *job, const Op *dot);
 
-/* How an operand lies in shared memory if `axis` is the one that is best for writing it. */
+/* How a stored operand lies in shared memory if `axis` is the one that is best for writing it. */
 Placement dot_operand_placement(const Job *job, const Op *dot, int operand, int axis);
 
 /* The most shared memory that an operand takes, were the dot's K this long. */

@@ -15,6 +15,9 @@
 /* Costs count simple operations for each element. */
 enum { SLOW_OPERATION = 8, WORTH_STORING = 8, LONGEST_CHAIN = 128 };
 
+/* The ways in which a staged tile serves dots: as DOT_A, as DOT_B, or as either and in either order. */
+enum { WAY_ANY = DOT_B + 1, WAYS };
+
 /* How a tile is read, if it is left computed. */
 typedef struct {
     const Op *reader; /* an operation that stands in its own place and reads it */
@@ -33,8 +36,8 @@ typedef struct {
     Builder builder;
     int64_t spare_bytes; /* shared memory that no single dot needs */
     bool whole_rows;
-    int *dot_uses[2]; /* by side and id */
-    Map hoisted;      /* staged operands */
+    int *dot_uses[WAYS]; /* by id */
+    Map hoisted;         /* staged operands */
     bool *data;
     int *costs;
     Reading *readings;
@@ -72,41 +75,61 @@ static const Layout *layout_to_keep_a(const Homes *homes, const Op *dot) {
     return grid.columns == 1 && !layout_is_rolled(job->target, homes->function, layout) ? layout : NULL;
 }
 
+/* A matrix unit reads 16-bit elements in either order, so one staged tile serves for a tile and for its transpose. */
+static Value *tile_to_stage(const Homes *homes, const Op *dot, int side, int *way) {
+    Value *operand = dot->operands[side];
+    const bool any_way = homes->job->target->box_copies && dot_is_open(homes->job, dot) &&
+                         element_bytes(dot_staged_element(homes->job, dot)) == 2 && can_swizzle(operand->type, 0) &&
+                         can_swizzle(operand->type, 1);
+    *way = any_way ? WAY_ANY : side;
+    return any_way && transpose_of(operand) ? transpose_of(operand) : operand;
+}
+
+static void count_dot_uses(Op *op, void *data) {
+    const Homes *homes = data;
+    for (int side = DOT_A, way; op->opcode == OP_DOT && side <= DOT_B; side++) {
+        const Value *tile = tile_to_stage(homes, op, side, &way);
+        homes->dot_uses[way][tile->id]++;
+    }
+}
+
+static Value *stage(Homes *homes, const Op *dot, Value *tile, Op *before, const Layout *kept) {
+    Builder *builder = &homes->builder;
+    ir_build_before(builder, before);
+    builder->location = dot->location;
+    Value *staged = ir_unary(builder, OP_MOVE, ir_cast(builder, tile, dot_staged_element(homes->job, dot)));
+    staged->home = kept ? HOME_REGISTERS : HOME_SHARED;
+    staged->layout = kept;
+    return staged;
+}
+
 /* If there is room to keep it, an operand is staged before any loop that does not change it, and once for all the dots
  * that read it in the same way. */
 static Value *stage_operand(Homes *homes, Op *dot, int side) {
     Builder *builder = &homes->builder;
     Value *operand = dot->operands[side];
-    const Element element = dot_staged_element(homes->job, dot);
     const Layout *kept = side == DOT_A ? layout_to_keep_a(homes, dot) : NULL;
-    const intptr_t key[] = {operand->id, side, element, (intptr_t)dot_matrix(homes->job, dot)};
+    int way;
+    Value *tile = tile_to_stage(homes, dot, side, &way);
+    const bool shared = homes->dot_uses[way][tile->id] > 1 && dot_matrix(homes->job, dot);
+    if (kept || (!shared && !in_deeper_loop(dot->parent, operand->region)))
+        return stage(homes, dot, operand, dot, kept);
+    tile = shared ? tile : operand;
+    const intptr_t key[] = {tile->id, way, dot_staged_element(homes->job, dot),
+                            way == WAY_ANY ? 0 : (intptr_t)dot_matrix(homes->job, dot)};
     Value *staged = map_find(&homes->hoisted, key, sizeof key);
-    if (staged && !kept)
-        return staged;
-    const int64_t bytes = dot_operand_bytes(homes->job, dot, side, dot_sizes(dot).k);
-    Op *before = dot;
-    const bool read_again = in_deeper_loop(dot->parent, operand->region) ||
-                            (homes->dot_uses[side][operand->id] > 1 && dot_matrix(homes->job, dot));
-    const bool stays = !kept && read_again && bytes <= homes->spare_bytes;
-    if (stays) {
+    if (!staged) {
+        const int64_t bytes = dot_operand_bytes(homes->job, dot, side, dot_sizes(dot).k);
+        if (bytes > homes->spare_bytes)
+            return stage(homes, dot, operand, dot, NULL);
         homes->spare_bytes -= bytes;
-        while (before->parent != operand->region)
+        Op *before = dot;
+        while (before->parent != tile->region)
             before = before->parent->owner;
+        staged = *map_slot(builder->context, &homes->hoisted, key, sizeof key) = stage(homes, dot, tile, before, NULL);
     }
-    ir_build_before(builder, before);
-    builder->location = dot->location;
-    staged = ir_unary(builder, OP_MOVE, ir_cast(builder, operand, element));
-    staged->home = kept ? HOME_REGISTERS : HOME_SHARED;
-    staged->layout = kept;
-    if (stays)
-        *map_slot(builder->context, &homes->hoisted, key, sizeof key) = staged;
-    return staged;
-}
-
-static void count_dot_uses(Op *op, void *data) {
-    const Homes *homes = data;
-    for (int side = DOT_A; op->opcode == OP_DOT && side <= DOT_B; side++)
-        homes->dot_uses[side][op->operands[side]->id]++;
+    ir_build_before(builder, dot);
+    return tile == operand ? staged : ir_broadcast(builder, staged, operand->type, (const int[]){1, 0});
 }
 
 static void stage_operands(Op *op, void *homes) {
@@ -257,8 +280,8 @@ const bool *choose_homes(const Job *job, Function *function) {
     Homes homes = {job, function, ir_builder(context, function),
                    .spare_bytes = job->target->shared_bytes - function->shared_bytes - sizes.most_bytes,
                    .whole_rows = sizes.reduces_rows};
-    for (int side = DOT_A; side <= DOT_B; side++)
-        homes.dot_uses[side] = NEW_ARRAY(context, int, function->value_count);
+    for (int way = 0; way < WAYS; way++)
+        homes.dot_uses[way] = NEW_ARRAY(context, int, function->value_count);
     ir_walk(function->body, count_dot_uses, &homes);
     /* A lone thread packs operands itself, straight from where they are. */
     if (job->target->max_threads > 1)

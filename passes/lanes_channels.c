@@ -79,7 +79,7 @@ void start_signals(Lanes *lanes) {
     Builder *builder = lanes->builder;
     const Function *function = lanes->mapped;
     const int warps = function->threads / function->subgroup_size;
-    EACH_CHANNEL(channel, function) {
+    EACH_CHANNEL (channel, function) {
         /* Each gathering thread's copies arrive by themselves, and each warp once for what else it has written. */
         const int64_t counts[] = {
             [FULL] = channel->attributes[CHANNEL_GATHERS] ? CREW_SUBGROUPS * (function->subgroup_size + 1) : 1,
@@ -93,7 +93,7 @@ void start_signals(Lanes *lanes) {
 
 void start_cursors(Lanes *lanes) {
     Builder *builder = lanes->builder;
-    EACH_CHANNEL(channel, lanes->mapped) {
+    EACH_CHANNEL (channel, lanes->mapped) {
         Value *cursors = lanes->storage[channel->results[0]->id] =
             lanes_array(lanes, type_scalar(ELEMENT_I32), CURSORS);
         for (int i = 0; i < CURSORS; i++)

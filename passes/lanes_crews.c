@@ -3,6 +3,7 @@
  * producers load the next program's tiles while the consumers store the last one's result. */
 #include "passes/channels.h"
 #include "passes/dots.h"
+#include "passes/editing.h"
 #include "passes/lanes.h"
 #include "passes/layouts.h"
 
@@ -207,9 +208,15 @@ static void meet_all(Lanes *lanes) {
     ir_op(lanes->builder, OP_BARRIER, 0, NULL)->attributes[BARRIER_CLUSTER] = lanes->mapped->cluster > 1;
 }
 
-static void produce(Lanes *consumers, bool gathers, bool uneven) {
+static bool needs_all_producers(const Op *op) {
+    return op->opcode == OP_REDUCE || (op->opcode == OP_CHANNEL && op->attributes[CHANNEL_GATHERS]);
+}
+
+static void produce(Lanes *consumers, bool uneven) {
+    Function *part = producers_part(consumers->job, consumers->mapped);
+    const bool gathers = find_ops(consumers->job->context, part->body, needs_all_producers).count;
     Lanes lanes = {0};
-    lanes_begin(&lanes, consumers->job, producers_part(consumers->job, consumers->mapped), consumers->builder);
+    lanes_begin(&lanes, consumers->job, part, consumers->builder);
     Builder *builder = lanes.builder;
     lanes.subgroup = consumers->subgroup;
     lanes.role = gathers ? ROLE_PRODUCER : ROLE_LONE_PRODUCER;
@@ -232,9 +239,7 @@ void lower_specialised(Lanes *lanes) {
     builder->function->persistent = true;
     Demand demand = {0};
     ir_walk(mapped->body, note_demand, &demand);
-    bool gathers = false;
-    EACH_CHANNEL(channel, mapped)
-    gathers |= channel->attributes[CHANNEL_GATHERS];
+
     const Registers registers = share_registers(lanes, demand.sums);
     const int axes = control_axes(mapped);
     const bool uneven = axes > 0 && axes & 1;
@@ -261,7 +266,7 @@ void lower_specialised(Lanes *lanes) {
     ir_else(builder, consumes, 0, NULL);
     if (registers.producer)
         set_registers(lanes, registers.producer, false);
-    produce(lanes, gathers, uneven);
+    produce(lanes, uneven);
     ir_end(builder, consumes, 0, NULL);
     if (mapped->cluster)
         meet_all(lanes);

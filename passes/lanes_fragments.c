@@ -6,6 +6,23 @@
 enum { ROWS, COLUMNS };
 enum { WORDS = 4, MATRIX_ROWS = 8 };
 
+/* An operand as a stored tile of its own shape. */
+typedef struct {
+    Value tile;
+    Placement placement;
+    Value *storage;
+} Operand;
+
+static void find_operand(const Lanes *lanes, const Op *dot, int side, Operand *operand) {
+    const Value *stored = stored_operand(dot, side);
+    const bool turned = stored != dot->operands[side];
+    *operand = (Operand){{.type = dot->operands[side]->type, .placement = &operand->placement},
+                         *stored->placement,
+                         lanes->storage[stored->id]};
+    for (int axis = 0; axis < 2; axis++)
+        operand->placement.strides[axis] = stored->placement->strides[axis ^ turned];
+}
+
 static Value *chunk_number(Builder *builder, const Value *tile, Value *row_block, int half, Value *column) {
     Value *row = ir_binary_with(builder, OP_ADD, ir_binary_with(builder, OP_MUL, row_block, 2), half);
     return ir_binary(builder, OP_ADD, ir_binary_with(builder, OP_MUL, row, tile->layout->axes[COLUMNS].repeats),
@@ -31,7 +48,9 @@ Value *lanes_words(Lanes *lanes, int count, Value **chunks) {
  * or columns of the result it is for, and `half` which half of the step. */
 static Value *read_matrices(Lanes *lanes, const Op *dot, int side, Value *repeat, Value *step, Value *half) {
     Builder *builder = lanes->builder;
-    const Value *tile = dot->operands[side];
+    Operand operand;
+    find_operand(lanes, dot, side, &operand);
+    const Value *tile = &operand.tile;
     const int k = dot_matrix(lanes->job, dot)->k;
     Value *index[2];
     index[side] = warp_start(lanes, &dot->results[0]->layout->axes[side], repeat);
@@ -41,7 +60,7 @@ static Value *read_matrices(Lanes *lanes, const Op *dot, int side, Value *repeat
     index[slow] = ir_binary(builder, OP_ADD, index[slow], lanes_digit(lanes, 1, MATRIX_ROWS));
     const At at = at_plain(index[0], index[1], 1);
     return ir_value(builder, OP_FRAGMENT_READ, type_vector(ELEMENT_U32, WORDS),
-                    OPERANDS(shared_address(lanes, tile, &at)), ATTRIBUTES(slow != side));
+                    OPERANDS(address_in(lanes, operand.storage, tile, &at)), ATTRIBUTES(slow != side));
 }
 
 static Value *read_a(Lanes *lanes, const Op *dot, Value *row_block, Value *step) {
@@ -94,7 +113,9 @@ static void lower_on_subgroups(Lanes *lanes, const Op *dot) {
 /* The part of an operand that starts `further` after the crew's first row or column, and at `k`. */
 static Value *crew_operand(Lanes *lanes, const Op *dot, int side, int64_t further, int64_t k) {
     Builder *builder = lanes->builder;
-    const Value *tile = dot->operands[side];
+    Operand operand;
+    find_operand(lanes, dot, side, &operand);
+    const Value *tile = &operand.tile;
     const int bytes = element_bytes(tile->type.element);
     const int swizzle = tile->placement->swizzle;
     const bool transposed = tile->placement->strides[side] == 1;
@@ -105,7 +126,7 @@ static Value *crew_operand(Lanes *lanes, const Op *dot, int side, int64_t furthe
     if (side == DOT_A)
         first = ir_binary_with(builder, OP_AND, first, -dot_matrix(lanes->job, dot)->m);
     return ir_value(builder, OP_CREW_OPERAND, type_scalar(ELEMENT_U64),
-                    OPERANDS(ir_offset(builder, lanes->storage[tile->id], first, stride)),
+                    OPERANDS(ir_offset(builder, operand.storage, first, stride)),
                     ATTRIBUTES(tile->type.element, swizzle, transposed, slab, further * stride + along_k));
 }
 
@@ -123,7 +144,7 @@ static void start_on_crews(Lanes *lanes, const Op *dot, bool from_zero) {
     const int k = dot_matrix(lanes->job, dot)->k;
     const int64_t pitch = axes[COLUMNS].repeats;
     const int64_t a_pitch = a->home == HOME_REGISTERS ? a->layout->axes[COLUMNS].repeats : 0;
-    if (is_written_by_threads(a) || is_written_by_threads(dot->operands[DOT_B]))
+    if (is_written_by_threads(stored_operand(dot, DOT_A)) || is_written_by_threads(stored_operand(dot, DOT_B)))
         ir_op(builder, OP_PUBLISH, 0, NULL);
     Op *fence = ir_op(builder, OP_CREW_FENCE, !from_zero, &sums);
     if (a_pitch)

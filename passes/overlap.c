@@ -22,7 +22,7 @@ static bool is_received(const Value *tile) {
 /* Whether other work may go on while it runs: the shared memory of its operands is not needed for anything else. */
 static bool may_run_on(const Op *dot) {
     for (int side = DOT_A; side <= DOT_B; side++) {
-        const Value *tile = dot->operands[side];
+        const Value *tile = stored_operand(dot, side);
         if (tile->home == HOME_SHARED && tile->region == dot->parent && !is_received(tile))
             return false;
     }
@@ -42,7 +42,7 @@ static void finish(Overlapping *overlapping, Ops *running, int count) {
     Op *op = ir_op(builder, OP_FINISH, 0, NULL);
     for (int i = 0; i < count; i++) {
         const Op *dot = running->items[i];
-        Value *const tiles[] = {dot->operands[DOT_A], dot->operands[DOT_B], dot->results[0]};
+        Value *const tiles[] = {stored_operand(dot, DOT_A), stored_operand(dot, DOT_B), dot->results[0]};
         for (int t = 0; t < COUNT_OF(tiles); t++)
             ir_add_operand(builder->context, op, tiles[t]);
     }
@@ -72,7 +72,7 @@ static int64_t slots_of(const Op *receive) {
 
 static bool holds_slot(const Op *dot, const Value *channel) {
     for (int side = DOT_A; side <= DOT_B; side++)
-        if (is_received(dot->operands[side]) && dot->operands[side]->op->operands[0] == channel)
+        if (is_received(stored_operand(dot, side)) && stored_operand(dot, side)->op->operands[0] == channel)
             return true;
     return false;
 }
@@ -131,7 +131,7 @@ static bool may_trail(const Overlapping *overlapping, const Op *loop) {
         may &= ir_ops[op->opcode].effect != EFFECT_REGIONS;
         if (op->opcode == OP_DOT) {
             in_place--;
-            may &= may_run_on(op) && op->operands[DOT_A]->home == HOME_SHARED;
+            may &= may_run_on(op) && stored_operand(op, DOT_A)->home == HOME_SHARED;
         }
         int receives = 0;
         for (const Op *other = body->first; other && op->opcode == OP_RECEIVE; other = other->next)
@@ -147,7 +147,8 @@ static void release(Builder *builder, const Op *receive, Value *condition) {
 
 static bool feeds_dot(const Op *receive) {
     for (const Op *op = receive->next; op; op = op->next)
-        if (op->opcode == OP_DOT && (op->operands[DOT_A]->op == receive || op->operands[DOT_B]->op == receive))
+        if (op->opcode == OP_DOT &&
+            (stored_operand(op, DOT_A)->op == receive || stored_operand(op, DOT_B)->op == receive))
             return true;
     return false;
 }
@@ -173,8 +174,8 @@ static void trail(Overlapping *overlapping, Op *loop) {
         if (op->opcode == OP_RECEIVE)
             overlapping->trailed[op->results[0]->id] = feeds_dot(op);
         for (int side = DOT_A; op->opcode == OP_DOT && side <= DOT_B; side++)
-            if (op->operands[side]->region != body)
-                ir_add_operand(builder->context, last, op->operands[side]);
+            if (stored_operand(op, side)->region != body)
+                ir_add_operand(builder->context, last, stored_operand(op, side));
     }
     for (int i = 0; i < loop->result_count; i++)
         if (ir_made_by(body->last->operands[i], OP_DOT))

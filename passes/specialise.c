@@ -7,7 +7,9 @@
 #include "ir/rewrite.h"
 #include "passes/boxes.h"
 #include "passes/channels.h"
+#include "passes/combine.h"
 #include "passes/dots.h"
+#include "passes/editing.h"
 #include "passes/liveness.h"
 
 enum { USUAL_SLOTS = 4, MOST_SLOTS = 8, MOST_STRIPS = 4 };
@@ -47,13 +49,15 @@ typedef struct {
 static int last_earlier(const Liveness *liveness, int position) {
     const Position *positions = liveness->positions.items;
     for (int at = positions[position].parent; at >= 0; at = positions[at].parent)
-        if (positions[at].op->opcode == OP_FOR)
+        if (is_loop(positions[at].op))
             position = positions[at].end;
     return position;
 }
 
 static bool producers_can_run(const Specialising *specialising, const Value *value, const Value *delivered) {
     const Op *op = value->op;
+    if (op->opcode == OP_REDUCE)
+        return op->operands[0]->type.rank == 1 && combines_by(op->regions[0], &(Opcode){0});
     if (op->opcode != OP_LOAD)
         return op->opcode == OP_MOVE ||
                (ir_ops[op->opcode].effect == EFFECT_PURE && !op->region_count && op->opcode != OP_DOT);
@@ -69,7 +73,7 @@ static bool producers_can_make(Specialising *specialising, Value *tile) {
     Values pending = {0};
     VEC_PUSH(context, &pending, tile);
     for (const Op *owner = tile->region->owner; owner; owner = owner->parent->owner)
-        VEC_PUSH(context, &pending, owner->operands[0]);
+        VEC_PUSH(context, &pending, control_value(owner));
     specialising->traces++;
     while (pending.count) {
         const Value *value = pending.items[--pending.count];
@@ -84,7 +88,7 @@ static bool producers_can_make(Specialising *specialising, Value *tile) {
         for (int i = 0, count = flowing_into(value, sources); i < count; i++)
             VEC_PUSH(context, &pending, sources[i]);
         for (int i = 0; i < (by_control ? 1 : op->operand_count); i++)
-            VEC_PUSH(context, &pending, op->operands[i]);
+            VEC_PUSH(context, &pending, by_control ? control_value(op) : op->operands[i]);
     }
     return true;
 }
@@ -93,7 +97,7 @@ static void deliver_operands(Specialising *specialising, const Op *dot, int posi
     Context *context = specialising->job->context;
     Delivery together = {0};
     for (int side = DOT_A; side <= DOT_B; side++) {
-        Value *tile = dot->operands[side];
+        Value *tile = stored_operand(dot, side);
         if (tile->home != HOME_SHARED || specialising->traced[tile->id] || !load_behind(tile->op->operands[0]) ||
             !producers_can_make(specialising, tile))
             continue;
@@ -114,7 +118,7 @@ static bool loops_over_dots(const Job *job, const Region *region) {
     bool found = false;
     IR_EACH_OP (op, region)
         found |= dot_is_open(job, op);
-    return found && region->owner && region->owner->opcode == OP_FOR;
+    return found && region->owner && is_loop(region->owner);
 }
 
 /* A load that the producers need for their own addresses stays as it is. */
@@ -135,7 +139,7 @@ static void deliver_load(Specialising *specialising, const Op *load) {
 
 static bool is_in_loop(const Op *op) {
     for (op = op->parent->owner; op; op = op->parent->owner)
-        if (op->opcode == OP_FOR)
+        if (is_loop(op))
             return true;
     return false;
 }
@@ -324,6 +328,10 @@ static Function *try_specialising(const Job *job, const Function *original, bool
                                  find_liveness(context, function),
                                  .traced = NEW_ARRAY(context, int, count)};
     const Position *positions = specialising.liveness.positions.items;
+    /* The producers run every `while`, whether or not they need it. */
+    for (int at = 0; at < specialising.liveness.positions.count; at++)
+        if (positions[at].op->opcode == OP_WHILE && !producers_can_make(&specialising, control_value(positions[at].op)))
+            return NULL;
     for (int at = 0; at < specialising.liveness.positions.count; at++)
         if (dot_is_open(job, positions[at].op))
             deliver_operands(&specialising, positions[at].op, at);

@@ -3,6 +3,7 @@
  * when either of the two writes. A loop is walked again with what its own end leaves pending. */
 #include "ir/builder.h"
 #include "passes/channels.h"
+#include "passes/dots.h"
 #include "passes/facts.h"
 #include "passes/liveness.h"
 #include "passes/pass.h"
@@ -158,8 +159,8 @@ static void order_before_loop(Op *op, void *data) {
     const Entering *entering = data;
     if (op->opcode != OP_DOT)
         return;
-    for (int i = 0; i < op->operand_count; i++) {
-        const Value *tile = op->operands[i];
+    for (int side = DOT_A; side <= DOT_B; side++) {
+        const Value *tile = stored_operand(op, side);
         if (tile->home != HOME_SHARED || ir_encloses(entering->loop->regions[0], tile->region))
             continue;
         const Touch read = touch_tile(tile, false);

@@ -166,6 +166,30 @@ def test_one_dot_feeds_another(where: str, bm: int, knobs: dict[str, int]) -> No
     np.testing.assert_array_equal(totals, weights.sum(1))
 
 
+@pytest.mark.parametrize("bm", [16, pytest.param(64, marks=LONG), pytest.param(128, marks=LONG)])
+def test_a_tile_that_is_searched_for_and_read_both_ways(where: str, bm: int) -> None:
+    starts, table = np.array([0, 1, 3, 4], np.int32), np.random.default_rng(0).permutation(256)
+    q, cache, out = integers(4, bm, 64), integers(256, 64), np.zeros((4, bm, 64), np.float32)
+    load(where).both_ways[(4,)](q, cache, table, starts, out, bm)
+    for program, run in enumerate([0, 1, 1, 2]):
+        k = cache[table[run * 32 : (run + (starts <= run).sum() + 2) * 32]]
+        np.testing.assert_array_equal(out[program], exact(np.fmod(exact(q[program], k.T), 3), k))
+
+
+def test_split_products_are_as_accurate_as_fp32(where: str) -> None:
+    random = np.random.default_rng(0)
+    a, b = (random.standard_normal(shape).astype(np.float32) for shape in [(64, 256), (256, 64)])
+    a[1], a[1, 7], a[2, 0], a[3, 1], b[5, 9] = 0, 1, np.inf, np.nan, 3e38
+    c = np.zeros((64, 64), np.float32)
+    load(where).product[(1, 1)](a, b, c, 64, 64, 256, *strides(a, b, c), 64, 64, 32)
+    with np.errstate(all="ignore"):
+        expected, size = exact(a, b).astype(np.float32), exact(abs(a), abs(b))
+    finite = np.isfinite(expected)
+    np.testing.assert_array_equal(c[~finite], expected[~finite])
+    np.testing.assert_array_equal(c[1], b[7])
+    assert (abs(c[finite] - expected[finite]) <= 4e-7 * size[finite]).all()
+
+
 def test_a_load_stays_behind_the_store_that_feeds_it(where: str) -> None:
     state, step = integers(4, 64, 32), integers(32, 32)
     expected = [state[0].copy()]
