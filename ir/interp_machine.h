@@ -116,7 +116,7 @@ struct Machine {
     Map warned;                    /* by place */
 };
 
-enum { BARRIER_NAMES = 16, MAX_SIGNALS = 64 /* in a block */, SWIZZLE_CHUNK = 16, SWIZZLE_ROWS = 8 };
+enum { BARRIER_NAMES = 16, MAX_SIGNALS = 128 /* in a block */, SWIZZLE_CHUNK = 16, SWIZZLE_ROWS = 8 };
 
 /* An address in the shared memory of any block of the cluster. */
 static inline uint64_t cluster_address(const Block *block, Scalar sptr) {

@@ -430,7 +430,7 @@ static void signals_must_exist(void **state) {
                  "finds no signal");
     expect_fault(*state, ONE_SUBGROUP, START(1, 1) WHEN("%first", "signal_init %full count=1 #!"), "already a signal");
     expect_fault(*state, ONE_SUBGROUP, START(1, 1) "signal_wait %full, %2 #!", "takes parity 2");
-    expect_fault(*state, "threads=96", "signal_init %mine count=1 #!", "more than 64 signals");
+    expect_fault(*state, "threads=160", "signal_init %mine count=1 #!", "more than 128 signals");
 }
 
 static void phases_must_not_depend_on_timing(void **state) {
