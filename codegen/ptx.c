@@ -1,6 +1,7 @@
 /* A kernel as a PTX entry: its declaration, the ids and addresses that it starts from, and its image. */
 #include "codegen/arguments.h"
 #include "codegen/ptx_internal.h"
+#include "ir/builder.h"
 #include "passes/legalise.h"
 
 #include <stdio.h>
@@ -167,6 +168,29 @@ static void define_entry(LlvmEmitter *emitter) {
     LLVMBuildRetVoid(emitter->builder);
 }
 
+static void count_addresses(Op *op, void *count) {
+    *(int *)count += op->opcode == OP_READ || op->opcode == OP_WRITE || op->opcode == OP_COPY_START;
+}
+
+/* LLVM's strength reduction takes time that grows with the square of a loop's addresses, and there are no registers to
+ * carry so many anyway. It leaves a loop alone whose index passes through empty assembly. */
+static void hide_crowded_index(Op *loop, void *data) {
+    enum { MOST_REDUCED_ADDRESSES = 40 };
+    Builder *builder = data;
+    int count = 0;
+    if (loop->opcode == OP_FOR)
+        ir_walk(loop->regions[0], count_addresses, &count);
+    if (count <= MOST_REDUCED_ADDRESSES)
+        return;
+    Region *body = loop->regions[0];
+    Value *index = body->parameters.items[0];
+    ir_build_before(builder, body->first);
+    Value *hidden = ir_value(builder, OP_ASSEMBLY, index->type, OPERANDS(index), ATTRIBUTES(0, true));
+    hidden->op->text = index->type.element == ELEMENT_I64 ? "=l,0\n" : "=r,0\n";
+    ir_replace_uses(body, index, hidden);
+    hidden->op->operands[0] = index;
+}
+
 /* LLVM takes the high half of a 64-bit register with `mov.b64 {low, high}, whole`. ptxas 12.8 and 13.0 treat that like
  * a truncation, and so move a later multiplication in front of it. A shift is compiled correctly, and to as little. */
 static Text shift_high_halves(Context *context, Text ptx) {
@@ -208,6 +232,8 @@ static Code make_image(Context *context, const Ptx *facts, Text ptx, Code cubin)
 
 Code emit_ptx(Context *context, Function *kernel, const Target *target, CodeForm form, const char *assembler) {
     kernel = legalise_loops(context, kernel);
+    Builder builder = ir_builder(context, kernel);
+    ir_walk(kernel->body, hide_crowded_index, &builder);
     Ptx ptx = {.capability = (int)strtol(target->chip + strlen("sm_"), NULL, 10),
                .uses = ir_count_uses(context, kernel)};
     LlvmEmitter *emitter = llvm_create(context, kernel, "nvptx64-nvidia-cuda", target->chip, FEATURES, 1);
