@@ -10,7 +10,8 @@
 #include <string.h>
 #include <zstd.h>
 
-enum { PACKING_LEVEL = 6, SMALLEST_PACKED = 1024 };
+/* Loading a kernel takes the whole of its pack, at about a millisecond for each MiB. */
+enum { PACK_BYTES = 2 << 20, COMPRESSION_LEVEL = 7, SMALLEST_COMPRESSED = 1024 };
 
 typedef struct {
     Map numbers;
@@ -20,9 +21,9 @@ typedef struct {
 
 typedef struct {
     Context *context;
-    Table strings, images;
-    Map image_numbers;  /* by their bytes, to spare packing them again */
-    bool packs;         /* the images of the section that is being written */
+    Table strings, packs, images;
+    Text open_pack;
+    bool compresses;    /* the packs of the section that is being written */
     Table kernels;      /* of the section that is being written */
     Map kernel_numbers; /* likewise: by a BundleKernel's address, to spare encoding its image again */
 } Writer;
@@ -69,31 +70,42 @@ static void put_string(Writer *writer, Text *text, const char *string) {
     put_number(writer->context, text, intern_string(writer, string, strlen(string)));
 }
 
-static Text encode_image(Context *context, Code code, bool packs) {
-    Text record = {0};
-    put_number(context, &record, packs ? code.length : 0);
-    if (packs) {
-        const size_t capacity = ZSTD_compressBound(code.length);
-        void *packed = context_allocate(context, capacity, 1);
-        code =
-            (Code){.bytes = packed, .length = ZSTD_compress(packed, capacity, code.bytes, code.length, PACKING_LEVEL)};
-        if (ZSTD_isError(code.length))
-            context_fail(context, NOWHERE, "cannot pack a kernel's code: %s", ZSTD_getErrorName(code.length));
+/* Images are stored in packs, because a kernel's variants have much in common that Zstandard finds only side by side.
+ */
+static void close_pack(Writer *writer) {
+    Context *context = writer->context;
+    Text pack = writer->open_pack, *records = &writer->packs.records;
+    if (!pack.length)
+        return;
+    const bool compresses =
+        writer->compresses && pack.length >= SMALLEST_COMPRESSED && pack.length <= BUNDLE_MAX_PACK_BYTES;
+    put_number(context, records, compresses ? pack.length : 0);
+    if (compresses) {
+        const size_t capacity = ZSTD_compressBound(pack.length);
+        char *frame = context_allocate(context, capacity, 1);
+        pack = (Text){frame, ZSTD_compress(frame, capacity, pack.bytes, pack.length, COMPRESSION_LEVEL), capacity};
+        if (ZSTD_isError(pack.length))
+            context_fail(context, NOWHERE, "cannot compress the kernels' code: %s", ZSTD_getErrorName(pack.length));
     }
-    put_number(context, &record, code.length);
-    text_append(context, &record, code.bytes, code.length);
-    return record;
+    put_number(context, records, pack.length);
+    put_text(context, records, pack);
+    writer->packs.count++;
+    writer->open_pack.length = 0;
 }
 
 static uint32_t intern_image(Writer *writer, Code code) {
     Context *context = writer->context;
-    void **slot = map_slot(context, &writer->image_numbers, code.bytes, code.length);
-    if (!*slot) {
-        const bool packs = writer->packs && code.length >= SMALLEST_PACKED && code.length <= BUNDLE_MAX_IMAGE_BYTES;
-        const uint32_t number = intern(context, &writer->images, encode_image(context, code, packs));
-        *slot = context_copy(context, &number, sizeof number);
-    }
-    return *(const uint32_t *)*slot;
+    void **slot = map_slot(context, &writer->images.numbers, code.bytes, code.length);
+    if (*slot)
+        return *(const uint32_t *)*slot;
+    *slot = context_copy(context, &writer->images.count, sizeof writer->images.count);
+    if (writer->open_pack.length + code.length > PACK_BYTES)
+        close_pack(writer);
+    put_number(context, &writer->images.records, writer->packs.count);
+    put_number(context, &writer->images.records, writer->open_pack.length);
+    put_number(context, &writer->images.records, code.length);
+    text_append(context, &writer->open_pack, code.bytes, code.length);
+    return writer->images.count++;
 }
 
 static uint64_t parameter_type(Context *context, const Function *kernel, Element element) {
@@ -196,12 +208,13 @@ static void put_plan(Writer *writer, Text *text, const BundlePlan *plan) {
 }
 
 static void put_section(Writer *writer, Text *text, const BundleSection *section, int entry_count) {
-    writer->packs = strcmp(section->target, "cpu") != 0; /* which runs with nothing but the C library */
+    writer->compresses = strcmp(section->target, "cpu") != 0; /* which runs with nothing but the C library */
     writer->kernels = (Table){0};
     writer->kernel_numbers = (Map){0};
     Text plans = {0};
     for (int i = 0; i < entry_count; i++)
         put_plan(writer, &plans, &section->plans[i]);
+    close_pack(writer);
     put_string(writer, text, section->target);
     put_string(writer, text, section->chip);
     put_table(writer->context, text, &writer->kernels);
@@ -261,6 +274,7 @@ Text bundle_write(Context *context, const Bundle *bundle) {
     for (int i = 0; i < bundle->section_count; i++)
         put_section(&writer, &chunks[CHUNK_SECTIONS], &bundle->sections[i], bundle->entry_count);
     put_table(context, &chunks[CHUNK_STRINGS], &writer.strings);
+    put_table(context, &chunks[CHUNK_IMAGES], &writer.packs);
     put_table(context, &chunks[CHUNK_IMAGES], &writer.images);
 
     Text bytes = {0};

@@ -10,8 +10,13 @@
 typedef struct {
     const uint8_t *stored;
     size_t stored_bytes;
-    size_t bytes;   /* when decoded */
-    bool is_packed; /* as a Zstandard frame */
+    size_t bytes;       /* when decoded */
+    bool is_compressed; /* as a Zstandard frame */
+} Pack;
+
+typedef struct {
+    const Pack *pack;
+    size_t offset, bytes; /* in the decoded pack */
 } Image;
 
 typedef struct {

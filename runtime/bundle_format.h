@@ -15,7 +15,7 @@
 enum {
     BUNDLE_VERSION = 1,
     BUNDLE_MAX_BYTES = 1 << 30,
-    BUNDLE_MAX_IMAGE_BYTES = 1 << 28, /* unpacked */
+    BUNDLE_MAX_PACK_BYTES = 1 << 28, /* of one that is compressed, before that */
     BUNDLE_MAX_THREADS = 1 << 16,
     BUNDLE_MAX_BLOCK_MEMORY = 1 << 30, /* shared or scratch */
 };

@@ -101,36 +101,60 @@ static void read_strings(Reader *reader) {
         bundle->strings[i] = read_text(reader);
 }
 
+static void read_pack(Reader *reader, Pack *pack) {
+    const size_t decoded_bytes = read_below(reader, BUNDLE_MAX_PACK_BYTES + 1, "a pack is too large");
+    pack->is_compressed = decoded_bytes > 0;
+    pack->stored_bytes = read_count(reader);
+    pack->bytes = pack->is_compressed ? decoded_bytes : pack->stored_bytes;
+    pack->stored = reader->at;
+    reader->at += pack->stored_bytes;
+}
+
 static void read_images(Reader *reader) {
     tile_bundle *bundle = reader->bundle;
+    uint32_t pack_count;
+    Pack *packs = read_array(reader, &pack_count, sizeof *packs);
+    for (uint32_t i = 0; i < pack_count; i++)
+        read_pack(reader, &packs[i]);
     bundle->images = read_array(reader, &bundle->image_count, sizeof *bundle->images);
     for (uint32_t i = 0; i < bundle->image_count; i++) {
+        const uint32_t pack = read_below(reader, pack_count, "there is no such pack");
+        if (reader->status != TILE_OK)
+            return;
         Image *image = &bundle->images[i];
-        const size_t unpacked_bytes = read_below(reader, BUNDLE_MAX_IMAGE_BYTES + 1, "an image is too large");
-        image->is_packed = unpacked_bytes > 0;
-        image->stored_bytes = read_count(reader);
-        image->bytes = image->is_packed ? unpacked_bytes : image->stored_bytes;
-        image->stored = reader->at;
-        reader->at += image->stored_bytes;
-        if (image->stored_bytes == 0)
-            refuse(reader, "an image is cut off");
+        image->pack = &packs[pack];
+        image->offset = read_below(reader, image->pack->bytes, "an image starts outside its pack");
+        image->bytes = read_below(reader, image->pack->bytes - image->offset + 1, "an image is cut off");
+        if (image->bytes == 0)
+            refuse(reader, "an image is empty");
     }
 }
 
-/* Only a GPU's code is packed, so Zstandard's library is opened like the GPU's own. */
+/* Only a GPU's code is compressed, so Zstandard's library is opened like the GPU's own. */
+static tile_status decompress(const Pack *pack, void *to) {
+    void *library;
+    size_t (*function)(void *to, size_t capacity, const void *from, size_t bytes);
+    if (tile_library_open("libzstd.so.1", &library) != TILE_OK ||
+        tile_library_find(library, "ZSTD_decompress", (void *)&function) != TILE_OK)
+        return FAIL(TILE_UNSUPPORTED, "its code is compressed with Zstandard: %s", tile_error());
+    if (function(to, pack->bytes, pack->stored, pack->stored_bytes) != pack->bytes)
+        return FAIL(TILE_BAD_BUNDLE, "the bundle is malformed: its code cannot be decompressed");
+    return TILE_OK;
+}
+
 tile_status tile_image_decode(const Image *image, void *to) {
-    if (!image->is_packed) {
-        memcpy(to, image->stored, image->bytes);
+    if (!image->pack->is_compressed) {
+        memcpy(to, image->pack->stored + image->offset, image->bytes);
         return TILE_OK;
     }
-    void *library;
-    size_t (*unpack)(void *to, size_t capacity, const void *from, size_t bytes);
-    if (tile_library_open("libzstd.so.1", &library) != TILE_OK ||
-        tile_library_find(library, "ZSTD_decompress", (void *)&unpack) != TILE_OK)
-        return FAIL(TILE_UNSUPPORTED, "its code is packed with Zstandard: %s", tile_error());
-    if (unpack(to, image->bytes, image->stored, image->stored_bytes) != image->bytes)
-        return FAIL(TILE_BAD_BUNDLE, "the bundle is malformed: an image cannot be unpacked");
-    return TILE_OK;
+    char *decoded = malloc(image->pack->bytes);
+    if (!decoded)
+        return OUT_OF_MEMORY();
+    const tile_status status = decompress(image->pack, decoded);
+    if (status == TILE_OK)
+        memcpy(to, decoded + image->offset, image->bytes);
+    free(decoded);
+    return status;
 }
 
 static tile_value read_default(Reader *reader) {

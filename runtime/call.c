@@ -7,6 +7,7 @@
 #include "runtime/tensor.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum {
@@ -80,14 +81,28 @@ static tile_status load_kernels(const PlanRun *run) {
     return TILE_OK;
 }
 
-static tile_status show_dispatches(const PlanRun *run) {
-    EACH_DISPATCH(dispatch, run) {
-        const Kernel *kernel = dispatch->kernel;
-        const size_t values_at = offsetof(Dispatch, grid);
-        run->tracer->dispatch(run->tracer->data, &kernel->info, kernel->image->stored, kernel->image->stored_bytes,
-                              (const char *)dispatch + values_at, dispatch_bytes(kernel) - values_at);
+static tile_status show_dispatch(const PlanRun *run, const Dispatch *dispatch, Buffer *code, const Image **decoded) {
+    const Kernel *kernel = dispatch->kernel;
+    if (*decoded != kernel->image) {
+        TRY(buffer_reserve(code, kernel->image->bytes));
+        TRY(tile_image_decode(kernel->image, code->bytes));
+        *decoded = kernel->image;
     }
+    const size_t values_at = offsetof(Dispatch, grid);
+    run->tracer->dispatch(run->tracer->data, &kernel->info, code->bytes, kernel->image->bytes,
+                          (const char *)dispatch + values_at, dispatch_bytes(kernel) - values_at);
     return TILE_OK;
+}
+
+static tile_status show_dispatches(const PlanRun *run) {
+    Buffer code = {0};
+    const Image *decoded = NULL;
+    tile_status status = TILE_OK;
+    EACH_DISPATCH(dispatch, run) {
+        status = status == TILE_OK ? show_dispatch(run, dispatch, &code, &decoded) : status;
+    }
+    free(code.bytes);
+    return status;
 }
 
 /* Describes a call in a run of its own, which is then given to `sequel` unless that is NULL. */
