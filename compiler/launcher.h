@@ -6,7 +6,7 @@
 #include "compiler/call.h"
 #include "compiler/compiler.h"
 
-enum { LAUNCHER_MAX_ARGUMENTS = 128 };
+enum { LAUNCHER_MAX_ARGUMENTS = 256 };
 
 /* A call as it was written: those by position first, whose names are NULL. */
 typedef struct {

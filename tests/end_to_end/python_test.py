@@ -116,7 +116,7 @@ def test_a_grid_of_expressions() -> None:
     [
         ((ramp(3),), tilec.Error, r"add\(x, y\) needs the argument 'y'"),
         ((1, 2, 3), tilec.Error, r"too many arguments for add\(x, y\)"),
-        ((1,) * 200, tilec.Error, "a call has at most 128 arguments"),
+        ((1,) * 300, tilec.Error, "a call has at most 256 arguments"),
         ((ramp(3), ramp(4)), tilec.Error, "4"),
         ((ramp(3), [1, 2, 3]), TypeError, "not a list"),
         ((ramp(3), int), tilec.Error, "is not a type that tilec has"),
