@@ -1,5 +1,6 @@
 /* A kernel as a CpuKernel: one function that reads the argument block and runs the body for each program in a row. */
 #include "codegen/cpu_image.h"
+#include "codegen/cpu_masks.h"
 #include "codegen/cpu_x86.h"
 #include "runtime/kernel_abi.h"
 
@@ -26,18 +27,21 @@ enum { SHARED_ALIGN = 64 };
 /* What LLVM is told. */
 typedef struct {
     const char *chip, *triple, *processor;
+    int masked_bytes;     /* the narrowest element that an instruction can mask */
     const char *products; /* the features for a kernel that has pair_multiply or block_multiply */
 } Processor;
+
+enum { NO_MASKS = 16 };
 
 #define X86 "x86_64-unknown-linux-gnu"
 #define PAIRS "+avx512bf16,+avx512vnni"
 
 static const Processor processors[] = {
-    {"x86-64-v4-amx", X86, "x86-64-v4", PAIRS ",+amx-tile,+amx-bf16,+amx-int8"},
-    {"x86-64-v4-bf16", X86, "x86-64-v4", PAIRS},
-    {"x86-64-v4", X86, "x86-64-v4", ""},
-    {"x86-64-v3", X86, "x86-64-v3", ""},
-    {"x86-64-v2", X86, "x86-64-v2", ""},
+    {"x86-64-v4-amx", X86, "x86-64-v4", 1, PAIRS ",+amx-tile,+amx-bf16,+amx-int8"},
+    {"x86-64-v4-bf16", X86, "x86-64-v4", 1, PAIRS},
+    {"x86-64-v4", X86, "x86-64-v4", 1, ""},
+    {"x86-64-v3", X86, "x86-64-v3", 4, ""},
+    {"x86-64-v2", X86, "x86-64-v2", NO_MASKS, ""},
 };
 
 typedef struct {
@@ -46,6 +50,7 @@ typedef struct {
 
 typedef struct {
     const Target *target;
+    Processor processor;
     Uses uses;
     LLVMValueRef program[GRID_AXES], grid[GRID_AXES];
 } Launch;
@@ -85,11 +90,13 @@ static LLVMValueRef follows(LlvmEmitter *emitter, const Launch *launch) {
                        LLVMBuildICmp(builder, LLVMIntNE, given, word(emitter, 0), ""), "");
 }
 
-static void prefetch(LlvmEmitter *emitter, LLVMValueRef pointer) {
-    enum { FOR_READING = 0, SECOND_CACHE = 2, OF_DATA = 1 };
-    cpu_call(
-        emitter, "llvm.prefetch", LLVMTypeOf(pointer),
-        (LLVMValueRef[]){pointer, word(emitter, FOR_READING), word(emitter, SECOND_CACHE), word(emitter, OF_DATA)});
+/* The thread's own memory is in the second cache already. */
+static void prefetch(LlvmEmitter *emitter, const Op *op) {
+    enum { FOR_READING = 0, SECOND_CACHE = 2, FIRST_CACHE = 3, OF_DATA = 1 };
+    LLVMValueRef pointer = llvm_operand(emitter, op, 0);
+    const Scalar cache = op->operands[0]->type.element == ELEMENT_SPTR ? FIRST_CACHE : SECOND_CACHE;
+    cpu_call(emitter, "llvm.prefetch", LLVMTypeOf(pointer),
+             (LLVMValueRef[]){pointer, word(emitter, FOR_READING), word(emitter, cache), word(emitter, OF_DATA)});
 }
 
 static void stream(LlvmEmitter *emitter, const Op *write) {
@@ -97,6 +104,18 @@ static void stream(LlvmEmitter *emitter, const Op *write) {
     LLVMMetadataRef one = LLVMValueAsMetadata(word(emitter, 1));
     LLVMSetMetadata(llvm_operation(emitter, write), LLVMGetMDKindIDInContext(emitter->llvm, kind, sizeof kind - 1),
                     LLVMMetadataAsValue(emitter->llvm, LLVMMDNodeInContext2(emitter->llvm, &one, 1)));
+}
+
+static bool translate_access(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result) {
+    const Launch *launch = emitter->data;
+    const Value *moved = op->result_count ? op->results[0] : op->operands[1];
+    if (op->attributes[MEMORY_STREAMING])
+        stream(emitter, op);
+    else if (ir_lane_mask(op) && element_bytes(moved->type.element) < launch->processor.masked_bytes)
+        *result = cpu_masked_access(emitter, op);
+    else
+        return false;
+    return true;
 }
 
 static bool translate_own(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result) {
@@ -107,13 +126,15 @@ static bool translate_own(LlvmEmitter *emitter, const Op *op, LLVMValueRef *resu
     case OP_THREAD: *result = llvm_constant(emitter, op->results[0]->type, 0); return true;
     case OP_SHARED: *result = LLVMGetParam(emitter->function, PARAMETER_SHARED); return true;
     case OP_FOLLOWS: *result = follows(emitter, launch); return true;
-    case OP_PREFETCH: prefetch(emitter, llvm_operand(emitter, op, 0)); return true;
+    case OP_PREFETCH: prefetch(emitter, op); return true;
     case OP_PAIR_MULTIPLY: *result = x86_pair_multiply(emitter, op, launch->target->vector_bytes); return true;
     case OP_BLOCK_MULTIPLY: x86_block_multiply(emitter, op); return true;
-    case OP_WRITE:
-        if (op->attributes[MEMORY_STREAMING])
-            stream(emitter, op);
-        return op->attributes[MEMORY_STREAMING];
+    case OP_READ:
+    case OP_WRITE: return translate_access(emitter, op, result);
+    case OP_FOLD:
+        if (op->results[0]->type.element == ELEMENT_I1 && (op->attributes[0] == OP_AND || op->attributes[0] == OP_OR))
+            *result = cpu_fold_mask(emitter, op);
+        return *result != NULL;
     default: return op->opcode == OP_BARRIER;
     }
 }
@@ -184,7 +205,7 @@ static void define_entry(LlvmEmitter *emitter, Launch *launch) {
 Code emit_cpu(Context *context, Function *kernel, const Target *target, int level, CodeForm form) {
     Launch *launch = NEW(context, Launch);
     launch->target = target;
-    const Processor processor = choose_processor(kernel, target, &launch->uses);
+    const Processor processor = launch->processor = choose_processor(kernel, target, &launch->uses);
     LlvmEmitter *emitter =
         llvm_create(context, kernel, processor.triple, processor.processor, processor.products, level);
     emitter->translate_own = translate_own;

@@ -41,9 +41,10 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
     .name = "cpu", .device_type = "cpu", .cores = 8, .speeds = {100, 20, 40, 0, 5000, 0}, .subgroup_size = 1,          \
     .exact_subgroups = true, .max_threads = 1, .thread_registers = (registers) * (bytes) / 4,                          \
     .block_registers = (registers) * (bytes) / 4, .shared_bytes = 1 << 30, .vector_bytes = (bytes),                    \
-    .vector_arithmetic = true, .exact_division = true, .quick_wide_division = true, .atomic_float_add = true
+    .vector_arithmetic = true, .masked_vectors = true, .exact_division = true, .quick_wide_division = true,            \
+    .atomic_float_add = true
 
-#define AVX512 CPU(64, 32), .masked_bytes = 1, .native_fma = true, .half_conversions = true, .integer_pairs = true
+#define AVX512 CPU(64, 32), .native_fma = true, .half_conversions = true, .integer_pairs = true
 
 /* clang-format off */
 const Target targets[] = {
@@ -66,7 +67,7 @@ const Target targets[] = {
     {AVX512, .chip = "x86-64-v4-amx", .bfloat_pairs = true, .block_products = true},
     {AVX512, .chip = "x86-64-v4-bf16", .bfloat_pairs = true},
     {AVX512, .chip = "x86-64-v4"},
-    {CPU(32, 16), .chip = "x86-64-v3", .masked_bytes = 4, .native_fma = true, .half_conversions = true,
+    {CPU(32, 16), .chip = "x86-64-v3", .native_fma = true, .half_conversions = true,
      .integer_pairs = true},
     {CPU(16, 16), .chip = "x86-64-v2", .integer_pairs = true},
 

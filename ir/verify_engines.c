@@ -226,7 +226,9 @@ void verify_engine_rule(const Verifier *verifier, const Op *op) {
     case OP_SIGNAL_ARRIVE:
     case OP_SIGNAL_WAIT:
     case OP_COPY_SIGNAL: verify_signal(verifier, op); break;
-    case OP_PREFETCH: expect_scalar(verifier, op, 0, ELEMENT_PTR); break;
+    case OP_PREFETCH:
+        expect_scalar(verifier, op, 0, operand(op, 0).element == ELEMENT_SPTR ? ELEMENT_SPTR : ELEMENT_PTR);
+        break;
     case OP_FOLLOWS: expect_result(verifier, op, type_scalar(ELEMENT_I1)); break;
     case OP_PAIR_MULTIPLY: verify_pair_multiply(verifier, op); break;
     case OP_BLOCK_MULTIPLY: verify_block_multiply(verifier, op); break;

@@ -197,6 +197,12 @@ static bool is_oversized(const Homes *homes, const Value *tile) {
            exceeds_registers(homes->job->target, function, type_count(tile->type) / function->threads);
 }
 
+/* Whether the reader stores the tile with its runs along another axis. */
+static bool is_transposed_by(const Op *reader, const Op *load) {
+    return reader->opcode == OP_STORE && reader->attributes[ACCESS_RUN] && load->attributes[ACCESS_RUN] > 1 &&
+           reader->attributes[ACCESS_AXIS] != load->attributes[ACCESS_AXIS];
+}
+
 static bool should_defer_load(const Homes *homes, const Op *load, Reading reading) {
     if (homes->job->options->level < LEVEL_VECTORS || load->attributes[ACCESS_VOLATILE] || !reading.reader)
         return false;
@@ -204,7 +210,7 @@ static bool should_defer_load(const Homes *homes, const Op *load, Reading readin
         (!reading.computed_on && (!reading.several || homes->job->target->async_copies)))
         return true;
     return homes->job->target->max_threads == 1 && !reading.repeated && !reading.scattered &&
-           (!reading.several || load->attributes[ACCESS_RUN] > 1);
+           !is_transposed_by(reading.reader, load) && (!reading.several || load->attributes[ACCESS_RUN] > 1);
 }
 
 static bool should_store(const Homes *homes, const Op *op, Reading reading) {

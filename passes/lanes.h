@@ -140,10 +140,14 @@ void walk_fills(Walk *walk, const Value *tile, Value *const *source);
 /* For the walk's loop along an axis, when those around it are open. May return NULL. */
 Stretches *plan_stretches(const Walk *walk, int axis, bool innermost);
 bool stretch_next(Loop *loop);
-/* The elements of a comparison, if they are all alike in the stretch being built; or NULL. */
+/* The elements of a comparison, if the loop being built was cut by it; or NULL. */
 Value *stretch_decide(Lanes *lanes, const Value *tile, const At *at);
 /* May open an `if` that writes the vector past the caches, and return it with the cursor in its second region. */
 Op *stream_vector(Lanes *lanes, Value *address, Value *value);
+
+/* lanes_ahead.c */
+/* At a load's own place: a lone thread asks for all of its rows at once, if memory says where they are. */
+void prefetch_gathered(Lanes *lanes, const Op *load);
 
 /* lanes_blocks.c */
 void lower_lone_dot(Lanes *lanes, const Op *dot);

@@ -8,6 +8,8 @@
 
 /* Small tiles are asked for several programs early. */
 enum { LEAST_DISTANCE_BYTES = 2048, DEEPEST_SCALAR = 64, SLOW_OPERATION = 8 };
+/* The processor follows a longer row by itself. */
+enum { MOST_GATHERED_BYTES = 64 << 10, LONGEST_GATHERED_ROW_BYTES = 512 };
 
 Value *later_program(Lanes *lanes, int64_t count) {
     Builder *builder = lanes->builder;
@@ -103,6 +105,26 @@ void prefetch_bytes(Lanes *lanes, Value *address, int64_t bytes) {
         ir_op(builder, OP_PREFETCH, OPERANDS(ir_offset(builder, address, ir_i32(builder, offset), 1)));
 }
 
+void prefetch_gathered(Lanes *lanes, const Op *load) {
+    Builder *builder = lanes->builder;
+    Value *pointers = load->operands[LOAD_POINTER];
+    const Type type = access_type(load);
+    const int axis = (int)load->attributes[ACCESS_AXIS];
+    const int bytes = element_bytes(type.element);
+    if (!lanes->alone || lanes->job->options->level < LEVEL_RESCHEDULING || type.rank != 2 ||
+        load->attributes[ACCESS_RUN] <= 1 || type_count(type) * bytes > MOST_GATHERED_BYTES ||
+        !lanes->facts[pointers->id].from_memory || affine_of(&lanes->alone->affines, pointers).known)
+        return;
+    for (Loop row = {lanes, type.shape[1 - axis], .rolled = true}; loop_next(&row);) {
+        At at = at_plain(ir_i32(builder, 0), ir_i32(builder, 0), 1);
+        at.axes[1 - axis].index = row.index;
+        Op *wanted = ir_if(builder, lanes_read(lanes, access_mask(load), &at));
+        Value *start = lanes_read(lanes, pointers, &at);
+        prefetch_bytes(lanes, start, MIN((int64_t)type.shape[axis] * bytes, LONGEST_GATHERED_ROW_BYTES));
+        ir_end(builder, wanted, 0, NULL);
+    }
+}
+
 /* The arithmetic for each element that an operation's walk does. */
 static int work_in(Context *context, const Op *op, Map *seen) {
     int work = op->opcode == OP_EXP2 ? 2 * SLOW_OPERATION : op->opcode == OP_DIV ? SLOW_OPERATION : 1;
@@ -167,13 +189,41 @@ static Value *next_loaded(const Walk *walk, const Op *load, int axis) {
     return moment.moved ? start : NULL;
 }
 
-Prefetches plan_prefetches(const Walk *walk, int axis) {
+static Value *is_misaligned(Builder *builder, Value *start) {
+    Value *low_bits = ir_binary_with(builder, OP_AND, ir_cast(builder, start, ELEMENT_I64), CACHE_LINE_BYTES / 2 - 1);
+    return ir_binary_with(builder, OP_NE, low_bits, 0);
+}
+
+/* The processor's own prefetcher follows a row, but does not see the next one coming. */
+static Prefetch next_stored(const Walk *walk, int axis, Value *streams) {
+    Builder *builder = walk->lanes->builder;
+    const int bytes = element_bytes(walk->type.element);
+    Walk later = *walk;
+    Coordinate *row = &later.at.axes[1 - axis];
+    row->index = ir_binary_with(builder, OP_ADD, row->index,
+                                divide_up(LEAST_DISTANCE_BYTES, (int64_t)walk->type.shape[axis] * bytes));
+    Prefetch next = {row_start(&(Moment){.lanes = walk->lanes}, &later, walk->op, axis),
+                     ir_binary_with(builder, OP_LT, row->index, walk->type.shape[1 - axis]), bytes};
+    if (next.start && streams)
+        next.wanted =
+            ir_binary(builder, OP_AND, next.wanted,
+                      ir_binary(builder, OP_OR, ir_not(builder, streams), is_misaligned(builder, next.start)));
+    return next;
+}
+
+Prefetches plan_prefetches(const Walk *walk, int axis, Value *streams) {
     Lanes *lanes = walk->lanes;
     Builder *builder = lanes->builder;
     Context *context = lanes->job->context;
     Prefetches rows = {0};
     if (!walk->op)
         return rows;
+    if (walk->op->opcode == OP_STORE && walk->type.rank == 2 && walk->op->attributes[ACCESS_AXIS] == axis &&
+        walk->op->attributes[ACCESS_RUN] > 1) {
+        const Prefetch row = next_stored(walk, axis, streams);
+        if (row.start)
+            VEC_PUSH(context, &rows, row);
+    }
     const Region *region = walk->op->parent;
     void **busiest = map_slot(context, &lanes->alone->busiest, (const void *)&region, sizeof(const Region *));
     if (!*busiest)
@@ -193,9 +243,7 @@ Prefetches plan_prefetches(const Walk *walk, int axis) {
             continue;
         /* A row that starts a line may be streamed, and must then stay out of the caches. */
         if (op->opcode == OP_STORE)
-            row.wanted = ir_binary_with(
-                builder, OP_NE,
-                ir_binary_with(builder, OP_AND, ir_cast(builder, row.start, ELEMENT_I64), CACHE_LINE_BYTES / 2 - 1), 0);
+            row.wanted = is_misaligned(builder, row.start);
         VEC_PUSH(context, &rows, row);
     }
     return rows;

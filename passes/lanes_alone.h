@@ -59,7 +59,8 @@ typedef struct {
 
 typedef VEC(Prefetch) Prefetches;
 
-/* What the walk's innermost loop should prefetch. The cursor is before that loop. */
-Prefetches plan_prefetches(const Walk *walk, int axis);
+/* What the walk's innermost loop should prefetch. The cursor is before that loop. `streams` is NULL, or whether
+ * the walk's own aligned stores bypass the caches. */
+Prefetches plan_prefetches(const Walk *walk, int axis, Value *streams);
 
 #endif

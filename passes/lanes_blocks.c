@@ -77,7 +77,6 @@ static void choose_words(Panels *panels) {
         panels->per_word = 4 / element_bytes(panels->element);
     }
     const int steps = (int)sizes.k / panels->per_word;
-    panels->granule = panels->on_unit ? BLOCK_SIDE : MIN(UNROLLED_STEPS, steps & -steps);
     panels->depth = panels->gathers ? MAX(steps, panels->on_unit ? UNIT_GATHERED_STEPS : GATHERED_STEPS) : steps;
 }
 
@@ -250,18 +249,26 @@ static void run_along_k(const Blocks *blocks, const Block *block) {
     const int64_t row_bytes = word_bytes * panels->columns;
     Loop pieces = {lanes, .rolled = true, .carried_count = block->count, .carried = block->sums};
     Loop steps = pieces;
-    loop_open(&pieces, lanes_divide_up(lanes, blocks->steps, PIECE_STEPS));
+    Value *unrolled = ir_binary_with(builder, OP_AND, blocks->steps, -UNROLLED_STEPS);
+    loop_open(&pieces, lanes_divide_up(lanes, unrolled, PIECE_STEPS));
     take_fetching_turn(blocks);
-    Value *left = ir_binary(builder, OP_SUB, blocks->steps, ir_binary_with(builder, OP_MUL, pieces.index, PIECE_STEPS));
+    Value *left = ir_binary(builder, OP_SUB, unrolled, ir_binary_with(builder, OP_MUL, pieces.index, PIECE_STEPS));
     Value *a = ir_offset(builder, block->a, pieces.index, PIECE_STEPS * word_bytes);
     Value *b = ir_offset(builder, block->b, pieces.index, PIECE_STEPS * row_bytes);
-    loop_open(&steps, lanes_divide_up(lanes, ir_binary_with(builder, OP_MIN, left, PIECE_STEPS), panels->granule));
-    a = ir_offset(builder, a, steps.index, panels->granule * word_bytes);
-    b = ir_offset(builder, b, steps.index, panels->granule * row_bytes);
-    for (int step = 0; step < panels->granule; step++)
+    loop_open(&steps, lanes_divide_up(lanes, ir_binary_with(builder, OP_MIN, left, PIECE_STEPS), UNROLLED_STEPS));
+    a = ir_offset(builder, a, steps.index, UNROLLED_STEPS * word_bytes);
+    b = ir_offset(builder, b, steps.index, UNROLLED_STEPS * row_bytes);
+    for (int step = 0; step < UNROLLED_STEPS; step++)
         take_step(panels, block, a, b, step);
     loop_close(&steps);
     loop_close(&pieces);
+
+    a = ir_offset(builder, block->a, unrolled, word_bytes);
+    b = ir_offset(builder, block->b, unrolled, row_bytes);
+    loop_open(&steps, ir_binary(builder, OP_SUB, blocks->steps, unrolled));
+    take_step(panels, block, ir_offset(builder, a, steps.index, word_bytes),
+              ir_offset(builder, b, steps.index, row_bytes), 0);
+    loop_close(&steps);
 }
 
 static At place_of_sum(const Panels *panels, const Block *block, int number) {
@@ -287,6 +294,11 @@ static void multiply_in_registers(const Blocks *blocks, Block *block) {
     for (int i = 0; i < block->count; i++)
         block->sums[i] = ir_splat(builder, ir_integer(builder, result->type.element, 0),
                                   type_vector(result->type.element, panels->width));
+    for (int i = 0; i < block->count; i++) {
+        const At at = place_of_sum(panels, block, i);
+        prefetch_bytes(lanes, shared_address(lanes, result, &at),
+                       (int64_t)panels->width * element_bytes(result->type.element));
+    }
     run_along_k(blocks, block);
     for (int i = 0; i < block->count; i++) {
         const At at = place_of_sum(panels, block, i);
@@ -363,8 +375,8 @@ static Value *count_steps(const Panels *panels) {
         return ir_i32(builder, panels->sizes.k / panels->per_word);
     Value *k = ir_binary(builder, OP_MAX, lanes_limit(lanes, panels->zeros[DOT_A], panels->sizes.k),
                          lanes_limit(lanes, panels->zeros[DOT_B], panels->sizes.k));
-    return ir_binary_with(builder, OP_MUL, lanes_divide_up(lanes, k, (int64_t)panels->granule * panels->per_word),
-                          panels->granule);
+    const int64_t granule = panels->on_unit ? BLOCK_SIDE : 1;
+    return ir_binary_with(builder, OP_MUL, lanes_divide_up(lanes, k, granule * panels->per_word), granule);
 }
 
 /* Packs this iteration's operands after the `filled` steps that wait already, in the place with this number. */

@@ -8,7 +8,7 @@
 #include "passes/layouts.h"
 #include "passes/runs.h"
 
-enum { SMALLEST_COPY_BYTES = 4, MOST_KEPT_CHUNKS = 16, MOST_CHUNKS_AWAITED = 32 };
+enum { SMALLEST_COPY_BYTES = 4, DEEPEST_MASK = 6, MOST_KEPT_CHUNKS = 16, MOST_CHUNKS_AWAITED = 32 };
 
 static int run_in(const Op *access, const At *at) {
     const bool along = access->attributes[ACCESS_RUN] && access->attributes[ACCESS_AXIS] == at_vector_axis(at);
@@ -23,6 +23,19 @@ typedef struct {
     int64_t align;
     Value *whole, *mask; /* if the target can move it under this vector mask wherever it is whole; else NULL */
 } Run;
+
+/* Moves into *all the conditions that the whole vector shares. Returns the others, or NULL if there are none. */
+static Value *without_splats(Builder *builder, Value *mask, Value **all, int depth) {
+    if (ir_splat_of(mask)) {
+        *all = ir_binary(builder, OP_AND, *all, ir_splat_of(mask));
+        return NULL;
+    }
+    if (!depth || !ir_made_by(mask, OP_AND))
+        return mask;
+    Value *left = without_splats(builder, mask->op->operands[0], all, depth - 1);
+    Value *right = without_splats(builder, mask->op->operands[1], all, depth - 1);
+    return left && right ? ir_binary(builder, OP_AND, left, right) : left ? left : right;
+}
 
 static Run examine(Lanes *lanes, const Op *access, const At *at) {
     Builder *builder = lanes->builder;
@@ -39,18 +52,27 @@ static Run examine(Lanes *lanes, const Op *access, const At *at) {
         return run;
     }
     Value *mask = lanes_read(lanes, access_mask(access), at);
-    if (ir_splat_of(mask)) {
-        run.as_vector = ir_binary(builder, OP_AND, whole, ir_splat_of(mask));
-        run.skipped = ir_binary(builder, OP_OR, whole, ir_not(builder, ir_splat_of(mask)));
+    Value *all = ir_bool(builder, true);
+    Value *rest = lanes->alone ? without_splats(builder, mask, &all, DEEPEST_MASK) : mask;
+    run.as_vector = ir_binary(builder, OP_AND, whole, all);
+    run.skipped = ir_not(builder, all);
+    if (!rest) {
+        run.skipped = ir_binary(builder, OP_OR, whole, run.skipped);
         return run;
     }
-    run.as_vector =
-        ir_binary(builder, OP_AND, whole, ir_value(builder, OP_FOLD, whole->type, OPERANDS(mask), ATTRIBUTES(OP_AND)));
-    run.skipped = ir_not(builder, ir_value(builder, OP_FOLD, whole->type, OPERANDS(mask), ATTRIBUTES(OP_OR)));
-    if (masks_vectors(lanes->job->target, access_type(access).element)) {
+    if (lanes->job->target->masked_vectors) {
         run.whole = whole;
-        run.mask = mask;
+        run.mask = rest;
     }
+    /* A masked read costs less than finding out that it is not needed. */
+    if (run.mask && access->opcode == OP_LOAD) {
+        run.as_vector = ir_bool(builder, false);
+        return run;
+    }
+    Value *every = ir_value(builder, OP_FOLD, whole->type, OPERANDS(rest), ATTRIBUTES(OP_AND));
+    Value *any = ir_value(builder, OP_FOLD, whole->type, OPERANDS(rest), ATTRIBUTES(OP_OR));
+    run.as_vector = ir_binary(builder, OP_AND, run.as_vector, every);
+    run.skipped = ir_binary(builder, OP_OR, run.skipped, ir_not(builder, any));
     return run;
 }
 
@@ -158,7 +180,10 @@ void load_whole_runs_first(Lanes *lanes, const Op *load) {
 Value *load_chunk(Lanes *lanes, const Op *load, const At *at) {
     const int run = run_in(load, at);
     const int count = at_width(at) / run;
-    if (count > 1 && run == 1 && lanes->job->target->vector_arithmetic)
+    /* Without a branch for each element, unrolling is cheap. */
+    if (count > 1 && run == 1 && lanes->job->target->vector_arithmetic &&
+        (lanes->job->options->level < LEVEL_RESCHEDULING ||
+         !ir_is_integer(lanes_read(lanes, access_mask(load), at), 1)))
         return load_elements(lanes, load, at);
     Value **parts = NEW_ARRAY(lanes->builder->context, Value *, count);
     for (int i = 0; i < count; i++) {

@@ -26,7 +26,6 @@ typedef struct {
     Element element, word; /* of packed operands */
     int per_word;
     bool on_unit; /* blocks go to block_multiply */
-    int granule;  /* K is taken in multiples of this many words */
     int depth;    /* the words of K that there is room for */
     int width;    /* the columns of a vector of sums... */
     int columns;  /* ...and of a block */

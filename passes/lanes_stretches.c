@@ -16,7 +16,8 @@ typedef enum { INSIDE, EDGE, OUTSIDE, STRETCH_COUNT } Stretch;
 typedef struct {
     const Value *tile;
     int axis;
-    At at; /* where the row starts */
+    At at;        /* where the row starts */
+    Value *count; /* of the elements that it holds of */
 } Comparison;
 
 struct Stretches {
@@ -122,7 +123,7 @@ static void find_comparisons(Lanes *lanes, Stretches *stretches, Map *seen, Valu
     *map_slot(context, seen, key, sizeof key) = tile;
     const Op *op = tile->op;
     if (is_bound(&lanes->alone->affines, op, axis)) {
-        VEC_PUSH(context, &stretches->comparisons, (Comparison){tile, axis, *at});
+        VEC_PUSH(context, &stretches->comparisons, (Comparison){tile, axis, *at, NULL});
     } else if (op->opcode == OP_BROADCAST) {
         const At source = at_source_of(lanes, op, at);
         find_comparisons(lanes, stretches, seen, op->operands[0], &source, source_axis(op, axis));
@@ -155,7 +156,7 @@ static void cut_row(const Walk *walk, Stretches *stretches) {
     Value *fewest = NULL;
     Value *most = NULL;
     for (int i = 0; i < stretches->comparisons.count; i++) {
-        Value *count = count_true(lanes, &stretches->comparisons.items[i]);
+        Value *count = stretches->comparisons.items[i].count = count_true(lanes, &stretches->comparisons.items[i]);
         fewest = fewest ? ir_binary(builder, OP_MIN, fewest, count) : count;
         most = most ? ir_binary(builder, OP_MAX, most, count) : count;
     }
@@ -206,21 +207,29 @@ Stretches *plan_stretches(const Walk *walk, int axis, bool innermost) {
     Lanes *lanes = walk->lanes;
     const AxisLayout *along = &walk->layout->axes[axis];
     const int level = lanes->job->options->level;
-    if (!lanes->alone || along->repeats == 1 || level < LEVEL_VECTORS)
+    innermost &= axis == layout_fast_axis(walk->layout) && (!walk->op || walk->skipped < 0 || walk->skipped == axis);
+    if (!lanes->alone || (along->repeats == 1 && !innermost) || level < LEVEL_VECTORS)
         return NULL;
     Stretches *stretches = NEW(lanes->job->context, Stretches);
     *stretches = (Stretches){axis, along->vector, .first = ir_i32(lanes->builder, 0)};
-    Value *end = lanes_late_constant(lanes, &along->repeats, sizeof along->repeats, along->repeats);
-    if (walk->limits[axis])
+    Value *end = ir_i32(lanes->builder, 1);
+    if (along->repeats > 1)
+        end = lanes_late_constant(lanes, &along->repeats, sizeof along->repeats, along->repeats);
+    if (along->repeats > 1 && walk->limits[axis])
         end = ir_binary(lanes->builder, OP_MIN, end, lanes_divide_up(lanes, walk->limits[axis], along->vector));
     stretches->ends[INSIDE] = end;
-    if (!innermost || axis != layout_fast_axis(walk->layout) ||
-        (walk->op && walk->skipped >= 0 && walk->skipped != axis))
+    if (!innermost)
         return stretches;
     cut_row(walk, stretches);
     if (level >= LEVEL_RESCHEDULING) {
-        stretches->prefetches = plan_prefetches(walk, axis);
-        stretches->streams = choose_streaming(walk, stretches);
+        stretches->streams = along->repeats > 1 ? choose_streaming(walk, stretches) : NULL;
+        stretches->prefetches = plan_prefetches(walk, axis, stretches->streams);
+    }
+    /* One chunk is not worth three copies. */
+    if (along->repeats == 1 && stretches->ends[EDGE]) {
+        stretches->stretch = EDGE;
+        stretches->ends[EDGE] = end;
+        stretches->ends[OUTSIDE] = NULL;
     }
     return stretches;
 }
@@ -257,12 +266,16 @@ bool stretch_next(Loop *loop) {
 
 Value *stretch_decide(Lanes *lanes, const Value *tile, const At *at) {
     const Stretches *stretches = lanes->alone ? lanes->alone->stretches : NULL;
-    for (int i = 0; stretches && stretches->stretch != EDGE && i < stretches->comparisons.count; i++) {
+    for (int i = 0; stretches && i < stretches->comparisons.count; i++) {
         const Comparison *comparison = &stretches->comparisons.items[i];
-        bool applies = comparison->tile == tile;
+        bool applies = comparison->tile == tile && at->axes[comparison->axis].width == at_width(at);
         for (int axis = 0; applies && axis < at->rank; axis++)
             applies = axis == comparison->axis ? at->axes[axis].repeat == stretches->repeat
                                                : at->axes[axis].index == comparison->at.axes[axis].index;
+        if (applies && stretches->stretch == EDGE)
+            return ir_binary(lanes->builder, OP_LT,
+                             at_width(at) > 1 ? ir_iota(lanes->builder, at_width(at)) : ir_i32(lanes->builder, 0),
+                             ir_binary(lanes->builder, OP_SUB, comparison->count, at->axes[comparison->axis].index));
         if (applies)
             return ir_splat(lanes->builder, ir_bool(lanes->builder, stretches->stretch == INSIDE),
                             type_vector(ELEMENT_I1, at_width(at)));

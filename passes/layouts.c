@@ -247,7 +247,7 @@ bool layout_is_rolled(const Target *target, const Function *function, const Layo
 
 Placement placement_for(const Target *target, Type type, int axis, int granule) {
     const int bytes = element_bytes(type.element);
-    const int unit = target->vector_bytes;
+    const int unit = target->max_threads == 1 ? PLACEMENT_ALIGN_BYTES : target->vector_bytes;
     Placement placement = {0};
     int64_t size_bytes = round_up(type.shape[axis], granule) * bytes;
     /* Rows an odd number of widest accesses apart fall in different banks, and in different sets of a cache. */

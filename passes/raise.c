@@ -60,7 +60,7 @@ static bool raise_to(Raising *raising, Op *access, int axis, int length) {
         const Step mask = runs_step(&runs, access_mask(access), axis);
         /* A target that can mask a vector needs no test of where the mask changes. */
         uniform = mask.known && runs.units.count == address_units &&
-                  (ir_is_integer(mask.when, 1) || !masks_vectors(raising->job->target, type.element));
+                  (ir_is_integer(mask.when, 1) || !raising->job->target->masked_vectors);
         runs.units.count = address_units;
         whole = ir_binary(builder, OP_AND, units_are_one(builder, &runs.units), address.when);
         if (!aligned) {

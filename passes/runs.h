@@ -37,10 +37,6 @@ int source_axis(const Op *broadcast, int axis);
 Type access_type(const Op *access);
 Value *access_mask(const Op *access);
 
-static inline bool masks_vectors(const Target *target, Element element) {
-    return target->masked_bytes && element_bytes(element) >= target->masked_bytes;
-}
-
 /* The longest run that the target moves at once and that divides the axis. */
 int longest_run(const Target *target, Type type, int axis);
 

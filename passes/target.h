@@ -41,7 +41,7 @@ typedef struct {
     int shared_alignment;   /* of its start, where that is more than 64 */
     int vector_bytes;       /* the widest access of one thread */
     bool aligned_vectors;   /* whether such an access must be aligned to its size */
-    int masked_bytes;       /* the narrowest element of which a vector access can skip some; 0 for none */
+    bool masked_vectors;    /* whether such an access can skip elements */
     bool vector_arithmetic; /* whether a thread computes on vectors, or only moves them */
     bool unrolls_loops;     /* whether its own compiler unrolls a loop when asked, and keeps the arrays in registers */
     bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */

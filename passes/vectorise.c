@@ -156,6 +156,8 @@ void lower_region(Lanes *lanes, const Region *region) {
         lanes->elements = (Map){0};
         if (op == lanes->first_to_meet)
             meet_block(lanes, false);
+        if (op->opcode == OP_LOAD)
+            prefetch_gathered(lanes, op);
         if (!is_deferred(op))
             lower_op(lanes, op);
     }

@@ -119,7 +119,7 @@ tile_status tile_allocate(tile_device *device, size_t bytes, void **address) {
     else if (device->driver->allocate)
         status = device->driver->allocate(device->state, padded, address);
     else
-        status = (*address = aligned_alloc(MEMORY_ALIGNMENT, padded)) ? TILE_OK : OUT_OF_MEMORY();
+        status = (*address = tile_host_allocate(padded)) ? TILE_OK : OUT_OF_MEMORY();
     if (status == TILE_OK)
         return TILE_OK;
     return FAIL(status, "cannot allocate %zu bytes on %s:%d: %s", bytes, device->info.driver, device->info.index,

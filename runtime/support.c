@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 
 /* libtile's only state outside a device. */
@@ -42,6 +43,16 @@ tile_status tile_buffer_grow(Buffer *buffer, size_t capacity) {
     memset(bytes + buffer->capacity, 0, capacity - buffer->capacity);
     *buffer = (Buffer){bytes, capacity};
     return TILE_OK;
+}
+
+void *tile_host_allocate(size_t bytes) {
+    enum { LINE_BYTES = 64, HUGE_PAGE_BYTES = 2 << 20 };
+    void *memory = NULL;
+    if (bytes < (size_t)2 * HUGE_PAGE_BYTES)
+        return aligned_alloc(LINE_BYTES, bytes);
+    if (posix_memalign(&memory, HUGE_PAGE_BYTES, bytes) == 0)
+        madvise(memory, bytes & ~(size_t)(HUGE_PAGE_BYTES - 1), MADV_HUGEPAGE);
+    return memory;
 }
 
 double tile_host_seconds(void) {

@@ -59,6 +59,9 @@ static inline tile_status buffer_reserve(Buffer *buffer, size_t capacity) {
     return capacity <= buffer->capacity ? TILE_OK : tile_buffer_grow(buffer, capacity);
 }
 
+/* Host memory for `free`, aligned to 64 bytes; `bytes` is a multiple of that. Much of it gets huge pages if it can. */
+void *tile_host_allocate(size_t bytes);
+
 /* The host's monotonic clock. */
 double tile_host_seconds(void);
 /* The times since the first of some readings of a clock that wraps at this many bits. */

@@ -46,7 +46,7 @@ tile_status tile_local_reserve(LocalMemory *local, size_t bytes) {
     if (bytes <= local->capacity)
         return TILE_OK;
     bytes = align_up(bytes, CACHE_LINE_BYTES);
-    void *old = local->bytes, *grown = aligned_alloc(CACHE_LINE_BYTES, bytes);
+    void *old = local->bytes, *grown = tile_host_allocate(bytes);
     if (!grown)
         return OUT_OF_MEMORY();
     *local = (LocalMemory){grown, bytes};
