@@ -16,8 +16,9 @@ type Library = Callable[[str], tilec.Module]
 
 
 @pytest.fixture(scope="session")
-def bundles(tmp_path_factory: pytest.TempPathFactory) -> Bundles:
-    return functools.cache(lambda *key: compile_bundle(*key, tmp_path_factory.mktemp("bundle")))
+def bundles(tmp_path_factory: pytest.TempPathFactory, pytestconfig: pytest.Config) -> Bundles:
+    is_brief = not pytestconfig.getoption("--long")
+    return functools.cache(lambda *key: compile_bundle(*key, tmp_path_factory.mktemp("bundle"), is_brief))
 
 
 @pytest.fixture

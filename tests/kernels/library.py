@@ -30,11 +30,12 @@ def dtypes(first: str, *others: str) -> pytest.MarkDecorator:
     return pytest.mark.parametrize("dtype", [first, *(pytest.param(other, marks=pytest.mark.long) for other in others)])
 
 
-def compile_bundle(name: str, dtype: str, device: str, folder: Path) -> tilec.Module:
-    """One bundle for all sizes. To save time, annotations that offer the type are narrowed to it."""
+def compile_bundle(name: str, dtype: str, device: str, folder: Path, is_brief: bool) -> tilec.Module:
+    """One bundle for all sizes. Annotations that offer the type are narrowed to it, and a brief one has one config."""
     offer = rf'(?<=")(\w+\|)*{dtype}(\|\w+)*(?=\[)'
     source = folder / f"{name}.tile"
-    source.write_text(re.sub(offer, dtype, (KERNELS / source.name).read_text()))
+    text = re.sub(offer, dtype, (KERNELS / source.name).read_text())
+    source.write_text(text.replace("(CONFIGS,", "(CONFIGS[-1:],") if is_brief else text)
     words = ["tilec", source, "--target", tilec.device(device).target]
     done = subprocess.run(words, cwd=folder, env=native_environment(), capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
