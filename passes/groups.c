@@ -14,6 +14,7 @@ enum { DOT_VECTOR_BYTES = 16 };
 typedef struct {
     int64_t elements;
     int axis, run;
+    bool insists; /* a store of single elements, which a vector would spread over many times the sectors */
 } Vote;
 
 typedef struct {
@@ -84,14 +85,15 @@ static void unite_operands(Op *op, void *data) {
 static Vote stronger(Vote a, Vote b) {
     if (a.elements != b.elements)
         return a.elements > b.elements ? a : b;
-    return a.axis == b.axis && b.run > a.run ? b : a;
+    return a.axis == b.axis && !a.insists && (b.insists || b.run > a.run) ? b : a;
 }
 
 static Vote vote_of(const Op *access) {
     if (!access->attributes[ACCESS_RUN])
         return (Vote){0};
     return (Vote){type_count(access_type(access)), (int)access->attributes[ACCESS_AXIS],
-                  (int)access->attributes[ACCESS_RUN]};
+                  (int)access->attributes[ACCESS_RUN],
+                  access->opcode == OP_STORE && access->attributes[ACCESS_RUN] == 1};
 }
 
 static Vote inherited_vote(const Groups *groups, const Op *op) {

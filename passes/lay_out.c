@@ -271,6 +271,26 @@ static void forget_computed_layout(Op *op, void *data) {
         op->results[0]->layout = NULL;
 }
 
+static void count_held_bytes(Op *op, void *data) {
+    int64_t *bytes = data;
+    for (int i = 0; i < op->result_count; i++) {
+        const Value *tile = op->results[i];
+        if (tile->home == HOME_REGISTERS)
+            *bytes += layout_chunks(tile->layout) * layout_vector(tile->layout) * element_bytes(tile->type.element);
+    }
+}
+
+/* A large block that holds little should share its core with another, which loads while it reduces. Left alone, the
+ * device's compiler would spend the registers on starting all of its loads at once. */
+static void keep_two_resident(const Job *job, Function *function, const KernelSizes *sizes) {
+    enum { MODEST_BYTES = 192 };
+    int64_t bytes = 0;
+    ir_walk(function->body, count_held_bytes, &bytes);
+    if (!sizes->count && sizes->reduces && !function->spread && bytes <= MODEST_BYTES &&
+        2 * function->threads == job->target->max_threads)
+        function->resident_blocks = 2;
+}
+
 Function *lay_out(const Job *job, Function *function) {
     function->level = LEVEL_MAPPED;
     function->subgroup_size = job->target->subgroup_size;
@@ -287,6 +307,7 @@ Function *lay_out(const Job *job, Function *function) {
     map_carried(&mapping, function->body);
     ir_walk(function->body, map_op, &mapping);
     ir_walk(function->body, forget_computed_layout, NULL);
+    keep_two_resident(job, function, &sizes);
     if (!mapping.uses_strips)
         function->shared_bytes = spread.blocks ? MOST_SPREAD_REDUCTIONS * SIGNAL_BYTES : 0;
     return function;
