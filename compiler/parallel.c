@@ -4,7 +4,7 @@
 #include <sched.h>
 #include <stdatomic.h>
 
-/* The front end and LLVM both recurse deeply. */
+/* A driver's compiler recurses deeply. */
 enum { MOST_THREADS = 256, STACK_BYTES = 16 << 20 };
 
 typedef struct {

@@ -1,6 +1,6 @@
 /* tilec tune: goes through the calls and their places, and stores each winner as soon as it is known.
  *
- * This process compiles and decides, and never opens a device. tools/tune/ holds its parts, and compiler/search.h says
+ * This process only decides: its children compile and run. tools/tune/ holds its parts, and compiler/search.h says
  * how a winner is found. */
 #include "compiler/files.h"
 #include "compiler/parallel.h"

@@ -3,7 +3,12 @@
 #include <errno.h>
 #include <math.h>
 #include <poll.h>
+#include <string.h>
 #include <sys/socket.h>
+
+Message channel_failure(const char *error) {
+    return (Message){MESSAGE_FAILED, .bytes = {error, strlen(error)}};
+}
 
 static bool transfer(int socket, void *bytes, size_t length, bool sends) {
     for (size_t done = 0; done < length;) {

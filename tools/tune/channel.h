@@ -1,4 +1,4 @@
-/* Messages between the tuner and its worker, which are one program: a head, and some bytes. */
+/* Messages between the tuner and its children, which are one program: a head, and some bytes. */
 #ifndef TILEC_TOOLS_TUNE_CHANNEL_H
 #define TILEC_TOOLS_TUNE_CHANNEL_H
 
@@ -25,6 +25,8 @@ typedef struct {
 } Message;
 
 typedef enum { CHANNEL_OK, CHANNEL_CLOSED, CHANNEL_LATE } ChannelStatus;
+
+Message channel_failure(const char *error);
 
 ChannelStatus channel_send(int socket, const Message *message);
 /* Waits at most so many seconds for the message to begin, which may be infinitely many. */

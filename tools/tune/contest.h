@@ -26,7 +26,7 @@ typedef struct {
 Contest *contest_open(Context *context, const CommandLine *line, const TunedCall *call, const tile_bundle *bundle,
                       Runner *runner, Advisory *sweeps);
 
-/* Any thread may call these two, each with its own context. The call has these winners and no others. */
+/* In these two, the call has these winners and no others. */
 Text contest_build(Context *context, const Contest *contest, const Winners *winners);
 /* The cost model's time for the call, in any unit, or zero. */
 double contest_estimate(Context *context, const Contest *contest, const Winners *winners);

@@ -1,7 +1,7 @@
 #include "tools/tune/jury.h"
 
-#include "compiler/parallel.h"
 #include "compiler/scope.h"
+#include "tools/tune/children.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -56,49 +56,45 @@ static Build *create_build(Hearing *hearing, const Pick *pick) {
 typedef struct {
     const Contest *contest;
     Build **builds;
-    void (*step)(Context *, void *);
 } Batch;
 
-typedef struct {
-    const Contest *contest;
-    Build *build;
-} Task;
+typedef Message Step(Context *context, void *batch, int index);
 
-static void compile(Context *context, void *data) {
-    const Task *task = data;
-    const Text bytes = contest_build(context, task->contest, &task->build->winners);
-    char *copy = malloc(bytes.length);
-    if (!copy)
-        context_fail(context, NOWHERE, "out of memory");
-    task->build->runnable.bytes = (Text){memcpy(copy, bytes.bytes, bytes.length), bytes.length, bytes.length};
-}
-
-static void estimate(Context *context, void *data) {
-    const Task *task = data;
-    task->build->estimate = contest_estimate(context, task->contest, &task->build->winners);
-}
-
-static void take_step(void *data, int index) {
+static Message compile(Context *context, void *data, int index) {
     const Batch *batch = data;
-    Task task = {batch->contest, batch->builds[index]};
-    clear_build(task.build);
-    Context *context = context_create();
-    if (context && !context_protect(context, batch->step, &task))
-        task.build->error = strdup(context_error(context));
-    if (context)
-        context_destroy(context);
+    const Text bytes = contest_build(context, batch->contest, &batch->builds[index]->winners);
+    return (Message){MESSAGE_DONE, .bytes = {bytes.bytes, bytes.length}};
+}
+
+static Message estimate(Context *context, void *data, int index) {
+    const Batch *batch = data;
+    return (Message){MESSAGE_DONE, .amount = contest_estimate(context, batch->contest, &batch->builds[index]->winners)};
+}
+
+static void collect(void *data, int index, const Message *reply) {
+    Build *build = ((const Batch *)data)->builds[index];
+    const size_t length = reply->bytes.length;
+    clear_build(build);
+    build->estimate = reply->amount;
+    char *copy = length ? malloc(length + 1) : NULL;
+    if (copy)
+        memcpy(copy, reply->bytes.bytes, length + 1);
+    if (reply->kind == MESSAGE_DONE)
+        build->runnable.bytes = (Text){copy, length, length};
+    else
+        build->error = copy;
 }
 
 /* Takes the step for each candidate, and for `extra` unless it is NULL. */
-static void take_steps(Hearing *hearing, Candidates candidates, Build *extra, void (*step)(Context *, void *)) {
+static void take_steps(Hearing *hearing, Candidates candidates, Build *extra, Step *step) {
     Build **builds = NEW_ARRAY(hearing->context, Build *, candidates.count + 1);
     for (int i = 0; i < candidates.count; i++) {
         Candidate *candidate = candidates.items[i];
         builds[i] = candidate->state = candidate->state ? candidate->state : create_build(hearing, &candidate->pick);
     }
     builds[candidates.count] = extra;
-    parallel_run(hearing->court.threads, candidates.count + (extra != NULL), take_step,
-                 &(Batch){hearing->contest, builds, step});
+    children_run(hearing->context, &(Chores){step, collect, &(Batch){hearing->contest, builds},
+                                             candidates.count + (extra != NULL), hearing->court.threads});
 }
 
 /* Hands a compiled build to the worker. Returns NULL, or why it cannot run. */

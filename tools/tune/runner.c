@@ -1,17 +1,12 @@
 #include "tools/tune/runner.h"
 
 #include "tools/commands.h"
-#include "tools/tune/channel.h"
+#include "tools/tune/children.h"
 #include "tools/tune/worker.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <math.h>
-#include <signal.h>
-#include <string.h>
 #include <sys/file.h>
-#include <sys/socket.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 /* Without --timeout: for the reference; for a candidate, the least, and as a multiple of the reference's time. */
@@ -25,8 +20,7 @@ struct Runner {
     DeviceFacts device;
     int lock;
 
-    pid_t worker; /* or zero */
-    int socket;
+    Child worker;
     int generation;    /* of the slots: counts workers and calls */
     bool is_beginning; /* the reply to MESSAGE_BEGIN has not been read */
     bool has_reference, is_warm;
@@ -42,56 +36,38 @@ struct Runner {
 
 /* Returns its status. */
 static int stop_worker(Runner *runner) {
-    int status = 0;
-    if (runner->worker) {
-        kill(runner->worker, SIGKILL);
-        close(runner->socket);
-        while (waitpid(runner->worker, &status, 0) < 0 && errno == EINTR)
-            continue;
-    }
-    runner->worker = 0;
     runner->generation++;
     runner->is_beginning = runner->has_reference = runner->is_warm = runner->has_run_others = false;
-    return status;
+    return child_stop(&runner->worker);
 }
 
 /* Returns NULL, or why there is no reply or the worker's error. Only without a reply is the worker gone. */
 static const char *await(Runner *runner, Context *context, Message *reply, double seconds) {
-    const ChannelStatus outcome = channel_receive(context, runner->socket, reply, seconds);
+    const ChannelStatus outcome = channel_receive(context, runner->worker.socket, reply, seconds);
     runner->was_late = outcome == CHANNEL_LATE;
     if (outcome == CHANNEL_OK)
         return reply->kind == MESSAGE_DONE ? NULL : reply->bytes.bytes;
     const int status = stop_worker(runner);
     if (runner->was_late)
         return context_format(context, "error: it hangs, or takes more than %.3g s (see --timeout)", seconds);
-    if (WIFSIGNALED(status))
-        return context_format(context, "error: it ends its process: %s", strsignal(WTERMSIG(status)));
-    return context_format(context, "error: it ends its process with status %d", WEXITSTATUS(status));
+    return context_format(context, "error: it ends its process: %s", child_ending(context, status));
 }
 
 static const char *ask(Runner *runner, Message request, Message *reply, double seconds) {
-    (void)channel_send(runner->socket, &request); /* a worker that has gone shows in the reply */
+    (void)channel_send(runner->worker.socket, &request); /* a worker that has gone shows in the reply */
     return await(runner, runner->context, reply, seconds);
 }
 
+static void serve(int socket, void *data) {
+    const Runner *runner = data;
+    worker_serve(socket, runner->line, runner->calls);
+}
+
 static DeviceFacts start_worker(Runner *runner, Context *context) {
-    int sockets[2];
-    if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, sockets) != 0)
-        context_fail(context, NOWHERE, "cannot start a worker: %s", strerror(errno));
-    const pid_t worker = fork();
-    const int error = errno;
-    close(sockets[worker != 0]);
-    if (worker == 0)
-        worker_serve(sockets[1], runner->line, runner->calls);
-    if (worker < 0) {
-        close(sockets[0]);
-        context_fail(context, NOWHERE, "cannot start a worker: %s", strerror(error));
-    }
-    runner->worker = worker;
-    runner->socket = sockets[0];
+    runner->worker = child_start(context, serve, runner);
     Message reply;
     const char *failure = await(runner, context, &reply, loading_seconds);
-    if (failure && !runner->worker)
+    if (failure && !runner->worker.process)
         context_fail(context, NOWHERE, "cannot open the device: %s", scope_reason(failure));
     if (failure) {
         stop_worker(runner);
@@ -117,7 +93,6 @@ static void make_folder(Context *context, void *folder) {
 Runner *runner_open(Context *context, const CommandLine *line, TunedCalls calls, const char *lock_folder) {
     Runner *runner = NEW(context, Runner);
     *runner = (Runner){line, calls, .lock = -1, .generation = 1};
-    (void)signal(SIGCHLD, SIG_DFL); /* a parent that ignores it would hide how a worker ends */
     context_defer(context, close_runner, runner);
     runner->device = start_worker(runner, context);
     if (lock_folder && context_protect(context, make_folder, (void *)lock_folder))
@@ -131,9 +106,9 @@ DeviceFacts runner_device(const Runner *runner) {
 }
 
 static void send_call(Runner *runner) {
-    if (!runner->worker)
+    if (!runner->worker.process)
         (void)start_worker(runner, runner->context);
-    (void)channel_send(runner->socket, &(Message){MESSAGE_BEGIN, .number = runner->call});
+    (void)channel_send(runner->worker.socket, &(Message){MESSAGE_BEGIN, .number = runner->call});
     runner->is_beginning = true;
     runner->has_reference = runner->has_run_others = false;
     runner->only_run = NULL;
@@ -152,7 +127,7 @@ void runner_begin(Runner *runner, Context *context, int call) {
 }
 
 static void need_call(Runner *runner) {
-    if (!runner->worker)
+    if (!runner->worker.process)
         send_call(runner);
     Message reply;
     const char *failure = runner->is_beginning ? await(runner, runner->context, &reply, INFINITY) : NULL;

@@ -23,8 +23,8 @@ typedef struct {
     const char *name, *target, *model;
 } DeviceFacts;
 
-/* Starts a worker, which ends with the context. The process must have no other thread whenever it uses the runner.
- * Tuners that give the same `lock_folder`, which may be NULL, take turns on a device. */
+/* Starts a worker, which ends with the context. Tuners that give the same `lock_folder`, which may be NULL, take turns
+ * on a device. */
 Runner *runner_open(Context *context, const CommandLine *line, TunedCalls calls, const char *lock_folder);
 DeviceFacts runner_device(const Runner *runner);
 

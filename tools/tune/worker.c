@@ -7,13 +7,8 @@
 #include "tools/tune/channel.h"
 #include "tools/tune/rig.h"
 
-#include <fcntl.h>
 #include <math.h>
-#include <signal.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/resource.h>
-#include <unistd.h>
 
 typedef struct {
     tile_bundle *bundle;
@@ -139,10 +134,6 @@ static void answer(Context *memory, void *data) {
         use_slot(worker, &worker->slots.items[request->number]);
 }
 
-static Message failure(const char *error) {
-    return (Message){MESSAGE_FAILED, .bytes = {error, strlen(error)}};
-}
-
 static void serve_request(Context *context, void *data) {
     Worker *worker = data;
     if (channel_receive(context, worker->socket, &worker->request, INFINITY) != CHANNEL_OK) {
@@ -157,7 +148,7 @@ static void serve_request(Context *context, void *data) {
         context_fail(context, NOWHERE, "out of memory");
     worker->reply = (Message){.kind = MESSAGE_DONE};
     if (!context_protect(worker->memory, answer, worker))
-        worker->reply = failure(context_error(worker->memory));
+        worker->reply = channel_failure(context_error(worker->memory));
     (void)channel_send(worker->socket, &worker->reply);
 }
 
@@ -172,28 +163,13 @@ static void serve(Context *context, void *data) {
         scope_run(context, serve_request, worker);
 }
 
-/* It ends with its parent, leaves no core when a candidate faults, and what kernels print goes nowhere. */
-static void detach(void) {
-    (void)prctl(PR_SET_PDEATHSIG, SIGKILL);
-    (void)setrlimit(RLIMIT_CORE, &(struct rlimit){0, 0});
-    (void)signal(SIGSEGV, SIG_DFL);
-    (void)signal(SIGBUS, SIG_DFL);
-    const int nowhere = open("/dev/null", O_WRONLY | O_CLOEXEC);
-    if (nowhere >= 0) {
-        (void)dup2(nowhere, STDOUT_FILENO);
-        close(nowhere);
-    }
-}
-
 void worker_serve(int socket, const CommandLine *line, TunedCalls calls) {
-    detach();
     Worker worker = {socket, line, .calls = calls};
     Context *context = context_create();
     if (context && !context_protect(context, serve, &worker)) {
-        const Message reply = failure(context_error(context));
+        const Message reply = channel_failure(context_error(context));
         (void)channel_send(socket, &reply);
     }
     if (context)
         context_destroy(context);
-    _exit(0);
 }

@@ -5,7 +5,7 @@
 
 #include "tools/tune/calls.h"
 
-/* For a forked process: answers the requests of channel.h until the socket is closed. */
-_Noreturn void worker_serve(int socket, const CommandLine *line, TunedCalls calls);
+/* For a child: answers the requests of channel.h until the socket is closed. */
+void worker_serve(int socket, const CommandLine *line, TunedCalls calls);
 
 #endif
