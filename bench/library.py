@@ -77,5 +77,5 @@ class LibraryBench(Bench):
         tensors = [each for each in (*call.arguments, expected) if torch.is_tensor(each)]
         moved = call.bytes or sum(each.nbytes for each in tensors)
         measurement = self._start(row.name, "library", dtype, moved, call.flops)
-        precision = "bf16" if expected.dtype == torch.bfloat16 else dtype
+        precision = "bf16" if call.is_rough or expected.dtype == torch.bfloat16 else dtype
         return self._finish(measurement, rivals, expected.float(), precision)

@@ -17,6 +17,7 @@ class Call:
     library: Callable[[], Any] | None  # gives the launcher's first result
     flops: int = 0
     bytes: int | None = None  # by default, those of the arguments and the first result
+    is_rough: bool = False  # several roundings lie between the two results
 
 
 @dataclass
@@ -203,7 +204,9 @@ def attention(make: Maker, backward: bool) -> Call:
         rows = slice(first, first + length)
         log_total[rows, head] = (q[rows, head].float() @ k[rows, head // 4].float().T / 128**0.5 + mask).logsumexp(1)
     arguments = (dout, q, k, v, library(q, k, v), log_total, starts, starts, length, True)
-    return Call("attention.attention_backward", arguments, gradient(library, dout, q, k, v), flops * 5 // 2)
+    return Call(
+        "attention.attention_backward", arguments, gradient(library, dout, q, k, v), flops * 5 // 2, is_rough=True
+    )
 
 
 def paged(make: Maker, batch: int, length: int, page: int, *caches: Any) -> tuple[Any, ...]:
