@@ -22,6 +22,7 @@ enum {
     LONGEST_UNROLLED_K = 256,
     LONGEST_K = 1 << 30,
     SHORTEST_VECTOR = 4,
+    MOST_COLUMNS = 64,
     LARGEST_SHARING_RESULT = 1 << 14,
     DEEPEST = 200
 };
@@ -355,6 +356,23 @@ static void plan_packed(Planner *planner, const void *data) {
     plan_task(planner, &rewritten);
 }
 
+/* Repacking gives vectors, after which packing is considered again. Single elements are faster only if vectors would be
+ * half empty, there is no loop, and one narrow tile has all the columns, so that each row is gathered once. */
+static Value *beats_repacking(Sizes *sizes, const Product *product, const Packing *packing) {
+    Builder *host = sizes->host;
+    Value *has_vectors =
+        ir_binary_with(host, OP_EQ, ir_binary_with(host, OP_REM, packing->width, 2 * SHORTEST_VECTOR), 0);
+    Value *is_small = ir_binary(host, OP_AND, ir_binary_with(host, OP_LE, packing->width, SHORTEST_VECTOR),
+                                ir_binary_with(host, OP_LE, packing->total, LONGEST_UNROLLED_K));
+    int axis = 1;
+    const Op *load = source_load(product->dot->operands[DOT_B], &axis);
+    Edge columns;
+    if (load && find_edge(sizes, load->operands[LOAD_MASK], axis, &columns))
+        is_small = ir_binary(host, OP_AND, is_small,
+                             ir_binary_with(host, OP_LE, fixed_sum(sizes, columns.limit), MOST_COLUMNS));
+    return ir_binary(host, OP_OR, has_vectors, is_small);
+}
+
 void plan_packing(Planner *planner, const Task *task) {
     Builder *host = &planner->rewriter.builder;
     Sizes sizes = task_sizes(planner, task);
@@ -372,12 +390,7 @@ void plan_packing(Planner *planner, const Task *task) {
                             ir_binary_with(host, OP_LE, packing.total, LONGEST_K));
     if (!task->knobs.pack)
         pays = ir_binary(host, OP_AND, pays, ir_binary(host, OP_LE, width, size_number(host, k * 3 / 4)));
-    /* A loop that gathers single elements is slower than repacking, after which this is asked again. */
-    if (!task->knobs.pack && planner->by_example && task->allowed & MAY(REPACK)) {
-        Value *has_vectors = ir_binary_with(host, OP_EQ, ir_binary_with(host, OP_REM, width, 2 * SHORTEST_VECTOR), 0);
-        pays = ir_binary(
-            host, OP_AND, pays,
-            ir_binary(host, OP_OR, has_vectors, ir_binary_with(host, OP_LE, packing.total, LONGEST_UNROLLED_K)));
-    }
+    if (!task->knobs.pack && planner->by_example && task->allowed & MAY(REPACK))
+        pays = ir_binary(host, OP_AND, pays, beats_repacking(&sizes, &product, &packing));
     plan_branch(planner, ir_binary(host, OP_AND, pays, sizes.exact), plan_packed, &packing, plan_task, task);
 }

@@ -149,8 +149,9 @@ static Value *pays(Planner *planner, const Task *task, Sizes *sizes, Operand *op
     if (is_ruled_out(planner, ir_binary(host, OP_LT, size_number(host, 0), saved)))
         return NULL;
     Value *possible = ir_binary(host, OP_AND, size_copy(planner, task, operand), sizes->exact);
+    /* The copy is read, written, and read again. */
     Value *worth = ir_binary(host, OP_AND, possible,
-                             ir_binary(host, OP_LT, size_times(host, operand->bytes, 2 / speeds->memory_bytes), saved));
+                             ir_binary(host, OP_LT, size_times(host, operand->bytes, 3 / speeds->memory_bytes), saved));
     return is_ruled_out(planner, worth) ? NULL : worth;
 }
 

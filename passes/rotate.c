@@ -10,8 +10,8 @@
 #include "passes/pass.h"
 #include "passes/runs.h"
 
-/* In a shorter row, the runs at its ends are too large a part. */
-enum { SHORTEST_ROW = 1024, DEEPEST = 64 };
+/* In a shorter row, the runs at its ends are too large a part. Single elements are too slow for a longer one. */
+enum { SHORTEST_ROW = 1024, LONGEST_PLAIN_ROW = 16384, DEEPEST = 64 };
 
 typedef struct {
     const Job *job;
@@ -61,7 +61,8 @@ static void survey_op(Op *op, void *data) {
     survey->legal &= op->opcode != OP_SCAN && (!is_view(op) || op->operands[0]->type.rank == 0);
     const bool moves_row = (op->opcode == OP_LOAD || op->opcode == OP_STORE) && access_type(op).rank == 1;
     /* What is aligned now, such as a row of weights, would then go element by element with a test for each run. */
-    if (survey->legal && moves_row && survey->length >= SHORTEST_ROW && is_aligned(survey, op))
+    if (survey->legal && moves_row && survey->length >= SHORTEST_ROW && survey->length <= LONGEST_PLAIN_ROW &&
+        is_aligned(survey, op))
         survey->legal = false;
     if (survey->legal && !survey->access && moves_row && survey->length >= SHORTEST_ROW &&
         gains_by_aligning(survey, op))

@@ -21,7 +21,7 @@
 enum {
     MOST_PARTS = 128,
     MOST_PARTS_FOR_ALL_CALLS = 32,
-    MOST_ROUNDS = 4,
+    MOST_ROUNDS = 8,
     MOST_CHAINED = 4,
     PART_ALIGN_BYTES = 16,
     SLICE_ELEMENTS = 2048, /* of all the parts, for one block of the merge */
