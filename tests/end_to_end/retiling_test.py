@@ -1,5 +1,7 @@
 """Each rewrite of docs/retiling.md happens where it should, is refused where it must be, and keeps the results."""
 
+import json
+import random
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,6 +12,7 @@ import numpy as np
 import pytest
 
 from tests.conftest import Command
+from tests.fuzz.campaign import REWRITES
 
 SAMPLES = Path(__file__).with_name("retiling.tile")
 WORKLOADS = Path(__file__).parents[2] / "bench" / "workloads"
@@ -201,6 +204,38 @@ def test_the_cost_model_rewrites_only_awkward_sizes(command: Command) -> None:
     assert len(variants(64, 64, 64).kernels) == 1
     assert len(variants(3, 65, 33).kernels) == 1
     assert variants(16, 32, 16384).splits
+
+
+@pytest.mark.parametrize(("m", "n", "k"), [(16, 32, 4096), (33, 35, 37)])
+def test_a_bundle_adds_few_variants_for_its_rewrites(command: Command, tmp_path: Path, m: int, n: int, k: int) -> None:
+    def variants(knobs: dict[str, int]) -> int:
+        forced = [word for key, value in knobs.items() for word in ("--knob", f"{key}={value}")]
+        done = command(WORKLOADS / "matmul.tile", "-t", MAPPED, "-o", "m.tilebin", "--json", *forced)
+        assert done.returncode == 0, done.stderr
+        return int(json.loads(done.stdout)["variants"])
+
+    plain = variants(OFF)
+    assert plain < variants({} if k > 1000 else {"repack": 2}) <= 2 * plain
+    a, b = integers(m, k), integers(k, n)
+    np.save(tmp_path / "a.npy", a)
+    np.save(tmp_path / "b.npy", b)
+    done = command("run", "m.tilebin", "matmul", "a=a.npy", "b=b.npy", "--device", MAPPED, "--save", "got")
+    assert done.returncode == 0, done.stderr
+    np.testing.assert_array_equal(np.load(tmp_path / "got" / "result0.npy"), a.astype(np.float32) @ b)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("seed", range(25))
+def test_rewrites_combine_at_random_sizes(compare: Compare, seed: int) -> None:
+    chance = random.Random(seed)
+    knobs = {name: chance.choice((0, 1, *on)) for name, on in REWRITES.items()}
+    m, n, k = (int(200 ** chance.random()) for _ in range(3))
+    compare("biased", knobs, a=integers(m, k), b=integers(k, n), bias=integers(n))
+    batched(compare, knobs, m, n, k)
+    compare("matmul", knobs, a=np.asfortranarray(integers(m, k)), b=integers(k, n))
+    side, channels = chance.choice((1, 3)), k % 40 + 1
+    compare("conv2d", knobs, x=integers(2, 5, 7, channels), w=integers(n, side, side, channels), pad=side // 2)
+    compare("attention", knobs, tolerance=3e-3, q=normal(1, 2, m, 64), k=normal(1, 2, n, 64), v=normal(1, 2, n, 64))
 
 
 @pytest.mark.parametrize(
