@@ -145,7 +145,7 @@ class Program:
             self._unusable[name] = str(error)
             return None
         if not isinstance(value, ModuleType):
-            held = value.value if type(value).__name__ == "constexpr" else value
+            held = vars(value)["value"] if type(value).__name__ == "constexpr" else value
             self._watched.append((reader, MISSING if isinstance(held, tuple | list | dict) else value, _state(value)))
         return text
 

@@ -90,7 +90,7 @@ class CompiledKernel:
         """Triton loads the code here."""
 
     def __getitem__(self, grid: Grid) -> Callable[..., None]:
-        """The arguments are by position. The constants that were given by name stay as they were, unless given again."""
+        """The arguments are by position. Constants that were given by name stay, unless they are given again."""
 
         def launch(*args: Any, stream: object = None) -> None:
             given = self._kernel.arg_names[: len(args)]

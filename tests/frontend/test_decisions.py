@@ -128,14 +128,21 @@ def test_effects(load_source: LoadSource, device: str, name: str) -> None:
     assert p.tolist() == expected
 
 
+WRAPS = "32-bit arithmetic overflows; Triton would wrap it, and tilec takes"
+
+
 @pytest.mark.parametrize(
     ("body", "n", "warning"),
     [
-        ("for i in range(3): tl.store(p + n * 2**30 // 2**30, 0)", 4, "15:35: warning: this offset's 32-bit arithmetic overflows; Triton would wrap it, and tilec takes 4"),
-        ("tl.store(p, 0, n * 2**30 > 0)", 2, "15:5: warning: this mask's 32-bit arithmetic overflows; Triton would wrap it, and tilec takes 1"),
-        ("for i in range(0, 5, n - 1): tl.store(p, i)", 1, "15:5: warning: this range has a step of zero, so its loop does not run"),
+        ("for i in range(3): tl.store(p + n * 2**30 // 2**30, 0)", 4, f"15:35: warning: this offset's {WRAPS} 4"),
+        ("tl.store(p, 0, n * 2**30 > 0)", 2, f"15:5: warning: this mask's {WRAPS} 1"),
+        (
+            "for i in range(0, 5, n - 1): tl.store(p, i)",
+            1,
+            "15:5: warning: this range has a step of zero, so its loop does not run",
+        ),
     ],
-)  # fmt: skip
+)
 def test_the_interpreter_warns_once(
     load_source: LoadSource, capfd: pytest.CaptureFixture[str], body: str, n: int, warning: str
 ) -> None:

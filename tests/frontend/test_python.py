@@ -168,9 +168,13 @@ OTHERS = {
         ("import counts, adds, owner\nanswer = counts.SIZE, owner.T", "(0, ['added'])"),
         ("import counts, adds, owner\nanswer = owner.T, counts.SIZE", "'T' is read here before "),
         ("answer = []\ndef run(f): f()\nrun(lambda: answer.append(1))\n@run\ndef more(): answer.append(2)", "[1, 2]"),
-        ("import numpy, pytest\nanswer = [1]\nx = numpy.array(answer)\n@pytest.mark.parametrize('n', answer)\ndef test(n): ...", "[1]"),
+        (
+            "import numpy, pytest\nanswer = [1]\nx = numpy.array(answer)\n"
+            "@pytest.mark.parametrize('n', answer)\ndef test(n): ...",
+            "[1]",
+        ),
     ],
-)  # fmt: skip
+)
 def test_changes_by_any_module(load_source: LoadSource, tmp_path: Path, text: str, answer: str) -> None:
     (tmp_path / "pack").mkdir()
     for name, other in OTHERS.items():

@@ -102,7 +102,7 @@ def difference(expected: Outcome, got: Outcome) -> str | None:
     if isinstance(got, str):
         return got
     for name, wanted in expected.items():
-        wrong = np.flatnonzero((got[name] != wanted) & ((got[name] == got[name]) | (wanted == wanted)))  # noqa: PLR0124
+        wrong = np.flatnonzero((got[name] != wanted) & ((got[name] == got[name]) | (wanted == wanted)))
         if len(wrong):
             first = f"{name}[{wrong[0]}] is {got[name][wrong[0]]}, not {wanted[wrong[0]]}"
             return f"wrong result\n{len(wrong)} of {len(wanted)} elements differ: {first}"

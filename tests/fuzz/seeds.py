@@ -15,8 +15,12 @@ from tests.fuzz.generator import generate
 
 ROOT = Path(__file__).parents[2]
 KERNEL = "@triton.jit\ndef kernel(x, out, n, BLOCK: tl.constexpr):\n"
-BUNDLES = (("bench/workloads/add.tile", "cpu:x86-64-v2"), ("bench/workloads/softmax.tile", "vulkan:generic"),
-           ("bench/workloads/embedding.tile", "interp"), ("tests/end_to_end/samples.tile", "vulkan:generic"))  # fmt: skip
+BUNDLES = (
+    ("bench/workloads/add.tile", "cpu:x86-64-v2"),
+    ("bench/workloads/softmax.tile", "vulkan:generic"),
+    ("bench/workloads/embedding.tile", "interp"),
+    ("tests/end_to_end/samples.tile", "vulkan:generic"),
+)
 
 
 def programs_in(test: Path) -> Iterator[str]:

@@ -177,9 +177,15 @@ def test_fp8_casts(load_source: LoadSource, device: str, name: str) -> None:
 def test_fp8_arithmetic(load_source: LoadSource, name: str) -> None:
     a, b = np.random.default_rng(0).choice(fp8_values(name)[np.r_[1:0x7E, 0x81:0xFE]], (2, 500))
     for expression, wanted in {
-        "{a} + {b}": a + b, "{a} * {b}": a * b, "{a} / {b}": a / b, "{a} * 0.5": a / 2, "-{a}": -a,
-        "tl.abs({a})": abs(a), "tl.maximum({a}, {b})": np.maximum(a, b), "tl.where({a} < {b}, {a}, {b})": np.minimum(a, b),
-    }.items():  # fmt: skip
+        "{a} + {b}": a + b,
+        "{a} * {b}": a * b,
+        "{a} / {b}": a / b,
+        "{a} * 0.5": a / 2,
+        "-{a}": -a,
+        "tl.abs({a})": abs(a),
+        "tl.maximum({a}, {b})": np.maximum(a, b),
+        "tl.where({a} < {b}, {a}, {b})": np.minimum(a, b),
+    }.items():
         got = computed(load_source, "interp", expression.format(a=f"x.to(tl.{name})", b=f"y.to(tl.{name})"), a, b)
         assert_same(got, nearest_fp8(name, wanted), a, b)
 

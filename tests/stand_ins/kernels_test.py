@@ -4,7 +4,6 @@ import collections
 import copy
 import gc
 import json
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
