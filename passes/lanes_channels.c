@@ -154,6 +154,7 @@ static void load_box(Lanes *lanes, const Op *receive, int index, Value *signal) 
     Builder *builder = lanes->builder;
     const Value *tile = receive->results[index];
     const Op *load = load_behind(receive->operands[index + 1]);
+    builder->location = load->location;
     const Box box = lanes_box(lanes, load);
     const int rows = (int)(slab_bytes(tile) / tile->placement->swizzle);
     Op *shared = NULL;

@@ -344,6 +344,7 @@ static void copy_in_batches(Lanes *lanes, Value *source, const Value *tile) {
 
 void copy_tile(Lanes *lanes, Value *source, const Value *tile) {
     const int64_t chunks = layout_chunks(tile->layout);
+    lanes->builder->location = source->op ? source->op->location : lanes->builder->location;
     if (chunks > MOST_CHUNKS_AWAITED && tile->type.rank == 2) {
         copy_in_batches(lanes, source, tile);
         return;

@@ -365,10 +365,14 @@ Value *lanes_read(Lanes *lanes, Value *tile, const At *at) {
     Value *found = map_find(&lanes->elements, &key, length);
     if (found && ir_encloses(found->region, lanes->builder->region))
         return found;
-    if (tile->home == HOME_COMPUTED)
+    if (tile->home == HOME_COMPUTED) {
+        const Location reader = lanes->builder->location;
+        lanes->builder->location = tile->op->location;
         found = lanes_compute(lanes, tile->op, at);
-    else
+        lanes->builder->location = reader;
+    } else {
         found = tile->home == HOME_SHARED ? read_shared(lanes, tile, at) : read_registers(lanes, tile, at);
+    }
     *map_slot(lanes->builder->context, &lanes->elements, &key, length) = found;
     return found;
 }
