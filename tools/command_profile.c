@@ -62,7 +62,7 @@ static void print_report(Context *context, const json_t *report, const OtherRun 
            profile_verdict(context, report), profile_totals(context, report));
     for (int i = 0; i < other_count; i++) {
         const double before = field_number(others[i].report, "seconds"), now = field_number(report, "seconds");
-        if (before > 0 && now > 0)
+        if (before > 0 && now > 0 && json_object_get(others[i].report, "lines"))
             printf("%.2f times as fast as %s (%s)\n", before / now, others[i].name,
                    command_format_seconds(context, before));
     }

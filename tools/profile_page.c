@@ -154,9 +154,17 @@ static void put_runs(Page *page) {
     PUT(page, "</table>");
 }
 
+/* Its config and any knobs, as in "BLOCK=128 num_warps=4". */
 static const char *config_of(const Page *page, const json_t *object) {
-    const json_t *config = json_object_get(object, "config");
-    return json_is_object(config) ? escape(page, scope_json_text(page->context, config, 0)) : "";
+    static const char *const parts[] = {"config", "knobs"};
+    Text text = {0};
+    for (int i = 0; i < COUNT_OF(parts); i++) {
+        json_t *settings = json_object_get(object, parts[i]);
+        for (void *at = json_object_iter(settings); at; at = json_object_iter_next(settings, at))
+            text_printf(page->context, &text, " %s=%s", json_object_iter_key(at),
+                        scope_json_text(page->context, json_object_iter_value(at), JSON_ENCODE_ANY));
+    }
+    return text.length ? escape(page, text.bytes) : "";
 }
 
 static void put_sweep(Page *page, const OtherRun *run) {

@@ -46,7 +46,7 @@ const char *profile_totals(Context *context, const json_t *report) {
 
 const char *profile_mechanism(Context *context, const json_t *access) {
     if (!*field_text(access, "mechanism"))
-        return "merged with another access";
+        return "done by another line, or not at all";
     return context_format(context, "%.0f-byte %s", field_number(access, "width_bytes"),
                           field_text(access, "mechanism"));
 }
@@ -55,7 +55,8 @@ const char *profile_resources(Context *context, const json_t *kernel) {
     static const struct {
         const char *field, *words;
         double above;
-    } counts[] = {{"threads", "threads", 1},
+    } counts[] = {{"launches", "launches", 1},
+                  {"threads", "threads", 1},
                   {"cluster", "blocks in a cluster", 1},
                   {"registers", "registers", 0},
                   {"spill_bytes", "bytes spilled", 0},

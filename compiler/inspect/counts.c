@@ -74,7 +74,6 @@ static void count_access(Counter *counter, Tally *tally, const TileAccess *acces
     tally->most_bytes += (double)(access->count * access->bytes);
     int array = -1;
     InterpBuffer span = {0};
-    double bins_per_byte = 0;
     for (int64_t i = 0; i < access->count; i++) {
         const uint64_t address = access->pointers[i];
         if (!access->mask[i])
@@ -84,13 +83,12 @@ static void count_access(Counter *counter, Tally *tally, const TileAccess *acces
             if (array < 0)
                 return;
             span = counter->trial->arrays.items[array].span;
-            bins_per_byte = REUSE_BINS / (double)(span.end - span.begin);
             tally->array = tally->array < 0 ? array : tally->array;
         }
         tally->bytes += access->bytes;
         tally->sector_bytes += is_new_sector(counter, address / SECTOR_BYTES) ? SECTOR_BYTES : 0;
-        counter->counts->reuse[array][MIN((int)((double)(address - span.begin) * bins_per_byte), REUSE_BINS - 1)] +=
-            access->bytes * bins_per_byte;
+        Reuse *reuse = &counter->counts->reuse[array];
+        reuse->times[(address - span.begin) >> reuse->shift] += access->bytes;
         mark(counter, array, tally->op->opcode != OP_LOAD, address, access->bytes);
     }
 }
@@ -166,9 +164,22 @@ static void count_launch(Context *scratch, void *data) {
     scale_up(counter);
 }
 
+static Reuse cut_into_parts(InterpBuffer span) {
+    const int64_t bytes = (int64_t)(span.end - span.begin);
+    const int64_t part_bytes = power_of_two_above(MAX(divide_up(bytes, REUSE_BINS), (int64_t)sizeof(Scalar)));
+    return (Reuse){.shift = __builtin_ctzll((uint64_t)part_bytes), .count = (int)divide_up(bytes, part_bytes)};
+}
+
+static void divide_by_sizes(Reuse *reuse, InterpBuffer span) {
+    for (uint64_t i = 0; i < (uint64_t)reuse->count; i++)
+        reuse->times[i] /= (double)MIN((uint64_t)1 << reuse->shift, span.end - span.begin - (i << reuse->shift));
+}
+
 Counts counts_take(Context *context, const Trial *trial) {
     Counts counts = {.launches = NEW_ARRAY(context, LaunchCounts, trial->launches.count),
-                     .reuse = context_allocate(context, (size_t)trial->arrays.count, sizeof *counts.reuse)};
+                     .reuse = NEW_ARRAY(context, Reuse, trial->arrays.count)};
+    for (int i = 0; i < trial->arrays.count; i++)
+        counts.reuse[i] = cut_into_parts(trial->arrays.items[i].span);
     double left = work_budget;
     for (int i = 0; i < trial->launches.count; i++) {
         const Launch *launch = counts.launches[i].launch = &trial->launches.items[i];
@@ -180,5 +191,7 @@ Counts counts_take(Context *context, const Trial *trial) {
         scope_run(context, count_launch, &counter);
         left = MAX(left - counter.sampler.work, 0);
     }
+    for (int i = 0; i < trial->arrays.count; i++)
+        divide_by_sizes(&counts.reuse[i], trial->arrays.items[i].span);
     return counts;
 }

@@ -4,7 +4,7 @@
 
 #include "compiler/inspect/trial.h"
 
-enum { SECTOR_BYTES = 32, REUSE_BINS = 96 };
+enum { SECTOR_BYTES = 32, REUSE_BINS = 128 };
 
 /* One operation of one launch, over all its programs. */
 typedef struct {
@@ -29,10 +29,16 @@ typedef struct {
     VEC(ProgramWork) sample;
 } LaunchCounts;
 
+/* How often the sample took each byte, in each part of an array. All parts but the last have 2^shift bytes. */
+typedef struct {
+    int shift, count;
+    double times[REUSE_BINS];
+} Reuse;
+
 typedef struct {
     LaunchCounts *launches;
     double read_bytes, written_bytes; /* each byte once for each launch that takes it */
-    double (*reuse)[REUSE_BINS];      /* by array: how often the sample took each byte of each equal part */
+    Reuse *reuse;                     /* by array */
     bool is_sampled;
 } Counts;
 

@@ -8,8 +8,8 @@
 
 static const double timing_seconds = 0.25;
 
-/* A call is bound by latency if it reaches less than this share of its limit, or the second with cores left idle; or if
- * its limit is below that many empty launches. */
+/* A call is bound by latency if it reaches less than this share of its limit, or the second with cores or their lanes
+ * left idle; or if its limit is below that many empty launches. */
 static const double stalled_share = 0.1, idle_share = 0.4, fewest_launches = 2, shortest_seconds = 2e-6;
 
 /* For a chip that is not there. Only their proportions count. */
@@ -41,24 +41,39 @@ static void assemble_for_chip(Context *context, const Subject *subject, const Tr
     variants_compile(context, tasks, compilation->variant_count, &subject->options.emit);
 }
 
-/* Passes may add launches of their own, so the source's are found among them by name, in order. */
+static int count_named(const Trial *trial, int first, const char *name) {
+    int count = 0;
+    for (int i = first; i < trial->launches.count; i++)
+        count += !strcmp(trial->launches.items[i].kernel->name, name);
+    return count;
+}
+
+/* Planning may turn a launch into several of the same name. The one with the most code stands for them. */
+static void take_lanes(const Profile *profile, Kernel *kernel, const Trial *lanes, int *next) {
+    const char *name = kernel->counts->launch->kernel->name;
+    const int wanted =
+        count_named(lanes, *next, name) / count_named(profile->tiles, (int)(kernel - profile->kernels), name);
+    for (; kernel->launch_count < wanted; ++*next) {
+        const Launch *launch = &lanes->launches.items[*next];
+        if (strcmp(launch->kernel->name, name) != 0)
+            continue;
+        const Movements movements = schedule_movements(profile->context, launch, 1.0 / lanes->launches.count);
+        for (int i = 0; i < movements.count; i++)
+            VEC_PUSH(profile->context, &kernel->movements, movements.items[i]);
+        if (!kernel->launch_count++ || launch->kernel->value_count > kernel->lanes->kernel->value_count)
+            kernel->lanes = launch;
+    }
+}
+
 static void match_kernels(Profile *profile, const Trial *lanes) {
-    const Compilation *compilation = &profile->trial->compilation;
+    const bool planned_alike = lanes->compilation.variant_count == profile->trial->compilation.variant_count;
     profile->kernel_count = profile->tiles->launches.count;
     profile->kernels = NEW_ARRAY(profile->context, Kernel, profile->kernel_count);
     int next = 0;
     EACH_KERNEL (kernel, profile) {
         kernel->counts = &profile->counts.launches[kernel - profile->kernels];
-        const char *name = kernel->counts->launch->kernel->name;
-        for (int i = next; i < lanes->launches.count && !kernel->lanes; i++)
-            if (!strcmp(lanes->launches.items[i].kernel->name, name)) {
-                kernel->lanes = &lanes->launches.items[i];
-                kernel->movements = schedule_movements(profile->context, kernel->lanes, 1.0 / profile->kernel_count);
-                next = i + 1;
-            }
-        kernel->variant = compilation->variant_count - 1;
-        while (kernel->variant >= 0 && strcmp(compilation->variants[kernel->variant].variant->kernel->name, name) != 0)
-            kernel->variant--;
+        take_lanes(profile, kernel, lanes, &next);
+        kernel->variant = kernel->lanes && planned_alike ? kernel->lanes->variant_number : -1;
         kernels_find_failed_guards(profile, kernel);
     }
 }
@@ -103,6 +118,15 @@ static bool leaves_cores_idle(const Profile *profile) {
     return busy <= 0.5;
 }
 
+static bool is_mostly_scalar(const Profile *profile) {
+    double share = 0;
+    EACH_KERNEL (kernel, profile)
+        EACH_TALLY (tally, kernel)
+            if (tally->op->operand_count && !tally->op->operands[0]->type.rank)
+                share += costs_share_of(profile, tally);
+    return share > 0.5;
+}
+
 static void add_verdict(Profile *profile, const Totals *totals, json_t *report) {
     const Peaks *peaks = &profile->peaks;
     /* What a copy's time leaves after its reads is the price of its writes. */
@@ -114,7 +138,8 @@ static void add_verdict(Profile *profile, const Totals *totals, json_t *report) 
     const double share = profile->seconds > 0 ? MIN(profile->limit_seconds / profile->seconds, 1) : 0;
     const bool is_short =
         profile->limit_seconds < MAX(fewest_launches * peaks->launch_seconds * profile->kernel_count, shortest_seconds);
-    const bool is_stalled = share < (leaves_cores_idle(profile) ? idle_share : stalled_share);
+    const bool is_stalled =
+        share < (leaves_cores_idle(profile) || is_mostly_scalar(profile) ? idle_share : stalled_share);
     const char *limit = memory >= compute ? "memory" : "compute";
     json_object_update_new(
         report,
@@ -131,9 +156,9 @@ static json_t *reuse_json(const Profile *profile) {
     for (int i = 0; i < profile->tiles->arrays.count; i++) {
         const Array *array = &profile->tiles->arrays.items[i];
         if (trial_array_at(profile->tiles, array->span.begin) == i)
-            json_array_append_new(all,
-                                  json_pack("{s:o, s:o}", "buffer", scope_json_string(profile->context, array->name),
-                                            "accesses", report_numbers(profile->counts.reuse[i], REUSE_BINS)));
+            json_array_append_new(
+                all, json_pack("{s:o, s:o}", "buffer", scope_json_string(profile->context, array->name), "accesses",
+                               report_numbers(profile->counts.reuse[i].times, profile->counts.reuse[i].count)));
     }
     return all;
 }

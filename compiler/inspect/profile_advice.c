@@ -182,10 +182,8 @@ static void advise_on_shape(Coach *coach, const Tally *largest) {
                      context_format(coach->context,
                                     "only %.1f%% of this tile's elements are within its mask; use a smaller block",
                                     100 * largest->bytes / largest->most_bytes)});
-    const bool is_merged =
-        kernel->lanes && launch_program_count(kernel->lanes) < launch_program_count(kernel->counts->launch);
-    if (is_merged) /* the compiler has chosen the blocks */
-        return;
+    if (kernel->lanes && launch_program_count(kernel->lanes) != launch_program_count(kernel->counts->launch))
+        return; /* the compiler has chosen other blocks */
     if (elements / programs < costs_core_width(profile) && programs >= USUAL_TILE)
         advise(
             coach,

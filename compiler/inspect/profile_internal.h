@@ -13,8 +13,9 @@
 /* One launch of the source's, and how the device runs it. */
 typedef struct {
     const LaunchCounts *counts;
-    const Launch *lanes; /* its lane-level launch, or NULL if there is none of its name */
-    int variant;         /* in the device's compilation, or -1 */
+    const Launch *lanes; /* the main one of its launches at the lane level, or NULL if it has none */
+    int launch_count;
+    int variant; /* in the device's compilation, or -1 */
     Movements movements;
     Guard *failed;  /* by parameter: what a faster variant needs and the call does not give */
     double share;   /* of the call's time */

@@ -168,9 +168,10 @@ static json_t *timeline_json(const Kernel *kernel, int stages) {
     for (int i = 0; copy > 0 && compute > 0 && i < TIMELINE_STEPS; i++) {
         const double copy_start = MAX(copied, i < stages ? 0 : ends[i - stages]);
         copied = copy_start + copy / compute;
-        ends[i] = MAX(copied, i ? ends[i - 1] : 0) + 1;
+        const double start = MAX(copied, i ? ends[i - 1] : 0);
+        ends[i] = start + 1;
         json_array_append_new(steps, json_pack("{s:i, s:[f, f], s:[f, f]}", "slot", i % stages, "copy", copy_start,
-                                               copied, "compute", ends[i] - 1, ends[i]));
+                                               copied, "compute", start, ends[i]));
     }
     return steps;
 }
@@ -192,6 +193,7 @@ json_t *kernels_json(const Profile *profile) {
         if (kernel->lanes && kernel->variant >= 0) {
             const int stages = schedule_stages(context, &profile->trial->compilation.variants[kernel->variant]);
             add_resources(profile, kernel, object);
+            json_object_set_new(object, "launches", json_integer(kernel->launch_count));
             json_object_set_new(object, "stages", json_integer(stages));
             json_object_set_new(object, "timeline", timeline_json(kernel, stages));
         }

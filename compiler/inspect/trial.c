@@ -110,17 +110,16 @@ void trial_run(Context *context, const Trial *trial) {
     scope_check(context, tile_synchronize(trial->device->stream));
 }
 
-/* Lowering may append parameters, so the variant is the one of that name with the most that the kernel has too. */
-static const Variant *variant_of(const Trial *trial, const Function *kernel) {
-    const Variant *found = NULL;
-    for (int i = 0; i < trial->compilation.variant_count; i++) {
-        const Variant *variant = trial->compilation.variants[i].variant;
-        const int count = variant->kernel->body->parameters.count;
-        if (!strcmp(variant->kernel->name, kernel->name) && count <= kernel->body->parameters.count &&
-            (!found || count > found->kernel->body->parameters.count))
-            found = variant;
+/* The interpreter's code is a kernel's text, which reads back as it was written. */
+static int variant_of(Context *context, const Trial *trial, Function *kernel) {
+    const Code code = emit_interp(context, kernel);
+    int variant = trial->compilation.variant_count - 1;
+    for (; variant > 0; variant--) {
+        const Code *other = &trial->compilation.variants[variant].kernel->code;
+        if (other->length == code.length && !memcmp(other->bytes, code.bytes, code.length))
+            break;
     }
-    return found;
+    return variant;
 }
 
 typedef struct {
@@ -144,7 +143,8 @@ static void record_launch(Context *own, Function *kernel, const InterpLaunch *la
     Recording *recording = data;
     if (launch->first[0] || launch->first[1] || launch->first[2]) /* a later part of a grid that has been cut */
         return;
-    recording->seen = (Launch){kernel, variant_of(recording->trial, kernel), *launch};
+    const int variant = variant_of(own, recording->trial, kernel);
+    recording->seen = (Launch){kernel, recording->trial->compilation.variants[variant].variant, variant, *launch};
     memcpy(recording->seen.launch.count, launch->grid, sizeof launch->grid);
     if (!context_protect(recording->context, keep_launch, recording))
         context_fail_again(own, context_error(recording->context));

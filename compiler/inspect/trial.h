@@ -23,7 +23,8 @@ typedef struct {
 
 typedef struct {
     Function *kernel;
-    const Variant *variant; /* that it was lowered from */
+    const Variant *variant; /* that it was lowered from... */
+    int variant_number;     /* ...and its place in the compilation */
     InterpLaunch launch;
 } Launch;
 

@@ -8,7 +8,7 @@ import runpy
 import sys
 from pathlib import Path
 
-from . import _kernels, _recording, _triton
+from . import _kernels, _profiling, _recording, _triton
 from ._native import Error
 
 
@@ -25,6 +25,8 @@ def main() -> None:
     )  # fmt: skip
     parser.add_argument("--device", metavar="D", help="launch there, whatever the tensors' device")
     parser.add_argument("--count", action="store_true", help="at the end, print how often each kernel was launched")
+    parser.add_argument("--profile", action="store_true", help="at the end, rank the kernels by time and write a trace")
+    parser.add_argument("--trace", metavar="FILE", type=Path, help="where --profile writes (default: tilec-trace.json)")
     parser.add_argument("--record", metavar="FILE", type=Path, help="write the launches down, to compile or tune them")
     parser.add_argument("--tuned", metavar="FILE", type=Path, action="append", default=[], help="read winners here")
     parser.add_argument("-m", dest="is_module", action="store_true", help="the program is a module")
@@ -47,6 +49,10 @@ def main() -> None:
         parser.error(f"there is no module {name}")
     if options.count:
         atexit.register(_report_launches)
+    if options.profile or options.trace:
+        profiler = _profiling.Profiler(options.trace or Path("tilec-trace.json"))
+        _kernels.settings.timer = profiler.launch
+        atexit.register(profiler.finish)
     if recorder:
         _kernels.settings.recorder = recorder.launch
         atexit.register(recorder.finish)

@@ -34,6 +34,7 @@ class Settings:
     device: Device | None = None  # overrides the tensors' choice
     tuned: Sequence[Path] = ()  # files of winners, in place of those beside the kernels
     recorder: "Callable[[KernelInterface[Any], Grid], Callable[..., Any]] | None" = None  # stands in for a launch
+    timer: Callable[..., None] | None = None  # makes a launch, given the kernel's name, its launcher and the arguments
 
 
 settings = Settings()
@@ -200,12 +201,13 @@ class JITFunction[T](KernelInterface[T]):
         if launcher is None or launcher.program.is_stale():
             launcher, passed = self._prepare(sizes, dict(zip(form.names, values, strict=True)))
             form.keep(launcher, values, passed[len(sizes) :])
+        timer = settings.timer
         try:
             try:
-                launcher(*passed)
+                timer(self.__name__, launcher, passed) if timer else launcher(*passed)
             except OverflowError:  # an unsigned integer, which is handed over as text
                 launcher, passed = self._prepare(sizes, dict(zip(form.names, values, strict=True)))
-                launcher(*passed)
+                timer(self.__name__, launcher, passed) if timer else launcher(*passed)
         except Error as error:
             raise launcher.program.locate(error) from None
         launches[self.__name__] += 1
