@@ -42,7 +42,8 @@ class Row:
             for array in self.arrays
         ]
         arguments = ", ".join(arrays + [f"{name}={value}" for name, value in self.scalars.items()])
-        return f"import torch\nimport {self.path.stem}\n\ndef call():\n    return {self.path.stem}.{self.workload}({arguments})\n"
+        module = self.path.stem
+        return f"import torch\nimport {module}\n\ndef call():\n    return {module}.{self.workload}({arguments})\n"
 
     def bytes_moved(self, element_bytes: int) -> int:
         indices = sum(array.count for array in self.arrays if isinstance(array, Indices))

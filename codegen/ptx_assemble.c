@@ -14,11 +14,11 @@ const char *emit_find_assembler(Context *context) {
     const char *named = getenv("TILEC_PTXAS");
     if (named)
         return *named ? named : NULL;
-    const char *folders = getenv("PATH");
-    for (size_t length; folders && *folders; folders += length + (folders[length] == ':')) {
-        length = strcspn(folders, ":");
-        const char *path = context_format(context, "%.*s/ptxas", (int)length, folders);
-        if (length && access(path, X_OK) == 0)
+    const char *variable = getenv("PATH");
+    char *folders = context_format(context, "%s", variable ? variable : ""), *rest;
+    for (const char *folder = strtok_r(folders, ":", &rest); folder; folder = strtok_r(NULL, ":", &rest)) {
+        const char *path = context_format(context, "%s/ptxas", folder);
+        if (access(path, X_OK) == 0)
             return path;
     }
     return NULL;

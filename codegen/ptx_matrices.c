@@ -127,7 +127,7 @@ static LLVMValueRef access_pair(LlvmEmitter *emitter, const Op *op) {
     LLVMBuilderRef builder = emitter->builder;
     const Value *array = op->operands[0];
     LLVMValueRef first = LLVMBuildMul(builder, llvm_operand(emitter, op, 1), ptx_i32(emitter, 2), "");
-    LLVMValueRef pair[2];
+    LLVMValueRef pair[2] = {0};
     if (op->opcode == OP_SET)
         take_apart(emitter, op, 2, pair);
     for (int i = 0; i < 2; i++) {

@@ -20,6 +20,10 @@ struct CuFunction {
     int shared_bytes;
 };
 
+struct CuModule {
+    CuFunction function;
+};
+
 struct CuEvent {
     struct timespec time;
 };
@@ -139,14 +143,14 @@ CuResult cuThreadExchangeStreamCaptureMode(int *mode) {
     return CU_SUCCESS;
 }
 
-/* Kernels. A module is its one function. */
+/* Kernels. */
 
 CuResult cuModuleLoadDataEx(CuModule **module, const void *image, unsigned count, int *options, void **values) {
     const bool is_cubin = !strncmp(image, "\177ELF", 4);
     if (is_cubin ? getenv("CUDA_DRIVER_IS_OLD") != NULL : !strstr(image, ".entry tile_kernel"))
         return NO_BINARY;
     note("load %s\n", is_cubin ? "cubin" : "PTX");
-    *module = calloc(1, sizeof(CuFunction));
+    *module = calloc(1, sizeof **module);
     return in_context();
 }
 
@@ -155,7 +159,7 @@ CuResult cuModuleUnload(CuModule *module) {
     return in_context();
 }
 CuResult cuModuleGetFunction(CuFunction **function, CuModule *module, const char *name) {
-    *function = (CuFunction *)module;
+    *function = &module->function;
     return in_context();
 }
 

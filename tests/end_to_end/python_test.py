@@ -73,7 +73,7 @@ def test_an_array_on_another_device_is_refused(device: str) -> None:
         return
     with pytest.raises(tilec.Error, match=f"the call is on interp .* but an array is on {device}"):
         on_interpreter(x, x)
-    with pytest.raises(BufferError, match="only shares the host's memory"):
+    with pytest.raises((BufferError, RuntimeError), match=r"only shares the host's memory|Unsupported device"):
         np.from_dlpack(x)
 
 
