@@ -38,6 +38,11 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--seeded", action="store_true", help="use seeded weights of the public model's sizes")
     parser.add_argument("--program", type=Path, help="time this build of examples/generate, and make none")
+    parser.add_argument(
+        "--llama-bench",
+        default=Path(sys.prefix, "bin/llama-bench"),
+        help="the default, conda-forge's, is built without AVX",
+    )
     return parser.parse_args()
 
 
@@ -94,16 +99,14 @@ def write_gguf(model: Any, path: Path, kind: str) -> None:
     writer.close()
 
 
-def llama_cpp_rate(path: Path, threads: int, tokens: int) -> float:
+def llama_cpp_rate(program: Path, path: Path, threads: int, tokens: int) -> float:
     options = f"--n-prompt 0 --n-gen {tokens} --threads {threads} --repetitions 1 --output json".split()
-    done = subprocess.run(
-        [Path(sys.prefix, "bin/llama-bench"), "--model", path, *options], capture_output=True, check=True
-    )
+    done = subprocess.run([program, "--model", path, *options], capture_output=True, check=True)
     return float(json.loads(done.stdout)[0]["avg_ts"])
 
 
 def peers(
-    folder: Path, scratch: Path, device: tilec.Device, prompt: list[int], tokens: int
+    folder: Path, scratch: Path, device: tilec.Device, prompt: list[int], options: argparse.Namespace
 ) -> dict[str, Callable[[], float]]:
     from transformers import AutoModelForCausalLM
 
@@ -112,14 +115,16 @@ def peers(
 
     single, half = load(torch.float32), load(torch.bfloat16)
     rates = {
-        "transformers, fp32": partial(transformers_rate, single, prompt, tokens),
-        "transformers, bf16": partial(transformers_rate, half, prompt, tokens),
+        "transformers, fp32": partial(transformers_rate, single, prompt, options.tokens),
+        "transformers, bf16": partial(transformers_rate, half, prompt, options.tokens),
     }
     if not device.is_gpu:
         torch.set_num_threads(device.cores)
         for kind in ("BF16", "F16"):
             write_gguf(single, scratch / kind, kind)
-            rates[f"llama.cpp, {kind}"] = partial(llama_cpp_rate, scratch / kind, device.cores, tokens)
+            rates[f"llama.cpp, {kind}"] = partial(
+                llama_cpp_rate, options.llama_bench, scratch / kind, device.cores, options.tokens
+            )
     return dict(rates)
 
 
@@ -131,7 +136,7 @@ def measure(options: argparse.Namespace, scratch: Path) -> None:
     folder = scratch if options.seeded else models.fetch_public_model()
     run = partial(run_program, program, folder, device.name, options.tokens)
     prompt = run()[0]
-    rivals = peers(folder, scratch, device, prompt, options.tokens)
+    rivals = peers(folder, scratch, device, prompt, options)
 
     waits, rates = [], {name: list[float]() for name in ("generate", *rivals)}
     for _ in range(options.rounds):
