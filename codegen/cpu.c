@@ -42,6 +42,7 @@ static const Processor processors[] = {
     {"x86-64-v4", X86, "x86-64-v4", 1, ""},
     {"x86-64-v3", X86, "x86-64-v3", 4, ""},
     {"x86-64-v2", X86, "x86-64-v2", NO_MASKS, ""},
+    {"aarch64", "aarch64-unknown-linux-gnu", "generic", NO_MASKS, ""},
 };
 
 typedef struct {
@@ -196,8 +197,8 @@ static void define_entry(LlvmEmitter *emitter, Launch *launch) {
     LLVMPositionBuilderAtEnd(builder, done);
     if (launch->uses.blocks)
         x86_release_tiles(emitter);
-    /* No later store or lock would order these. */
-    if (launch->uses.streams)
+    /* On x86 no later store would order these. */
+    if (launch->uses.streams && !strcmp(launch->processor.triple, X86))
         cpu_call(emitter, "llvm.x86.sse.sfence", NULL, NULL);
     LLVMBuildRetVoid(builder);
 }

@@ -52,7 +52,27 @@ static size_t symbol_place(const Linker *linker, const Elf64_Shdr *table, const 
     return linker->places[symbol->st_shndx] + symbol->st_value;
 }
 
-/* System V AMD64 ABI, "Relocation Types": both kinds are S + A - P once nothing needs a linkage table. */
+/* ORs into *word what the relocation asks for, or returns false. See the System V AMD64 ABI, "Relocation Types", and
+ * "ELF for the Arm 64-bit Architecture", "Static AArch64 relocations". An image is mapped at the start of a page. */
+static bool apply(unsigned type, size_t target, size_t place, uint32_t *word) {
+    enum { PAGE_BITS = 12, IN_PAGE = (1 << PAGE_BITS) - 1, OFFSET_FIELD = 10 };
+    const uint32_t pages = (uint32_t)((target >> PAGE_BITS) - (place >> PAGE_BITS));
+    const uint32_t offset = target & IN_PAGE;
+    switch (type) {
+    case R_X86_64_PC32:
+    case R_X86_64_PLT32:
+    case R_AARCH64_PREL32: *word = (uint32_t)(target - place); return true;
+    case R_AARCH64_ADR_PREL_PG_HI21: *word |= (pages & 3) << 29 | (pages >> 2 & 0x7FFFF) << 5; return true;
+    case R_AARCH64_ADD_ABS_LO12_NC:
+    case R_AARCH64_LDST8_ABS_LO12_NC: *word |= offset << OFFSET_FIELD; return true;
+    case R_AARCH64_LDST16_ABS_LO12_NC: *word |= offset / 2 << OFFSET_FIELD; return true;
+    case R_AARCH64_LDST32_ABS_LO12_NC: *word |= offset / 4 << OFFSET_FIELD; return true;
+    case R_AARCH64_LDST64_ABS_LO12_NC: *word |= offset / 8 << OFFSET_FIELD; return true;
+    case R_AARCH64_LDST128_ABS_LO12_NC: *word |= offset / 16 << OFFSET_FIELD; return true;
+    default: return false;
+    }
+}
+
 static void relocate(const Linker *linker, const Elf64_Shdr *section) {
     const Elf64_Shdr *table = &linker->sections[section->sh_link];
     const Elf64_Sym *symbols = contents(linker, table);
@@ -61,12 +81,13 @@ static void relocate(const Linker *linker, const Elf64_Shdr *section) {
         const Elf64_Rela *relocation = &relocations[i];
         const size_t target = symbol_place(linker, table, &symbols[ELF64_R_SYM(relocation->r_info)]);
         const unsigned type = ELF64_R_TYPE(relocation->r_info);
-        if (type != R_X86_64_PC32 && type != R_X86_64_PLT32)
+        const size_t place = linker->places[section->sh_info] + relocation->r_offset;
+        uint32_t word;
+        memcpy(&word, linker->image + place, sizeof word);
+        if (!apply(type, target + (size_t)relocation->r_addend, place, &word))
             context_fail(linker->context, linker->where, "the CPU code for this kernel has a relocation of type %u",
                          type);
-        const size_t place = linker->places[section->sh_info] + relocation->r_offset;
-        const uint32_t distance = (uint32_t)(target + (size_t)relocation->r_addend - place);
-        memcpy(linker->image + place, &distance, sizeof distance);
+        memcpy(linker->image + place, &word, sizeof word);
     }
 }
 

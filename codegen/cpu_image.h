@@ -1,4 +1,4 @@
-/* Links one x86-64 ELF object into an image that runs at any address, so that the runtime only has to map it. */
+/* Links one ELF object into an image that runs from any page, so that the runtime only has to map it. */
 #ifndef TILEC_CODEGEN_CPU_IMAGE_H
 #define TILEC_CODEGEN_CPU_IMAGE_H
 

@@ -31,7 +31,7 @@ struct LlvmEmitter {
     void *data;
 };
 
-/* An emitter with an empty module for x86 or NVPTX. The context owns it and all its handles.
+/* An emitter with an empty module for x86, AArch64 or NVPTX. The context owns it and all its handles.
  * `level` is 0 to 3. */
 LlvmEmitter *llvm_create(Context *context, Function *kernel, const char *triple, const char *processor,
                          const char *features, int level);

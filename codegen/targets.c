@@ -70,6 +70,7 @@ const Target targets[] = {
     {CPU(32, 16), .chip = "x86-64-v3", .native_fma = true, .half_conversions = true,
      .integer_pairs = true},
     {CPU(16, 16), .chip = "x86-64-v2", .integer_pairs = true},
+    {CPU(16, 32), .chip = "aarch64", .only_by_name = true, .native_fma = true, .half_conversions = true},
 
     /* The interpreter runs the source's meaning, or the schedule for any target here. */
     {.name = "interp", .chip = "generic", .device_type = "cpu", GPU, NVIDIA, .shared_bytes = 48 << 10},

@@ -33,7 +33,7 @@ static void add_native(Context *context, Destinations *destinations, const Targe
 
 void destination_add_all(Context *context, Destinations *destinations) {
     for (int i = 0; i < target_count; i++)
-        if (!is_interpreter(targets[i].name))
+        if (!is_interpreter(targets[i].name) && !targets[i].only_by_name)
             add_native(context, destinations, &targets[i], i > 0 && !strcmp(targets[i].name, targets[i - 1].name));
 }
 
@@ -92,6 +92,6 @@ void destination_add(Context *context, Destinations *destinations, const char *n
     }
     add_native(context, destinations, find(context, driver, chip), false);
     for (int i = 0; !chip && i < target_count; i++)
-        if (!strcmp(targets[i].name, driver))
+        if (!strcmp(targets[i].name, driver) && !targets[i].only_by_name)
             add_native(context, destinations, &targets[i], false);
 }

@@ -88,10 +88,8 @@ Element dot_staged_element(const Job *job, const Op *dot) {
     const MatrixShape *matrix = dot_matrix(job, dot);
     if (matrix)
         return matrix->operands;
-    /* Where shared memory is plentiful, operands are converted once and not at each of their many reads. */
     const Element element = dot->operands[DOT_A]->type.element;
-    const bool as_they_are = !job->target->vector_arithmetic && element == dot->operands[DOT_B]->type.element;
-    return as_they_are ? element : dot->results[0]->type.element;
+    return element == dot->operands[DOT_B]->type.element ? element : dot->results[0]->type.element;
 }
 
 static Placement place(const Job *job, const Op *dot, int operand, int axis, int64_t k) {

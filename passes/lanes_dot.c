@@ -146,7 +146,7 @@ static void size_block(Product *product) {
     if (product->matrix)
         product->step = product->matrix->k;
     else
-        product->step = target->vector_arithmetic ? 1 : (int)MIN(MULTIPLY_STEP, k & -k);
+        product->step = (int)MIN(MULTIPLY_STEP, k & -k);
     if (!lanes_rolled(lanes, product->layout))
         return;
     const int chunk_bytes = layout_vector(product->layout) * element_bytes(product->op->results[0]->type.element);

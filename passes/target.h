@@ -29,6 +29,7 @@ typedef struct {
     const char *name; /* of the driver that runs it */
     const char *chip;
     const char *device_type; /* what a launcher sees as `device.type` */
+    bool only_by_name;       /* a bundle has it only if the user names the chip */
 
     int cores; /* of a typical device, for the cost model */
     Speeds speeds;

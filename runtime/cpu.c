@@ -98,6 +98,9 @@ static void identify(tile_device_info *info) {
 #else
 static void identify(tile_device_info *info) {
     snprintf(info->name, sizeof info->name, "CPU");
+#if defined(__aarch64__)
+    info->chips[info->chip_count++] = "aarch64";
+#endif
 }
 #endif
 
