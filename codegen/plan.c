@@ -20,6 +20,7 @@ typedef struct {
     PlanCode code;
     uint32_t *registers; /* by value id */
     int *uses;           /* by value id */
+    bool *is_seen_whole; /* by value id: some use is not an `and` that keeps only an address's low bits */
     Map constants;       /* from bits to a register's number */
     VEC(int) temporary_words;
     uint32_t live_count, most_live;
@@ -242,6 +243,16 @@ static void encode_dispatch(Encoder *encoder, const Op *op) {
     put_all(encoder, count, operands);
 }
 
+static void encode_cast(Encoder *encoder, const Op *op) {
+    const Value *result = op->results[0];
+    if (op->operands[0]->type.element == ELEMENT_PTR && result->type.element == ELEMENT_I64 &&
+        !encoder->is_seen_whole[result->id]) {
+        encode_plainly(encoder, PLAN_LOW_ADDRESS, op);
+        return;
+    }
+    encoder->registers[op->results[0]->id] = use_as(encoder, op->operands[0], op->results[0]->type.element);
+}
+
 static void encode_lookup(Encoder *encoder, const Op *op) {
     if (op->operand_count > PLAN_MAX_LOOKUP_SIZES)
         context_fail(encoder->context, op->location, "a tuned kernel can have at most %d integer arguments",
@@ -313,9 +324,7 @@ static void encode_op(Encoder *encoder, const Op *op) {
         encode_plainly(encoder, PLAN_OFFSET, op);
         put(encoder, constant(encoder, (uint64_t)op->attributes[0]));
         break;
-    case OP_CAST:
-        encoder->registers[op->results[0]->id] = use_as(encoder, op->operands[0], op->results[0]->type.element);
-        break;
+    case OP_CAST: encode_cast(encoder, op); break;
     case OP_ARGUMENT: encode_argument(encoder, op); break;
     case OP_REQUIRE: encode_require(encoder, op); break;
     case OP_RESULT: encode_result(encoder, op); break;
@@ -360,13 +369,23 @@ static void encode_region(Encoder *encoder, const Region *region, const Op *owne
     encoder->live_count = live_before;
 }
 
+static void note_whole_uses(Op *op, void *is_seen_whole) {
+    Scalar mask;
+    if (op->opcode == OP_AND && ir_constant_of(op->operands[1], &mask) && mask <= PLAN_LOW_ADDRESS_MASK)
+        return;
+    for (int i = 0; i < op->operand_count; i++)
+        ((bool *)is_seen_whole)[op->operands[i]->id] = true;
+}
+
 PlanCode plan_encode(Context *context, const BundlePlan *plan, const PlanTables *tables) {
     Function *host = plan->host;
     Encoder encoder = {.context = context,
                        .plan = plan,
                        .tables = tables,
                        .registers = NEW_ARRAY(context, uint32_t, host->value_count),
-                       .uses = ir_count_uses(context, host)};
+                       .uses = ir_count_uses(context, host),
+                       .is_seen_whole = NEW_ARRAY(context, bool, host->value_count)};
+    ir_walk(host->body, note_whole_uses, encoder.is_seen_whole);
     drop_unused(&encoder, host->body);
     encode_region(&encoder, host->body, NULL);
     put(&encoder, PLAN_END);

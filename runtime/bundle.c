@@ -118,6 +118,8 @@ void tile_bundle_destroy(tile_bundle *bundle) {
     for (int i = 0; i < kernel_count; i++)
         if (bundle->chosen->kernels[i].loaded)
             bundle->device->driver->unload(bundle->device->state, bundle->chosen->kernels[i].loaded);
+    for (int i = 0; i < PLAN_MEMO_SLOTS; i++)
+        free(bundle->records[i]);
     tile_bundle_free_tables(bundle);
     free(bundle->owned_bytes);
     free(bundle);

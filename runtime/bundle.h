@@ -1,4 +1,4 @@
-/* An open bundle, as the rest of libtile sees it. Apart from its loaded kernels it never changes. */
+/* An open bundle, as the rest of libtile sees it. Apart from its loaded kernels and its records it never changes. */
 #ifndef TILE_BUNDLE_H
 #define TILE_BUNDLE_H
 
@@ -44,6 +44,10 @@ typedef struct {
     const Plan *plan; /* in the chosen section */
 } Entry;
 
+/* What a plan's run has left behind. It is one piece from malloc. */
+typedef struct PlanRecord PlanRecord;
+enum { PLAN_MEMO_SLOTS = 64 };
+
 struct tile_bundle {
     const uint8_t *bytes;
     void *owned_bytes;          /* the same, or NULL if the bundle is embedded */
@@ -58,6 +62,7 @@ struct tile_bundle {
 
     tile_device *device; /* NULL, with no chosen section, if the bundle is only to be listed */
     Section *chosen;
+    _Atomic(PlanRecord *) records[PLAN_MEMO_SLOTS];
     tile_bundle *next_embedded;
 };
 

@@ -56,7 +56,7 @@ static uint64_t cut_grid(const Dispatch *dispatch, const tile_device_info *devic
 
 /* Runs the plan and sizes the workspace. */
 static tile_status describe(PlanRun *run) {
-    TRY(tile_plan_run(run));
+    TRY(tile_plan_recall_or_run(run));
     uint64_t bytes = 0, scratch_bytes = 0;
     const Storage *storages = run->storages.bytes;
     for (uint32_t i = run->first_allocation; i < run->storage_count; i++)

@@ -61,6 +61,7 @@ typedef struct {
     /* Allocations below this number have their true addresses, and the rest have stand-ins that are well aligned. */
     uint32_t placed_count;
     bool saw_allocation_address; /* then the run holds only if the addresses that it saw are the true ones */
+    bool saw_whole_address;      /* of anything, and not only its low bits */
 } PlanRun;
 
 /* Checks that running the plan cannot leave its code, its registers or the bundle's tables. */
@@ -71,6 +72,8 @@ tile_status tile_plan_begin(PlanRun *run, const Entry *entry, const tile_value *
                             tile_results *results);
 /* Runs the plan from its start, dropping what an earlier run left. It does not set results->workspace_bytes. */
 tile_status tile_plan_run(PlanRun *run);
+/* The same, from memory if the bundle has seen such a call. */
+tile_status tile_plan_recall_or_run(PlanRun *run);
 void tile_plan_run_free(PlanRun *run);
 
 /* The instructions that leave something behind, with their operands as plan_code.h lists them. */

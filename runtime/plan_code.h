@@ -9,6 +9,7 @@ enum {
     PLAN_MAX_REGISTERS = 1 << 20,
     PLAN_MAX_PARAMETERS = 500,
     PLAN_MAX_ALLOCATIONS = 3500,
+    PLAN_LOW_ADDRESS_MASK = 127,
     PLAN_MAX_LOOKUP_SIZES = 500,
     PLAN_MAX_DISPATCHES = 1 << 18,
     PLAN_MAX_ITERATIONS = 1 << 22, /* of all loops in one call */
@@ -89,7 +90,8 @@ enum {
     X(ALLOCATE, "rr")                                                                                                  \
     X(OFFSET, "rrrr") /* pointer, index, scale in bytes */                                                             \
     X(OVERLAP, "rrr")                                                                                                  \
-    X(ROOM, "rrr") /* pointer, before: the bytes of its storage that lie from it on, or before it */                   \
+    X(ROOM, "rrr")       /* pointer, before: the bytes of its storage that lie from it on, or before it */             \
+    X(LOW_ADDRESS, "rr") /* its bits in PLAN_LOW_ADDRESS_MASK */                                                       \
     X(ADDRESS, "rr")                                                                                                   \
     X(TO_POINTER, "rr")                                                                                                \
     /* A failure builds its message piece by piece, and then ends the call. */                                         \

@@ -56,12 +56,14 @@ static tile_status move_pointer(const PlanRun *run, uint64_t pointer, int64_t in
     return TILE_OK;
 }
 
-static tile_status address_of(PlanRun *run, uint64_t pointer, int64_t *address) {
+static tile_status address_of(PlanRun *run, uint64_t pointer, uint64_t mask, int64_t *address) {
     uint32_t number = pointer_storage(pointer);
     if (number >= run->storage_count)
         return tile_plan_malformed("uses what is no pointer");
     run->saw_allocation_address |= number >= run->first_allocation;
-    *address = (int64_t)(((const Storage *)run->storages.bytes)[number].address + (uint64_t)pointer_offset(pointer));
+    run->saw_whole_address |= mask != PLAN_LOW_ADDRESS_MASK;
+    *address =
+        (int64_t)((((const Storage *)run->storages.bytes)[number].address + (uint64_t)pointer_offset(pointer)) & mask);
     return TILE_OK;
 }
 
@@ -286,7 +288,8 @@ static tile_status execute(PlanRun *run, const uint32_t *code, Register *registe
         STEP(OFFSET, 4, TRY(move_pointer(run, POINTER(2), INTEGER(3), INTEGER(4), &POINTER(1))));
         STEP(OVERLAP, 3, INTEGER(1) = storages_overlap(run, POINTER(2), POINTER(3)));
         STEP(ROOM, 3, TRY(room_beside(run, POINTER(2), INTEGER(3), &INTEGER(1))));
-        STEP(ADDRESS, 2, TRY(address_of(run, POINTER(2), &INTEGER(1))));
+        STEP(LOW_ADDRESS, 2, TRY(address_of(run, POINTER(2), PLAN_LOW_ADDRESS_MASK, &INTEGER(1))));
+        STEP(ADDRESS, 2, TRY(address_of(run, POINTER(2), UINT64_MAX, &INTEGER(1))));
         STEP(TO_POINTER, 2, TRY(move_pointer(run, 0, INTEGER(2), 1, &POINTER(1))));
         STEP(RETURN_NONE, 1, tile_plan_return(run, at[1], TILE_NONE));
         STEP(RETURN_BOOL, 2, tile_plan_return(run, at[1], TILE_BOOL)->integer = INTEGER(2) != 0);
@@ -305,7 +308,7 @@ tile_status tile_plan_run(PlanRun *run) {
     const Plan *plan = run->entry->plan;
     run->storage_count = run->first_allocation;
     run->dispatch_count = run->dispatches_bytes = 0;
-    run->saw_allocation_address = false;
+    run->saw_allocation_address = run->saw_whole_address = false;
     run->results->count = 0;
     memcpy(run->registers.bytes, plan->constants, plan->constant_count * sizeof *plan->constants);
     TRY(execute(run, plan->code, run->registers.bytes));

@@ -316,6 +316,45 @@ static void a_plan_sees_its_allocations_true_addresses(void **state) {
                  "f: what it allocates must not depend on where");
 }
 
+/* The plan is long enough to be remembered. It passes its kernel what it has seen of an address. */
+static void expect_fresh_answers(Rig *rig, int64_t mask) {
+    Text body = {0};
+    text_printf(rig->context, &body,
+                "%%x: ptr = argument index=0 field=$data\n%%y: ptr = argument index=1 field=$data\n"
+                "%%n0: i64 = argument index=0 field=$size axis=0\n%%k: i64 = argument index=2 field=$integer\n");
+    for (int i = 0; i < 100; i++)
+        text_printf(rig->context, &body, "%%n%d: i64 = add %%n%d, %%k\n", i + 1, i);
+    text_printf(rig->context, &body,
+                "%%address: i64 = cast %%x\n%%mask: i64 = constant %lld\n%%bits: i64 = and %%address, %%mask\n"
+                "%%shared: i1 = overlap %%x, %%y\n%%t: ptr = allocate %%n100\n"
+                "dispatch %%1, %%1, %%1, %%x, %%bits, %%shared, %%t\nresult %%n100 index=0 kind=$int\n",
+                (long long)mask);
+    const BundleKernel kernel = rig_kernel(rig, "k", "(%a: ptr, %b: i64, %c: i1, %d: ptr)");
+    const tile_entry *entry = rig_entry(rig, body.bytes, &kernel, 1);
+    static float memory[512];
+    for (int i = 0; i < 64; i++) {
+        const int first = (i / 2 % 2 * 256) + (i / 4 % 2), length = 4 + (i / 8 % 2), apart = i / 16 % 2 * 100,
+                  k = i / 32;
+        tile_results results;
+        rig->recorder.launch_count = 0;
+        assert_ok(tile_call(rig->stream, entry,
+                            VALUES(TENSOR(rig_vector(rig, memory + first, length)),
+                                   TENSOR(rig_vector(rig, memory + first + apart, 4)), {TILE_INT, {.integer = k}}),
+                            NULL, &results));
+        const RecordedLaunch *launch = &rig->recorder.launches[0];
+        assert_int_equal(results.items[0].integer, length + (100 * k));
+        assert_int_equal(recorded_argument(launch, 0), (uintptr_t)(memory + first));
+        assert_int_equal(recorded_argument(launch, 1), (uintptr_t)(memory + first) & (uint64_t)mask);
+        assert_int_equal(recorded_argument(launch, 2), apart == 0);
+        assert_true(recorded_argument(launch, 3) != 0 && results.workspace_bytes == 256);
+    }
+}
+
+static void a_remembered_run_is_not_stale(void **state) {
+    expect_fresh_answers(*state, 15);
+    expect_fresh_answers(*state, 4095);
+}
+
 static void marks_and_copies_are_checked(void **state) {
     Rig *rig = *state;
     char bytes[8] = {0};
@@ -347,6 +386,7 @@ int main(void) {
         RIG_TEST(grids_are_cut_to_the_devices_limits),
         RIG_TEST(scratch_memory_is_bounded_by_cutting),
         RIG_TEST(a_plan_sees_its_allocations_true_addresses),
+        RIG_TEST(a_remembered_run_is_not_stale),
         RIG_TEST(marks_and_copies_are_checked),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

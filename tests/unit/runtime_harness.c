@@ -162,7 +162,7 @@ Function *rig_host(Rig *rig, const char *body) {
 
 BundleKernel rig_kernel(Rig *rig, const char *name, const char *signature) {
     const char *text = context_format(rig->context, "function lane \"%s\" %s { yield }", name, signature);
-    return (BundleKernel){rig_parse(rig, text), {name, strlen(name), 0}};
+    return (BundleKernel){rig_parse(rig, text), {.bytes = name, .length = strlen(name)}};
 }
 
 Text rig_write(Rig *rig, const char *body, const BundleKernel *kernels, int kernel_count) {
