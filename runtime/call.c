@@ -83,7 +83,7 @@ static tile_status load_kernels(const PlanRun *run) {
 
 static tile_status show_dispatch(const PlanRun *run, const Dispatch *dispatch, Buffer *code, const Image **decoded) {
     const Kernel *kernel = dispatch->kernel;
-    if (*decoded != kernel->image) {
+    if (!*decoded || *decoded != kernel->image) {
         TRY(buffer_reserve(code, kernel->image->bytes));
         TRY(tile_image_decode(kernel->image, code->bytes));
         *decoded = kernel->image;
