@@ -113,7 +113,11 @@ static double estimate_of(const Candidate *candidate) {
 
 /* Puts the likeliest first, for a search that runs out of time. What has no estimate comes before all. */
 static void rule_out(Search *search, Candidates field) {
-    search->jury->estimate(search->jury->data, field);
+    Candidates configs = {0};
+    for (int i = 0; i < field.count; i++)
+        if (!is_default(field.items[i]))
+            VEC_PUSH(search->context, &configs, field.items[i]);
+    search->jury->estimate(search->jury->data, configs);
     sort_by(field, estimate_of);
     double least = 0;
     for (int i = 0, tried = 0; i < field.count; i++) {
@@ -375,7 +379,7 @@ SearchResult search_run(Context *context, const SearchOptions *options, const Ju
     for (int i = 0; i < options->favoured.count; i++)
         enter(&search, &field, options->favoured.items[i])->is_favoured = true;
     if (!options->is_exhaustive && options->listed.count > ALWAYS_TRIED)
-        rule_out(&search, (Candidates){field.items + options->has_default, field.count - options->has_default, 0});
+        rule_out(&search, field);
     try_all(&search, field);
 
     for (int configs = VARIED_CONFIGS; options->knobs && search.result.is_complete; configs = 1) {

@@ -123,23 +123,29 @@ static Pick stored_pick(const TuningSite *site, const SearchResult *result) {
     return pick;
 }
 
-/* The winner, or if that is a default that is none of the field, the fastest of the field. Fails if none of that ran.
- */
-static json_t *best_config(Context *context, const TuningSite *site, const SearchResult *result) {
-    const Candidate *fastest = NULL, *first = NULL, *same = NULL;
-    for (int i = result->candidates.count - 1; i >= 0; i--) {
+/* The winner's, or if that is a default that is none of the field, the fastest of the field's. NULL if none ran. */
+static json_t *best_config(const SearchResult *result) {
+    const Candidate *fastest = NULL;
+    for (int i = 0; result->winner && i < result->candidates.count; i++) {
         const Candidate *candidate = result->candidates.items[i], *original = search_original(candidate);
-        first = candidate->is_listed && original->fate == FATE_DROPPED ? candidate : first;
         if (!candidate->pick.config || original->fate != FATE_TIMED)
             continue;
-        same = original == result->winner ? candidate : same;
-        fastest = !fastest || original->seconds <= search_original(fastest)->seconds ? candidate : fastest;
+        if (original == result->winner)
+            return candidate->pick.config;
+        fastest = !fastest || original->seconds < search_original(fastest)->seconds ? candidate : fastest;
     }
-    if (!fastest || !result->winner)
-        context_fail(context, NOWHERE, "every config of %s was dropped; of %s: %s", site->kernel,
-                     first ? scope_json_text(context, first->pick.config, 0) : "some",
-                     first ? search_original(first)->reason : "they are wrong");
-    return (same ? same : fastest)->pick.config;
+    return fastest ? fastest->pick.config : NULL;
+}
+
+static const char *describe_loss(Context *context, const TuningSite *site, const SearchResult *result) {
+    const char *text = context_format(context, "every config of %s was dropped", site->kernel);
+    for (int i = 0; i < result->candidates.count; i++) {
+        const Candidate *candidate = result->candidates.items[i];
+        if (candidate->is_listed && search_original(candidate)->fate == FATE_DROPPED)
+            return context_format(context, "%s; of %s: %s", text, scope_json_text(context, candidate->pick.config, 0),
+                                  search_original(candidate)->reason);
+    }
+    return text;
 }
 
 /* Three digits are all that a measurement has, and keep the file short. */
@@ -147,13 +153,20 @@ static json_t *rounded(Context *context, double seconds) {
     return json_real(strtod(context_format(context, "%.3g", seconds), NULL));
 }
 
-/* Returns NULL if this shard has nothing to do here. */
+/* Returns NULL if this shard has nothing to offer here. */
 static json_t *search_place(Context *context, Tuner *tuner, const Place *place, const Jury *jury) {
     const SearchOptions options = plan_search(context, tuner, place);
     if (!options.listed.count)
         return NULL;
     const SearchResult result = search_run(context, &options, jury);
-    json_t *best = best_config(context, &place->site, &result);
+    json_t *best = best_config(&result);
+    if (!best && !tuner->shards_configs)
+        context_fail(context, NOWHERE, "%s", describe_loss(context, &place->site, &result));
+    if (!best) {
+        report_clear(&tuner->progress);
+        (void)fprintf(stderr, "tilec: warning: in this shard, %s\n", describe_loss(context, &place->site, &result));
+        return NULL;
+    }
     json_t *record = site_record(context, &place->site, place->sizes, runner_device(tuner->court.runner).model,
                                  stored_pick(&place->site, &result), false);
     json_object_set_new(record, "seconds", rounded(context, result.winner->seconds));
@@ -350,7 +363,8 @@ static void conclude(Context *context, const Tuner *tuner) {
     if (tuner->is_complete)
         journal_remove(tuner->court.journal);
     if (!tuner->place_count && !tuner->failure_count && !tuner->line->tune.only_missing)
-        context_fail(context, NOWHERE, "%s launches no kernel that has candidates", tuner->calls.items[0].name);
+        context_fail(context, NOWHERE, "%s launches no kernel that has candidates",
+                     tuner->line->request.name ? tuner->line->request.name : tuner->line->options.path);
     if (tuner->line->json) {
         json_t *summary = report_summary(context, tuner->outcomes);
         json_object_update_new(summary, json_pack("{s:b, s:s, s:o}", "complete", tuner->is_complete, "device",

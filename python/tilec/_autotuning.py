@@ -154,7 +154,8 @@ def _config_labelled(label: str, configs: list[Config]) -> Config:
             return config
     typed = {k: dtype(v) if isinstance(v, str) and _native.dtype_name(v) else v for k, v in values.items()}
     base = (alike or configs)[0]
-    return dataclasses.replace(_as_config(typed | (base.kwargs if alike else {})), pre_hook=base.pre_hook)
+    config = _as_config(typed | (base.kwargs if alike else {}))
+    return dataclasses.replace(config, pre_hook=base.pre_hook)
 
 
 def autotune(

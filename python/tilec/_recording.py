@@ -1,7 +1,7 @@
 """`python -m tilec --record NAME.tile`: writes down what a program launches, for compiling and tuning it later.
 
-NAME.tile gets an annotated launcher for each kernel and signature, which imports the kernel from its own file and allows
-the constexprs that were seen. NAME.calls gets the calls, and NAME.data/ their integers and their small arrays of floats.
+NAME.tile gets an annotated launcher for each kernel and signature, which imports the kernel from its own file and
+allows the constexprs that were seen. NAME.calls gets the calls, and NAME.data/ their integers and small float arrays.
 """
 
 import ast
@@ -72,7 +72,7 @@ def _grid_syntax(path: str, line: int, positions: tuple[tuple[Any, Any], ...]) -
 
 
 class _GridWriter(ast.NodeTransformer):
-    """A grid's text. What does not depend on the config becomes one of `sizes`, or is the kernel's argument of its name."""
+    """A grid's text. What does not depend on the config is the kernel's argument of that name, or one of `sizes`."""
 
     def __init__(self, arguments: dict[str, Any]) -> None:
         self.arguments, self.sizes = arguments, dict[str, int]()

@@ -1,4 +1,4 @@
-"""Tuning from Python. It is the command's work, since a candidate that faults or hangs must not take this process down."""
+"""Tuning from Python. The command does it, since a candidate that faults or hangs must not end this process."""
 
 import concurrent.futures
 import json

@@ -79,12 +79,14 @@ def test_a_candidate_that_hangs_is_stopped(command: Command) -> None:
     assert found == {"hangs": "it hangs, or takes more than 2 s (see --timeout)", "fine": "ok"}
 
 
-def test_the_winner_may_not_touch_a_large_input(command: Command) -> None:
-    done = command(
-        "tune", *"candidates.tile risky x=ones:fp32:2000000 y=zeros:fp32:8 --sweep MODE=spoils,fine -d interp".split()
-    )
+def test_the_winner_may_not_touch_a_large_input(command: Command, tmp_path: Path) -> None:
+    """The shard has only that candidate, so it would win."""
+    words = "candidates.tile risky_kernel x=ones:fp32:2000000 y=zeros:fp32:8 --grid 1 --sweep MODE=fine,spoils"
+    done = command("tune", *words.split(), "--shard", "2/2", "-d", "interp")
     assert done.returncode == 0, done.stderr
-    assert 'best: MODE="spoils"' not in done.stdout
+    assert done.stderr.startswith("tilec: warning: in this shard, every config of risky_kernel was dropped; of ")
+    assert "x has 7 at element 0" in done.stderr
+    assert not (tmp_path / "candidates.tuned.json").exists()
 
 
 def test_every_timed_run_has_fresh_data(command: Command) -> None:

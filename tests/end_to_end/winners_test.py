@@ -105,7 +105,8 @@ def block_size(x: "i32[...]"):
 
 def test_a_neighbour_that_the_kernel_refuses_is_passed_over(tmp_path: Path) -> None:
     source = tmp_path / "samples.tile"
-    source.write_text(source.read_text().replace("    tl.store(x_ptr, BLOCK)", "    tl.static_assert(BLOCK > 32)\n    tl.store(x_ptr, BLOCK)"))  # fmt: skip
+    line = "    tl.store(x_ptr, BLOCK)"
+    source.write_text(source.read_text().replace(line, f"    tl.static_assert(BLOCK > 32)\n{line}"))
     store(tmp_path / "samples.tuned.json", [winner(10, 32)])
     assert blocks(source, 11) == [128]
 
@@ -136,7 +137,8 @@ def test_editing_the_kernel_makes_its_winners_stale(
     source, call = tmp_path / "candidates.tile", "candidates.tile accumulate x=ones:fp32:9 -d interp"
     tune(command, f"{call} --knobs none")
     source.write_text(source.read_text().replace(old, new))
-    warning = "tilec: warning: the tuning results of accumulate_kernel are stale, since it has changed; they are not used until it is tuned again\n"  # fmt: skip # noqa: E501
+    warning = "tilec: warning: the tuning results of accumulate_kernel are stale, since it has changed; they are not "
+    warning += "used until it is tuned again\n"
     done = command("candidates.tile", "--target", "interp", "--json")
     assert (done.stderr, len(json.loads(done.stdout)["untuned"])) == (warning * is_stale, is_stale)
     assert command("run", *call.split()).stderr == warning * is_stale
@@ -165,8 +167,8 @@ def test_merging_keeps_the_better_and_is_stable(command: Command, tmp_path: Path
 @pytest.mark.long(on=("vulkan", "level-zero", "cuda"))
 def test_a_bundle_is_tuned_where_it_runs(command: Command, tmp_path: Path, device: str) -> None:
     def without_llvm(words: str) -> Any:
-        done = subprocess.run(["tilec-lite", *words.split(), "--json"], cwd=tmp_path, env=native_environment(), capture_output=True, check=True)  # fmt: skip
-        return json.loads(done.stdout)
+        line = ["tilec-lite", *words.split(), "--json"]
+        return json.loads(subprocess.check_output(line, cwd=tmp_path, env=native_environment()))
 
     target, bundle = tilec.device(device).target, tmp_path / "samples.tilebin"
     assert command("samples.tile", "-n", "block_size", "--target", target, "--keep-candidates").returncode == 0
