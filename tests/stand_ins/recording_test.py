@@ -63,6 +63,10 @@ def test_a_recording_is_compiled_and_tuned(python: Python, command: Command, tmp
     tuned = command("tune", "run.tile", "--device", "interp", "--knobs", "none", "--json")
     assert len(json.loads(tuned.stdout)["results"]) == 4, tuned.stderr
     assert python("--device", "interp", "--tuned", "run.tuned.json", "program.py").stdout == "8 8 8\n"
+    assert command("run.tile", "--target", "interp").returncode == 0
+    gather = tilec.load(tmp_path / "run.tilebin", device="interp").gather
+    gather(x, np.zeros(9, np.int64), x.copy(), mark, n=9, step=1, scale=2.0, grid_0=1, NEGATE=True, SHIFT=1)
+    assert mark[0] == 8
 
 
 @pytest.mark.parametrize(
