@@ -86,8 +86,9 @@ static bool add_to_tag(Tag *tag, Value *value, int depth) {
     }
     if (!op || op->region_count || depth > DEEPEST)
         return false;
-    bool fixed = op->opcode == OP_LOAD ? !op->attributes[ACCESS_VOLATILE] && !is_overwritten(lanes, op)
-                                       : ir_ops[op->opcode].effect == EFFECT_PURE && op->opcode != OP_DOT;
+    bool fixed = op->opcode == OP_LOAD
+                     ? !op->attributes[ACCESS_VOLATILE] && !is_overwritten(lanes, op)
+                     : ir_ops[op->opcode].effect == EFFECT_PURE && op->opcode != OP_DOT && op->opcode != OP_PROGRAM_ID;
     for (int i = 0; fixed && i < op->operand_count; i++)
         fixed = add_to_tag(tag, op->operands[i], depth + 1);
     return fixed;
@@ -266,7 +267,8 @@ static void copy_words(const Packing *packing) {
     Lanes *lanes = panels->lanes;
     Builder *builder = lanes->builder;
     const int side = packing->side;
-    const int axes[] = {depth_axis(panels, side), depth_axis(panels, 1 - side)};
+    const int rows = panels->at.rank == 3;
+    const int axes[] = {side == DOT_A ? rows + 1 : rows, side == DOT_A ? rows : rows + 1};
     /* The walk counts words along K, unless its vectors lie that way. */
     const int scale = packing->order == ALONG_K ? panels->per_word : 1;
     Type type = panels->op->operands[side]->type;

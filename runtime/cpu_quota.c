@@ -44,10 +44,9 @@ int tile_cpu_quota(const char *membership, const char *mount, int most) {
         if (!path)
             continue;
         *path++ = '\0';
-        path[strcspn(path, "\n")] = '\0';
         if (*controllers && !strstr(controllers, "cpu"))
             continue;
-        for (char *last = path + strlen(path); last; last = strrchr(path, '/')) {
+        for (char *last = strchr(path, '\n'); last; last = strrchr(path, '/')) {
             char folder[PATH_MAX];
             *last = '\0';
             if (snprintf(folder, sizeof folder, "%s/%s%s", mount, controllers, path) < (int)sizeof folder)
