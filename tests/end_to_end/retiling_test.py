@@ -206,8 +206,8 @@ def test_the_cost_model_rewrites_only_awkward_sizes(command: Command) -> None:
     assert variants(16, 32, 16384).splits
 
 
-@pytest.mark.parametrize(("m", "n", "k"), [(16, 32, 4096), (33, 35, 37)])
-def test_a_bundle_adds_few_variants_for_its_rewrites(command: Command, tmp_path: Path, m: int, n: int, k: int) -> None:
+@pytest.mark.wide
+def test_a_bundle_adds_few_variants_for_its_rewrites(command: Command, tmp_path: Path) -> None:
     def variants(knobs: dict[str, int]) -> int:
         forced = [word for key, value in knobs.items() for word in ("--knob", f"{key}={value}")]
         done = command(WORKLOADS / "matmul.tile", "-t", MAPPED, "-o", "m.tilebin", "--json", *forced)
@@ -215,13 +215,14 @@ def test_a_bundle_adds_few_variants_for_its_rewrites(command: Command, tmp_path:
         return int(json.loads(done.stdout)["variants"])
 
     plain = variants(OFF)
-    assert plain < variants({} if k > 1000 else {"repack": 2}) <= 2 * plain
-    a, b = integers(m, k), integers(k, n)
-    np.save(tmp_path / "a.npy", a)
-    np.save(tmp_path / "b.npy", b)
-    done = command("run", "m.tilebin", "matmul", "a=a.npy", "b=b.npy", "--device", MAPPED, "--save", "got")
-    assert done.returncode == 0, done.stderr
-    np.testing.assert_array_equal(np.load(tmp_path / "got" / "result0.npy"), a.astype(np.float32) @ b)
+    assert plain < variants({}) < 2 * plain
+    for m, n, k in ((16, 32, 4096), (3, 5, 4099)):  # split; repacked
+        a, b = integers(m, k), integers(k, n)
+        np.save(tmp_path / "a.npy", a)
+        np.save(tmp_path / "b.npy", b)
+        done = command("run", "m.tilebin", "matmul", "a=a.npy", "b=b.npy", "--device", MAPPED, "--save", "got")
+        assert done.returncode == 0, done.stderr
+        np.testing.assert_array_equal(np.load(tmp_path / "got" / "result0.npy"), a.astype(np.float32) @ b)
 
 
 @pytest.mark.long
