@@ -31,6 +31,7 @@ CLIFF_SECONDS, ALIGNMENT = 30e-6, 16
 MOST_ELEMENTS, MOST_FLOPS = 1 << 27, 4e11
 BYTES_PER_SECOND, FLOPS_PER_SECOND = 3.05e12, 800e12  # an H100's
 MOST_PROCESSES = 16
+FILTERS = [(3, 1), (1, 1), (3, 2), (5, 1), (7, 2)]  # side and step
 
 # A workload's row from its sizes, the largest of each size, and how many of the last are not rounded up to align it.
 SHAPES: dict[str, tuple[Callable[..., Row], tuple[int, ...], int]] = {
@@ -51,7 +52,6 @@ SHAPES: dict[str, tuple[Callable[..., Row], tuple[int, ...], int]] = {
         3,
     ),
 }
-FILTERS = [(3, 1), (1, 1), (3, 2), (5, 1), (7, 2)]  # side and step
 
 
 def draw(workload: str, seed: int) -> Iterator[tuple[Row, Row]]:

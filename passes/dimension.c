@@ -7,6 +7,8 @@
 #include "passes/liveness.h"
 #include "passes/runs.h"
 
+#include <assert.h>
+
 static void note_index(Op *op, void *data) {
     bool *is_index = data;
     if (op->opcode != OP_IOTA && op->opcode != OP_BROADCAST && !ir_is_elementwise(op->opcode))
@@ -194,6 +196,7 @@ void resize_dimension(Context *context, const Dimension *dimension, Value *coord
         Value **operand = &use.op->operands[use.operand];
         if (dimension->is_index[(*operand)->id])
             *operand = resized_index(&resizing, *operand, use.axis);
+        assert(use.axis >= 0);
         if (use.op->opcode == OP_BROADCAST && extent == 1)
             use.op->attributes[use.axis] = -1;
     }

@@ -157,7 +157,7 @@ static Packed pack_operation(Packer *packer, const Op *op, Packed *x) {
             return scaled(packer, x[!i], x[i].value);
     if (op->opcode == OP_ASSUME)
         return x[0];
-    Value *operands[3];
+    Value **operands = NEW_ARRAY(builder->context, Value *, op->operand_count);
     for (int i = 0; i < op->operand_count; i++)
         operands[i] = whole(packer, x[i]);
     if (op->opcode == OP_LOAD)
@@ -190,7 +190,7 @@ static Packed pack_anew(Packer *packer, Value *value, const int *axes) {
     packer->failed |= !op || (value->region != packer->body && !packer->is_index[value->id]) || packer->depth > DEEPEST;
     if (packer->failed || op->opcode == OP_IOTA)
         return (Packed){along_k(packer, ir_cast(&packer->builder, packer->element, value->type.element)), NULL};
-    Packed x[3];
+    Packed *x = NEW_ARRAY(packer->builder.context, Packed, op->operand_count);
     for (int i = 0; i < op->operand_count && !packer->failed; i++)
         x[i] = pack(packer, op->operands[i], axes);
     return packer->failed ? x[0] : pack_operation(packer, op, x);

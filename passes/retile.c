@@ -4,6 +4,8 @@
 #include "passes/boxes.h"
 #include "passes/editing.h"
 
+#include <assert.h>
+
 Sizes task_sizes(Planner *planner, const Task *task) {
     return sizes_of(&planner->rewriter.builder, task->kernel, task->operands);
 }
@@ -101,6 +103,7 @@ void plan_task(Planner *planner, const void *data) {
         return;
     }
     const int next = trailing_zeros(task.allowed);
+    assert(next < REWRITE_COUNT);
     task.allowed &= task.allowed - 1;
     rewrites[next](planner, &task);
 }

@@ -134,7 +134,8 @@ def test_attention_is_split_with_its_ragged_end(compare: Compare, queries: int, 
 )
 def test_tiles_change_size_in_bands_and_in_plain_grids(compare: Compare, knob: int, tile: str) -> None:
     """Tiles are cut only if the arguments are known not to overlap."""
-    assert batched(compare, {"grow": knob}, 70, 90, 32).count(rf"f32\[{tile}\] = dot") == (knob not in (5, 7, 8, 9))
+    plan = batched(compare, {"grow": knob}, 70, 90, 32)
+    assert len(plan.kernels) - plan.count(rf"f32\[{tile}\] = dot") == (knob in (5, 7, 8, 9))
     a, b, bias = integers(290, 24), integers(24, 70), integers(70)
     assert compare("biased", {"grow": knob}, a=a, b=b, bias=bias).count(rf"f32\[{tile}\] = dot")
 
