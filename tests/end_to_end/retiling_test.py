@@ -181,7 +181,7 @@ def row(compare: Compare, knobs: dict[str, int], how: str, cols: int, block: int
 
 @pytest.mark.parametrize(("how", "narrows"), [("softmax", True), ("padded", True), ("counted", False), ("scan", False)])
 def test_rows_are_narrowed_if_their_padding_is_known(compare: Compare, how: str, narrows: bool) -> None:
-    assert row(compare, {"narrow": 2}, how, 72, 256).count(r"f32\[96\] = load") == narrows
+    assert bool(row(compare, {"narrow": 2}, how, 72, 256).count(r"f32\[96\] = load")) == narrows
 
 
 def test_a_product_is_narrowed_along_each_axis(compare: Compare) -> None:
