@@ -93,7 +93,7 @@ static Crew *crew_of(const Thread *thread) {
 /* NULL if no product takes the array. */
 static Item *items_of(const Machine *machine, const Crew *crew, const Value *array) {
     const int32_t first = machine->program.crew_items[array->id];
-    return first ? crew->items + first - 1 : NULL;
+    return first && crew->items ? &crew->items[first - 1] : NULL;
 }
 
 static _Noreturn void report_in_flight(const Machine *machine, const Step *step, const Item *item, int64_t index) {

@@ -178,9 +178,10 @@ const Step *step_barrier(Machine *machine, Scalar *registers, const Step *step) 
         pass_barrier(machine, step, lanes, machine->subgroup_size);
     } else if (attributes[BARRIER_THREADS]) {
         arrive_at_name(machine, step, lanes);
-    } else if ((meetings->cluster += machine->subgroup_size) == machine->thread_count) {
-        meetings->cluster = 0;
-        pass_barrier(machine, step, machine->threads, machine->thread_count);
+    } else {
+        meetings->cluster = (meetings->cluster + machine->subgroup_size) % machine->thread_count;
+        if (!meetings->cluster)
+            pass_barrier(machine, step, machine->threads, machine->thread_count);
     }
     return NULL;
 }

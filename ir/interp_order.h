@@ -98,7 +98,8 @@ static inline int order_agent(const Order *order, AgentKind kind, int number) {
 
 /* The time before which the gathering knows the agent's events to be over. */
 static inline Time order_gathered(const Gathering *gathering, int agent) {
-    return gathering->clocks[TOPIC_ORDER]->times[agent];
+    const Clock *clock = gathering->clocks[TOPIC_ORDER];
+    return clock ? clock->times[agent] : 0;
 }
 
 /* The same for a thread, and an agent that is not its own. */

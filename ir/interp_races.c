@@ -369,7 +369,9 @@ static void note_write(Machine *machine, const Actor *actor, const Access *acces
             continue;
         }
         Mark *old = pass.cells[0];
-        if (old && !(old->users -= pass.count))
+        if (old && old->users > pass.count)
+            old->users -= pass.count;
+        else
             while (old)
                 unlink_mark(machine->shadow, &old);
         fresh = fresh ? fresh : new_mark(machine, &pass.mark, NULL);

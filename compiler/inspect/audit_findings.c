@@ -204,8 +204,8 @@ static void search_output(Ledger *ledger, int number, int owner) {
             continue;
         }
         const Origin origin = ledger->sites.items[cell->write_site].origin;
-        const Scalar bits = origin.op ? scalar_read(element, host_memory(at.address)) : 0;
-        if (!origins_is_finite(element, bits))
+        const Scalar bits = scalar_read(element, host_memory(at.address));
+        if (origin.op && !origins_is_finite(element, bits))
             found_non_finite(ledger, spot, origin, scalar_to_double(element, bits));
     }
     const Sheet *sheet = &ledger->sheets[owner];

@@ -51,8 +51,8 @@ static int count_named(const Trial *trial, int first, const char *name) {
 /* Planning may turn a launch into several of the same name. The one with the most code stands for them. */
 static void take_lanes(const Profile *profile, Kernel *kernel, const Trial *lanes, int *next) {
     const char *name = kernel->counts->launch->kernel->name;
-    const int wanted =
-        count_named(lanes, *next, name) / count_named(profile->tiles, (int)(kernel - profile->kernels), name);
+    const int later = count_named(profile->tiles, (int)(kernel - profile->kernels) + 1, name);
+    const int wanted = count_named(lanes, *next, name) / (1 + later);
     for (; kernel->launch_count < wanted; ++*next) {
         const Launch *launch = &lanes->launches.items[*next];
         if (strcmp(launch->kernel->name, name) != 0)

@@ -52,9 +52,9 @@ const char *report_index_text(Context *context, const json_t *index) {
 
 json_t *report_tile_index(Type type, int64_t position) {
     int64_t shape[IR_MAX_RANK];
-    for (int axis = 0; axis < type.rank; axis++)
+    for (int axis = 0; axis < IR_MAX_RANK; axis++)
         shape[axis] = type.shape[axis];
-    return report_index(type.rank, shape, position);
+    return report_index(MIN(MAX(type.rank, 0), IR_MAX_RANK), shape, position);
 }
 
 json_t *report_triple(const uint32_t numbers[3]) {

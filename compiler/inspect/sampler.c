@@ -85,16 +85,16 @@ bool sampler_next(Sampler *sampler, uint32_t id[GRID_AXES]) {
 }
 
 void sampler_charge(Sampler *sampler, const Op *op) {
-    const Value *subject = op->opcode != OP_REDUCE && op->result_count ? op->results[0]
-                           : op->operand_count                         ? op->operands[0]
-                                                                       : NULL;
-    const double count = subject ? (double)type_count(subject->type) : 0;
-    double each = subject && element_is_float(subject->type.element) ? ARITHMETIC_WORK : 1;
+    sampler->work += STEP_WORK;
+    if (!op->result_count && !op->operand_count)
+        return;
+    const Type type = (op->opcode != OP_REDUCE && op->result_count ? op->results : op->operands)[0]->type;
+    double each = element_is_float(type.element) ? ARITHMETIC_WORK : 1;
     if (is_tile_access(op))
         each = ACCESS_WORK;
     if (op->region_count)
         each = REDUCTION_WORK;
     if (op->opcode == OP_DOT)
-        each = op->operands[0]->type.shape[op->operands[0]->type.rank - 1];
-    sampler->work += STEP_WORK + count * each;
+        each = op->operands[0]->type.shape[type.rank - 1];
+    sampler->work += (double)type_count(type) * each;
 }

@@ -59,7 +59,7 @@ def test_a_stream_s_bytes(command: Command) -> None:
     assert sum(line["share"] for line in report["lines"]) == pytest.approx(1)
 
 
-@pytest.mark.wide
+@pytest.mark.long
 def test_a_matmul_s_counts_and_pipeline(command: Command) -> None:
     operands = (f"{name}=zeros:fp16:2048x2048" for name in "ab")
     report = profile(command, WORKLOADS / "matmul.tile", "matmul", *operands, *HOPPER)
@@ -90,7 +90,7 @@ def test_registers_and_line_tables(command: Command, tmp_path: Path) -> None:
         assert "slow.tile" in code and re.search(r"\.loc\s+1 13 ", code)
 
 
-@pytest.mark.parametrize("device", ["cpu", pytest.param("vulkan", marks=pytest.mark.long)])
+@pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.wide), pytest.param("vulkan", marks=pytest.mark.long)])
 def test_a_device_is_timed_against_its_peaks(command: Command, device: str) -> None:
     report = profile(command, SLOW, "scalar_sum", "x=ones:fp32:64x1024", "--device", device)
     assert report["bound"] in {"memory", "latency"} and 0 < report["share"] <= 1
@@ -160,6 +160,7 @@ print(x[0])
 """
 
 
+@pytest.mark.wide
 def test_a_whole_program(tmp_path: Path) -> None:
     (tmp_path / "program.py").write_text(PROGRAM)
     words = [sys.executable, "-m", "tilec", "--profile", "program.py"]

@@ -78,7 +78,7 @@ def test_sound_kernels(command: Command, name: str) -> None:
     assert all(output["compared"] == output["elements"] for output in report["devices"][0]["outputs"])
 
 
-@pytest.mark.wide
+@pytest.mark.long
 def test_every_device_is_compared(command: Command) -> None:
     report = verify(command, WORKLOADS / "softmax.tile", "softmax", "x=randn:fp32:4x100")
     assert {device["device"].split(":")[0] for device in report["devices"]} >= {"cpu", "vulkan", "level-zero"}
