@@ -9,6 +9,7 @@
 
 enum {
     GUESSED_ITERATIONS = 16,
+    GUESSED_DISTANCE = 1024,
     BYTES_IN_FLIGHT = 64 << 10, /* for a core to keep its share of the memory busy */
     MOST_RESIDENT = 8,
     PACKING_COST = 8,
@@ -117,9 +118,20 @@ double estimate_speed(const Job *job, Function *kernel) {
     return pass.products / time_of(job, kernel, affines, region);
 }
 
+/* A count is usually a distance divided by the step, and configs differ in their steps. */
+static double guessed_iterations(const Op *loop) {
+    const Op *op = loop->opcode == OP_FOR ? loop->operands[0]->op : NULL;
+    while (op && (op->opcode == OP_CAST || op->opcode == OP_ADD || op->opcode == OP_SELECT))
+        op = op->operands[op->opcode == OP_SELECT]->op;
+    Scalar step;
+    const bool steps =
+        op && op->opcode == OP_DIV && ir_constant_of(op->operands[1], &step) && step >= GUESSED_ITERATIONS;
+    return steps ? MAX(GUESSED_DISTANCE / (double)step, 1) : GUESSED_ITERATIONS;
+}
+
 Value *estimate_iterations(Sizes *sizes, const Op *loop) {
     Value *count = loop->opcode == OP_FOR ? typical_size(sizes, loop->operands[0]) : NULL;
-    return count ? ir_binary_with(sizes->host, OP_MAX, count, 0) : size_number(sizes->host, GUESSED_ITERATIONS);
+    return count ? ir_binary_with(sizes->host, OP_MAX, count, 0) : size_number(sizes->host, guessed_iterations(loop));
 }
 
 Value *estimate_runs(Sizes *sizes, const Op *op) {

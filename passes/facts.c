@@ -149,7 +149,9 @@ static Fact of_elementwise(const Fact *facts, const Op *op) {
         else if (has_range(element) && has_range(source))
             find_range(&fact, op->opcode, a, b);
         fact.zeros = MIN(find_zeros(op, a, b), MOST_ZEROS);
-        if (op->opcode == OP_OFFSET)
+        if (has_range(element) && fact.high > 0)
+            fact.high = MAX(fact.high >> fact.zeros << fact.zeros, fact.low);
+        if (op->opcode == OP_OFFSET || op->opcode == OP_MOVE)
             fact.base = a.base;
     }
     for (int i = 0; i < op->operand_count; i++)

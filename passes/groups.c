@@ -23,6 +23,7 @@ typedef struct {
 
     /* Of a leader. */
     Vote vote;
+    bool updates; /* memory, with an atomic for each element */
     const Op *dot;
     const Op *link;      /* the reduce or broadcast that ties it to a larger group... */
     const Value *larger; /* ...and a tile of that group */
@@ -118,6 +119,7 @@ static void collect_votes(Op *op, void *data) {
         Member *group = group_of(groups, op->results[0]);
         groups->members[op->results[0]->id].own = inherited_vote(groups, op);
         group->vote = stronger(group->vote, groups->members[op->results[0]->id].own);
+        group->updates |= op->opcode == OP_ATOMIC;
         if (op->opcode == OP_DOT && !group->dot)
             group->dot = op;
     }
@@ -207,7 +209,10 @@ const Layout *group_layout(Groups *groups, const Value *tile) {
                             ? layout_without_axis(context, larger, (int)link->attributes[REDUCE_AXIS])
                             : layout_before_broadcast(context, larger, link);
     } else {
-        group->layout = voted_layout(groups, tile->type, group->vote);
+        /* Atomics coalesce only if neighbouring lanes have neighbouring elements. */
+        Vote vote = group->vote;
+        vote.run = group->updates ? 1 : vote.run;
+        group->layout = voted_layout(groups, tile->type, vote);
     }
     return group->layout;
 }

@@ -176,7 +176,10 @@ static void wish_aligned(Op *op, void *data) {
     if (axis < 0 || wishing->runs.length == 1)
         return;
     const int bytes = wishing->runs.length * element_bytes(access_type(op).element);
-    if (try_wish(wishing, 1, op->operands, axis, trailing_zeros((uint64_t)bytes)) && wishing->masks)
+    int zeros = trailing_zeros((uint64_t)bytes);
+    while (zeros > 0 && !try_wish(wishing, 1, op->operands, axis, zeros))
+        zeros--;
+    if (1 << zeros == bytes && wishing->masks)
         wish_mask(wishing, access_mask(op), axis, 0);
 }
 

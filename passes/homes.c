@@ -292,6 +292,7 @@ const bool *choose_homes(const Job *job, Function *function) {
     /* A lone thread packs operands itself, straight from where they are. */
     if (job->target->max_threads > 1)
         ir_walk(function->body, stage_operands, &homes);
+    remove_dead_code(context, function);
     homes.data = NEW_ARRAY(context, bool, function->value_count);
     homes.costs = NEW_ARRAY(context, int, function->value_count);
     homes.readings = NEW_ARRAY(context, Reading, function->value_count);

@@ -29,6 +29,7 @@ typedef struct {
     bool shares_code;   /* sizes may be late constants */
     bool orders_memory; /* threads may see each other's writes to device memory */
     bool writes_out;    /* loops are unrolled here, so that what each chunk keeps between iterations is hoisted */
+    bool copies;        /* a tile to shared memory, which takes no registers however large it is */
     bool stores_boxes;
     Value *subgroup; /* its number */
     Alone *alone;    /* if blocks have one thread (lanes_alone.h) */

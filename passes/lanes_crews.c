@@ -7,7 +7,7 @@
 #include "passes/lanes.h"
 #include "passes/layouts.h"
 
-enum { REGISTER_STEP = 8, FEWEST_PRODUCER_REGISTERS = 56, WORKING_REGISTERS = 64 };
+enum { REGISTER_STEP = 8, FEWEST_PRODUCER_REGISTERS = 56, WORKING_REGISTERS = 56 };
 enum { NAME_CONSUMERS = 1, NAME_FIRST_TURN };
 /* Programs of uneven length are run in pairs, a long one and a short one, if each block has at least so many. */
 enum { FEWEST_TO_BALANCE = 4 };
@@ -169,7 +169,7 @@ static void run_programs(Lanes *lanes, bool uneven) {
 }
 
 typedef struct {
-    int64_t sums; /* that a thread may hold at once */
+    int64_t registers; /* of a consumer, at most */
     bool turns;
 } Demand;
 
@@ -177,7 +177,8 @@ static void note_demand(Op *op, void *data) {
     Demand *demand = data;
     demand->turns |= op->opcode == OP_TURN;
     if (op->opcode == OP_DOT)
-        demand->sums += layout_chunks(op->results[0]->layout) * layout_vector(op->results[0]->layout);
+        demand->registers += layout_chunks(op->results[0]->layout) * layout_vector(op->results[0]->layout) +
+                             (op->attributes[DOT_IN_PLACE] ? 0 : WORKING_REGISTERS);
 }
 
 static void set_registers(Lanes *lanes, int64_t count, bool more) {
@@ -190,7 +191,7 @@ typedef struct {
     int64_t producer, consumer; /* zero if all may keep what they start with */
 } Registers;
 
-static Registers share_registers(const Lanes *lanes, int64_t sums) {
+static Registers share_registers(const Lanes *lanes, int64_t wanted) {
     const Target *target = lanes->job->target;
     const Function *block = lanes->builder->function;
     const int64_t crews = lanes->mapped->threads / crew_threads(lanes->mapped);
@@ -198,7 +199,7 @@ static Registers share_registers(const Lanes *lanes, int64_t sums) {
         target->block_registers / block->threads / block->resident_blocks / REGISTER_STEP * REGISTER_STEP;
     const int64_t all = at_start * (crews + 1);
     const int64_t most = (all - FEWEST_PRODUCER_REGISTERS) / crews / REGISTER_STEP * REGISTER_STEP;
-    const int64_t consumer = MIN(most, round_up(sums + WORKING_REGISTERS, REGISTER_STEP));
+    const int64_t consumer = MIN(most, round_up(wanted, REGISTER_STEP));
     if (at_start > target->thread_registers || consumer <= at_start)
         return (Registers){0};
     return (Registers){all - crews * consumer, consumer};
@@ -237,10 +238,10 @@ void lower_specialised(Lanes *lanes) {
     const Function *mapped = lanes->mapped;
     builder->function->threads += crew_threads(lanes->mapped);
     builder->function->persistent = true;
-    Demand demand = {0};
+    Demand demand = {.registers = WORKING_REGISTERS};
     ir_walk(mapped->body, note_demand, &demand);
 
-    const Registers registers = share_registers(lanes, demand.sums);
+    const Registers registers = share_registers(lanes, demand.registers);
     const int axes = control_axes(mapped);
     const bool uneven = axes > 0 && axes & 1;
 

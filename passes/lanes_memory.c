@@ -8,7 +8,7 @@
 #include "passes/layouts.h"
 #include "passes/runs.h"
 
-enum { SMALLEST_COPY_BYTES = 4, DEEPEST_MASK = 6, MOST_KEPT_CHUNKS = 16, MOST_CHUNKS_AWAITED = 32 };
+enum { DEEPEST_MASK = 6, MOST_KEPT_CHUNKS = 16, MOST_CHUNKS_AWAITED = 32 };
 
 static int run_in(const Op *access, const At *at) {
     const bool along = access->attributes[ACCESS_RUN] && access->attributes[ACCESS_AXIS] == at_vector_axis(at);
@@ -344,18 +344,18 @@ static void copy_in_batches(Lanes *lanes, Value *source, const Value *tile) {
 
 void copy_tile(Lanes *lanes, Value *source, const Value *tile) {
     const int64_t chunks = layout_chunks(tile->layout);
-    lanes->builder->location = source->op ? source->op->location : lanes->builder->location;
-    if (chunks > MOST_CHUNKS_AWAITED && tile->type.rank == 2) {
-        copy_in_batches(lanes, source, tile);
-        return;
-    }
-    /* Chunks that may have to go element by element are too large to keep anything for. */
+    lanes->builder->location = source->op->location;
     const Op *load = load_behind(source);
+    /* Chunks that may have to go element by element are too large to keep anything for. */
     lanes->writes_out = chunks <= MOST_KEPT_CHUNKS && load->attributes[ACCESS_UNIFORM] &&
                         ir_is_integer(load->operands[ACCESS_WHOLE], 1);
-    for (Walk walk = walk_over(lanes, tile->layout, tile->type, -1); walk_next(&walk);)
-        copy_chunk(lanes, source, tile, &walk.at);
-    lanes->writes_out = false;
+    lanes->copies = tile->type.rank == 2;
+    if (chunks > MOST_CHUNKS_AWAITED && lanes->copies)
+        copy_in_batches(lanes, source, tile);
+    else
+        for (Walk walk = walk_over(lanes, tile->layout, tile->type, -1); walk_next(&walk);)
+            copy_chunk(lanes, source, tile, &walk.at);
+    lanes->writes_out = lanes->copies = false;
 }
 
 void lower_copy(Lanes *lanes, const Op *copy) {

@@ -3,7 +3,7 @@
  * right whatever the loop stores, and a wrong guess at the address only costs time. */
 #include "passes/lanes.h"
 
-enum { MOST_STEPS = 100 };
+enum { MOST_STEPS = 100, MOST_BYTES = 32 << 10 };
 
 /* How much an integer, or a pointer in bytes, grows with each iteration, as an i64; or NULL. */
 static Value *growth(Lanes *lanes, const Region *body, Value *value, int *steps) {
@@ -35,12 +35,34 @@ static Value *growth(Lanes *lanes, const Region *body, Value *value, int *steps)
     }
 }
 
+/* Whether it is worked out from the first of the program's ids. */
+static bool varies_by_program(const Value *value, int *steps) {
+    const Op *op = value->op;
+    if (!op || --*steps < 0)
+        return false;
+    bool varies = op->opcode == OP_PROGRAM_ID && op->attributes[0] == 0;
+    for (int i = 0; i < op->operand_count && !varies; i++)
+        varies = varies_by_program(op->operands[i], steps);
+    return varies;
+}
+
+/* A loop that only reads has few other waits. And if all programs asked for one line, they would queue at the cache. */
+static bool pays(const Op *load) {
+    const Type type = load->results[0]->type;
+    bool stores = false;
+    IR_EACH_OP (op, load->parent)
+        stores |= op->opcode == OP_STORE;
+    return stores && type_count(type) * element_bytes(type.element) <= MOST_BYTES &&
+           varies_by_program(load->operands[LOAD_POINTER], &(int){MOST_STEPS});
+}
+
 void prefetch_later(Lanes *lanes, const Op *load, Value *address) {
     Builder *builder = lanes->builder;
     const Job *job = lanes->job;
     const Region *body = load->parent;
-    if (!job->target->prefetches || job->options->level < LEVEL_RESCHEDULING || job->knobs.prefetch == KNOB_OFF ||
-        !body->owner || body->owner->opcode != OP_FOR || load->attributes[ACCESS_VOLATILE])
+    if (!job->target->prefetches || job->options->level < LEVEL_RESCHEDULING || !body->owner ||
+        body->owner->opcode != OP_FOR || load->attributes[ACCESS_VOLATILE] ||
+        !(job->knobs.prefetch ? job->knobs.prefetch != KNOB_OFF : pays(load)))
         return;
     const int distance = job->knobs.prefetch ? job->knobs.prefetch - 1 : 1;
     Value *step = growth(lanes, body, load->operands[LOAD_POINTER], &(int){MOST_STEPS});

@@ -56,7 +56,7 @@ bool lanes_rolled(const Lanes *lanes, const Layout *layout) {
 }
 
 Loop loop_over_repeats(Lanes *lanes, const Layout *layout, int axis) {
-    return (Loop){lanes, layout->axes[axis].repeats, lanes_rolled(lanes, layout), .late = true};
+    return (Loop){lanes, layout->axes[axis].repeats, lanes_rolled(lanes, layout) && !lanes->copies, .late = true};
 }
 
 Walk walk_over(Lanes *lanes, const Layout *layout, Type type, int skipped) {

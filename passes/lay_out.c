@@ -19,6 +19,9 @@ enum { DOT_SHARE = 64, DOT_WARPS = 4 };
 static int choose_threads(const Job *job, const KernelSizes *sizes) {
     const Target *target = job->target;
     int64_t threads = sizes->largest_tile / thread_share(sizes);
+    /* The largest blocks leave a thread few registers, and a core no other block to run. */
+    if (threads == target->max_threads && !sizes->reduces)
+        threads /= 2;
     if (sizes->largest) {
         const int share = MIN(DOT_SHARE, target->thread_registers / 2);
         threads = MAX(type_count(sizes->largest->results[0]->type) / share, (int64_t)DOT_WARPS * target->subgroup_size);

@@ -43,7 +43,7 @@ Function *expand(const Job *job, Function *function);
 Function *adapt_products(const Job *job, Function *function);
 /* Tile level. Finds each load's and store's runs of consecutive elements. */
 Function *raise_accesses(const Job *job, Function *function);
-/* Tile level, raised. Takes what a loop does not change out of the addresses and masks of its dots' operands. */
+/* Tile level, raised. Takes what a loop does not change out of the addresses and masks of its loads. */
 Function *separate(const Job *job, Function *function);
 /* Tile level. Cuts along K each dot whose operands do not fit in shared memory together. */
 Function *split_dots(const Job *job, Function *function);

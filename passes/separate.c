@@ -1,9 +1,9 @@
-/* A loop that gathers a dot's operand works out an address and a mask for every row in every iteration. Usually each is
+/* A loop that gathers rows works out an address and a mask for every row in every iteration. Usually each is
  * a tile that the loop does not change, plus one scalar that it does. This regroups them so, which leaves an addition
  * for an address and a 32-bit comparison for a bound. All the regrouped arithmetic is in 64 bits, where it is exact. */
 #include "ir/builder.h"
-#include "passes/dots.h"
 #include "passes/facts.h"
+#include "passes/pass.h"
 
 enum { MOST_STEPS = 200, MOST_CONJUNCTS = 16 };
 
@@ -92,14 +92,19 @@ static Value *saturated(Builder *builder, Value *number, int64_t least) {
                    ELEMENT_I32);
 }
 
-/* 0 <= x and x < limit as one unsigned comparison, or NULL. It holds of the saturated parts exactly when it does of x.
+/* 0 <= x, x < limit and a fixed mask as one unsigned comparison, or NULL. If the moving part is small, it holds of the
+ * saturated parts exactly when it does of x.
  */
-static Value *range_test(Separating *separating, Value *x, Value *limit) {
+static Value *range_test(Separating *separating, Value *x, Value *limit, Value *also) {
     Builder *builder = &separating->builder;
-    const Sum sum = separated(separating, x);
-    if (!sum.fixed || sum.low < 0 || sum.high > INT32_MAX || !is_fixed(separating, limit) ||
-        separating->facts[limit->id].high > INT32_MAX)
+    Sum sum = separated(separating, x);
+    if (!sum.fixed || !is_fixed(separating, limit))
         return NULL;
+    sum.fixed = ir_ternary(builder, OP_SELECT, also, sum.fixed, ir_integer(builder, ELEMENT_I64, INT64_MIN / 2));
+    if (sum.low < 0 || sum.high > INT32_MAX || separating->facts[limit->id].high > INT32_MAX)
+        return ir_binary(builder, OP_LT,
+                         ir_cast(builder, ir_binary(builder, OP_ADD, sum.fixed, sum.moving), ELEMENT_U64),
+                         ir_cast(builder, ir_binary_with(builder, OP_MAX, wide(builder, limit), 0), ELEMENT_U64));
     Value *narrow = ir_binary(builder, OP_ADD, ir_cast(builder, saturated(builder, sum.fixed, INT32_MIN), ELEMENT_U32),
                               ir_cast(builder, sum.moving, ELEMENT_U32));
     return ir_binary(builder, OP_LT, narrow,
@@ -117,15 +122,21 @@ static void collect_conjuncts(Value *mask, Value **conjuncts, int *count, int *r
 }
 
 static void merge_bounds(Separating *separating, Value **conjuncts, int count) {
+    Builder *builder = &separating->builder;
     for (int i = 0; i < count * count; i++) {
         const Op *lower = ir_made_by(conjuncts[i / count], OP_LE);
         const Op *upper = ir_made_by(conjuncts[i % count], OP_LT);
         if (!lower || !upper || !ir_is_integer(lower->operands[0], 0) || lower->operands[1] != upper->operands[0] ||
-            upper->results[0]->id >= separating->count)
+            upper->results[0]->id >= separating->count || is_fixed(separating, upper->results[0]))
             continue;
-        Value *test = range_test(separating, upper->operands[0], upper->operands[1]);
-        if (test)
-            conjuncts[i / count] = conjuncts[i % count] = test;
+        Value *fixed = ir_splat(builder, ir_bool(builder, true), upper->results[0]->type);
+        for (int other = 0; other < count; other++)
+            if (is_fixed(separating, conjuncts[other]))
+                fixed = ir_binary(builder, OP_AND, fixed, conjuncts[other]);
+        Value *test = range_test(separating, upper->operands[0], upper->operands[1], fixed);
+        for (int other = 0; test && other < count; other++)
+            if (other == i / count || other == i % count || is_fixed(separating, conjuncts[other]))
+                conjuncts[other] = test;
     }
 }
 
@@ -150,30 +161,27 @@ static Value *separated_mask(Separating *separating, Value *mask) {
     return all;
 }
 
-static void separate_operands(Op *dot, void *data) {
+static void separate_load(Op *load, void *data) {
     Separating *separating = data;
     Builder *builder = &separating->builder;
-    for (int side = DOT_A; dot->opcode == OP_DOT && side <= DOT_B; side++) {
-        Op *load = load_behind(dot->operands[side]);
-        if (!load || !load->parent->owner || load->parent->owner->opcode != OP_FOR ||
-            load->operands[LOAD_POINTER]->id >= separating->count)
-            continue;
-        separating->body = load->parent;
-        separating->steps = MOST_STEPS;
-        ir_build_before(builder, load);
-        builder->location = load->location;
-        const Sum address = separated(separating, load->operands[LOAD_POINTER]);
-        if (address.fixed)
-            load->operands[LOAD_POINTER] = ir_offset(builder, address.fixed, address.moving, 1);
-        load->operands[LOAD_MASK] = separated_mask(separating, load->operands[LOAD_MASK]);
-    }
+    const Op *loop = load->parent->owner;
+    if (load->opcode != OP_LOAD || load->results[0]->type.rank < 2 || !loop || loop->opcode != OP_FOR)
+        return;
+    separating->body = load->parent;
+    separating->steps = MOST_STEPS;
+    ir_build_before(builder, load);
+    builder->location = load->location;
+    const Sum address = separated(separating, load->operands[LOAD_POINTER]);
+    if (address.fixed)
+        load->operands[LOAD_POINTER] = ir_offset(builder, address.fixed, address.moving, 1);
+    load->operands[LOAD_MASK] = separated_mask(separating, load->operands[LOAD_MASK]);
 }
 
 Function *separate(const Job *job, Function *function) {
-    if (job->options->level < LEVEL_RESCHEDULING || job->target->max_threads == 1 || !kernel_sizes(job, function).count)
+    if (job->options->level < LEVEL_RESCHEDULING || job->target->max_threads == 1)
         return function;
     Separating separating = {ir_builder(job->context, function), find_facts(job->context, function),
                              .count = function->value_count};
-    ir_walk(function->body, separate_operands, &separating);
+    ir_walk(function->body, separate_load, &separating);
     return simplify(job, function);
 }

@@ -15,7 +15,7 @@ typedef struct {
     const Job *job;
     Function *function;
     const int *uses;
-    int shortest; /* operations in the body */
+    int shortest; /* operations on tiles of floats in the body */
 } Skewing;
 
 typedef struct {
@@ -80,7 +80,7 @@ static bool find_skew(const Skewing *skewing, const Op *loop, Skew *skew) {
             return false;
         if (op->opcode == OP_DOT)
             *(skew->first ? &skew->second : &skew->first) = op;
-        skew->length++;
+        skew->length += op->result_count && op->results[0]->type.rank && element_is_float(op->results[0]->type.element);
     }
     for (int i = 0; skew->second && i < loop->result_count; i++)
         if (body->last->operands[i] == skew->second->results[0])

@@ -12,7 +12,9 @@
 #include "passes/editing.h"
 #include "passes/liveness.h"
 
-enum { USUAL_SLOTS = 4, MOST_SLOTS = 8, MOST_STRIPS = 4 };
+#include <string.h>
+
+enum { USUAL_SLOTS = 4, MOST_SLOTS = 8, MOST_STRIPS = 4, MOST_LONE_ELEMENTS = 16 };
 enum { SIGNALS_BYTES = SWIZZLE_ALIGN_BYTES, MOST_CHANNELS = SIGNALS_BYTES / (2 * MOST_SLOTS * SIGNAL_BYTES) };
 /* What a core keeps for itself of each block's shared memory. */
 enum { BLOCK_OVERHEAD_BYTES = 1024 };
@@ -93,12 +95,20 @@ static bool producers_can_make(Specialising *specialising, Value *tile) {
     return true;
 }
 
+/* Elements that are too narrow to copy are loaded one by one, and for that one crew has too few threads. */
+static bool is_worth_gathering(const Specialising *specialising, const Op *load) {
+    const Type type = load->results[0]->type;
+    return load->attributes[ACCESS_RUN] * element_bytes(type.element) >= SMALLEST_COPY_BYTES ||
+           type_count(type) <= (int64_t)MOST_LONE_ELEMENTS * crew_threads(specialising->function);
+}
+
 static void deliver_operands(Specialising *specialising, const Op *dot, int position) {
     Context *context = specialising->job->context;
     Delivery together = {0};
     for (int side = DOT_A; side <= DOT_B; side++) {
         Value *tile = stored_operand(dot, side);
         if (tile->home != HOME_SHARED || specialising->traced[tile->id] || !load_behind(tile->op->operands[0]) ||
+            !is_worth_gathering(specialising, load_behind(tile->op->operands[0])) ||
             !producers_can_make(specialising, tile))
             continue;
         const Span span = specialising->liveness.spans[tile->id];
@@ -126,7 +136,7 @@ static void deliver_load(Specialising *specialising, const Op *load) {
     const Target *target = specialising->job->target;
     Value *tile = load->results[0];
     const int axis = (int)load->attributes[ACCESS_AXIS];
-    if (!load->attributes[ACCESS_RUN] || specialising->traced[tile->id] ||
+    if (!load->attributes[ACCESS_RUN] || !is_worth_gathering(specialising, load) || specialising->traced[tile->id] ||
         !(loops_over_dots(specialising->job, load->parent) || specialising->job->knobs.specialise) ||
         !producers_can_make(specialising, tile))
         return;
@@ -158,31 +168,46 @@ static Channel *channel_for(Specialising *specialising, int64_t bytes, bool gath
     return &specialising->channels.items[specialising->channels.count - 1];
 }
 
-/* What the producers copy for a tile, and in which layout. */
-static Value *source_of(Specialising *specialising, const Value *tile, const Layout **layout) {
+/* A copy of all that a tile is computed from, at the cursor, with nothing stored. The consumers may then drop theirs.
+ */
+static Value *computed_again(Builder *builder, Map *copies, Value *tile) {
+    const Op *op = tile->op;
+    Value *copy = map_find(copies, &tile->id, sizeof tile->id);
+    if (copy || !tile->type.rank)
+        return copy ? copy : tile;
+    Value **operands = NEW_ARRAY(builder->context, Value *, op->operand_count);
+    for (int i = 0; i < op->operand_count; i++)
+        operands[i] = computed_again(builder, copies, op->operands[i]);
+    builder->location = op->location;
+    if (op->opcode == OP_MOVE) {
+        copy = operands[0];
+    } else {
+        Op *again = ir_op(builder, op->opcode, op->operand_count, operands);
+        memcpy(again->attributes, op->attributes, sizeof op->attributes);
+        copy = ir_result(builder, again, tile->type);
+    }
+    return *map_slot(builder->context, copies, &tile->id, sizeof tile->id) = copy;
+}
+
+static const Layout *layout_to_gather(const Specialising *specialising, const Value *tile) {
     Function crew = *specialising->function;
     crew.threads = crew_threads(&crew);
-    Context *context = specialising->job->context;
-    if (tile->op->opcode == OP_MOVE) {
-        *layout =
-            layout_blocked(context, &crew, tile->type, layout_fast_axis(tile->layout), layout_vector(tile->layout));
-        return tile->op->operands[0];
-    }
-    const Op *load = tile->op;
-    *layout = layout_blocked(context, &crew, tile->type, (int)load->attributes[ACCESS_AXIS],
-                             (int)load->attributes[ACCESS_RUN]);
-    return ir_value(&specialising->builder, OP_LOAD, tile->type, load->operand_count, load->operands, load->attributes);
+    const int64_t *load = tile->op->attributes;
+    const bool is_load = tile->op->opcode == OP_LOAD;
+    return layout_blocked(specialising->job->context, &crew, tile->type,
+                          is_load ? (int)load[ACCESS_AXIS] : layout_fast_axis(tile->layout),
+                          is_load ? (int)load[ACCESS_RUN] : layout_vector(tile->layout));
 }
 
 static void deliver(Specialising *specialising, const Delivery *delivery, Value **replacements) {
     Builder *builder = &specialising->builder;
     Op *last = delivery->tiles[delivery->count - 1]->op;
     ir_build_before(builder, last);
-    builder->location = last->location;
-    const Layout *layouts[2];
+    Map copies = {0};
     Value *operands[3] = {NULL};
     for (int i = 0; i < delivery->count; i++)
-        operands[i + 1] = source_of(specialising, delivery->tiles[i], &layouts[i]);
+        operands[i + 1] = computed_again(builder, &copies, delivery->tiles[i]);
+    builder->location = last->location;
     Op *receive = ir_op(builder, OP_RECEIVE, delivery->count + 1, operands);
     int32_t bytes = 0;
     for (int i = 0; i < delivery->count; i++) {
@@ -192,7 +217,7 @@ static void deliver(Specialising *specialising, const Delivery *delivery, Value 
         bytes += placement->bytes;
         Value *tile = replacements[old->id] = ir_result(builder, receive, old->type);
         tile->home = HOME_SHARED;
-        tile->layout = layouts[i];
+        tile->layout = layout_to_gather(specialising, old);
         tile->placement = placement;
         if (placement->swizzle && box_behind(operands[i + 1], placement->strides[1] == 1))
             receive->attributes[0] |= 1 << i;

@@ -6,6 +6,7 @@
 #include "passes/boxes.h"
 #include "passes/channels.h"
 #include "passes/dots.h"
+#include "passes/editing.h"
 #include "passes/liveness.h"
 
 /* Stores the tiles among `sources` where the operation's results live, and returns the scalars. */
@@ -90,16 +91,36 @@ static void lower_control(Lanes *lanes, const Op *op) {
     receive(lanes, op, op->results, lowered->results);
 }
 
+static bool divides_outside(const Value *tile, const Region *region, int *steps) {
+    const Op *op = tile->op;
+    if (!op || !is_deferred(op) || --*steps < 0)
+        return false;
+    bool found = (op->opcode == OP_DIV || op->opcode == OP_REM) && op->parent != region;
+    for (int i = 0; i < op->operand_count && !found; i++)
+        found = divides_outside(op->operands[i], region, steps);
+    return found;
+}
+
+/* Whether a load in a loop has few chunks, whose addresses take divisions that the loop need not repeat. */
+static bool keeps_divisions(const Op *load) {
+    enum { MOST_CHUNKS = 8, MOST_STEPS = 200 };
+    return load->parent->owner && is_loop(load->parent->owner) &&
+           layout_chunks(load->results[0]->layout) <= MOST_CHUNKS &&
+           divides_outside(load->operands[LOAD_POINTER], load->parent, &(int){MOST_STEPS});
+}
+
 static void lower_value(Lanes *lanes, Op *op) {
     const Value *result = op->results[0];
     if (has_broken_runs(lanes, op)) {
         load_whole_runs_first(lanes, op);
     } else if (result->type.rank) {
         lanes_reserve(lanes, result);
+        lanes->writes_out = op->opcode == OP_LOAD && keeps_divisions(op);
         Walk walk = walk_over(lanes, result->layout, result->type, -1);
         walk_serves(&walk, op);
         while (walk_next(&walk))
             lanes_write(lanes, result, &walk.at, lanes_compute(lanes, op, &walk.at));
+        lanes->writes_out = false;
     } else if (op->operand_count) {
         rewrite_set(&lanes->scalars, result, lanes_compute(lanes, op, &(At){0}));
     } else if (op->opcode == OP_PROGRAM_ID && lanes->role != ROLE_ALL) {
