@@ -73,6 +73,7 @@ def test_the_sweep_outlives_its_candidates(command: Command, device: str, faults
     assert all(reason in found[mode] for mode, reason in faults.items()), found
 
 
+@pytest.mark.wide
 def test_a_candidate_that_hangs_is_stopped(command: Command) -> None:
     words = "candidates.tile risky x=ones:fp32:8 y=zeros:fp32:8 --sweep MODE=hangs,fine --timeout 2 -d cpu"
     found = verdicts(tune(command, words), "MODE")
@@ -118,6 +119,7 @@ def test_pruning_and_hooks_are_honoured(command: Command) -> None:
     assert list(verdicts(report)) == [4, 8]
 
 
+@pytest.mark.wide
 def test_knobs_are_varied_and_duplicates_are_not_run(command: Command) -> None:
     words = "softmax.tile softmax x=randn:fp32:2x256"
     report = tune(command, f"{words} -d interp")
@@ -136,6 +138,7 @@ def test_each_kernel_of_a_call_is_tuned(command: Command, tmp_path: Path) -> Non
     assert places == [("accumulate_kernel", 50), ("accumulate_kernel", 100), ("risky_kernel", None)]
 
 
+@pytest.mark.wide
 def test_sizes_and_files_make_many_calls(command: Command, tmp_path: Path) -> None:
     def sizes(words: str) -> list[int]:
         report = tune(command, f"candidates.tile {words} --knobs none --sweep BLOCK=64 -d interp")
@@ -150,6 +153,7 @@ def test_sizes_and_files_make_many_calls(command: Command, tmp_path: Path) -> No
     assert sizes("accumulate --calls more/calls") == [7, 6]
 
 
+@pytest.mark.wide
 def test_one_call_that_fails_does_not_stop_the_rest(command: Command, tmp_path: Path) -> None:
     done = command("tune", "softmax.tile", "softmax", "x=ones:fp32:{s}", "--size", "s=2x3,7,2x5", "-d", "interp")
     assert done.returncode == 1
@@ -190,6 +194,7 @@ def test_a_budget_stops_the_sweep_with_a_right_winner(command: Command, tmp_path
     assert not list(tmp_path.glob("*.progress"))
 
 
+@pytest.mark.wide
 def test_tuning_again_starts_afresh_unless_asked(command: Command, tmp_path: Path) -> None:
     words = "candidates.tile accumulate x=ones:fp32:9 -d interp"
     for blocks in ([16], [32, 128], [32, 128]):
@@ -199,6 +204,7 @@ def test_tuning_again_starts_afresh_unless_asked(command: Command, tmp_path: Pat
     assert tune(command, f"{words} --missing")["results"] == []
 
 
+@pytest.mark.wide
 def test_shards_share_the_work_and_merge(command: Command, tmp_path: Path) -> None:
     words = "candidates.tile accumulate x=ones:fp32:{n} --knobs none -d interp"
     by_config = [tune(command, f"{words} --size n=9 --shard {i}/2 -o {i}.json") for i in (1, 2)]
@@ -275,6 +281,7 @@ def noisy(x, error, BLOCK: tl.constexpr):
 @pytest.mark.parametrize(
     ("dtype", "rounding"), [("fp64", 1e-12), ("fp32", 1e-4), ("fp16", 2e-3), ("bf16", 1e-2), ("i32", 0.01)]
 )
+@pytest.mark.wide
 def test_rounding_is_allowed_and_no_more(command: Command, tmp_path: Path, dtype: str, rounding: float) -> None:
     (tmp_path / "noisy.tile").write_text(NOISY)
     report = tune(
@@ -284,6 +291,7 @@ def test_rounding_is_allowed_and_no_more(command: Command, tmp_path: Path, dtype
     assert "at element 2000" in report["candidates"][2]["reason"]
 
 
+@pytest.mark.wide
 def test_the_tolerance_can_be_widened(command: Command, tmp_path: Path) -> None:
     (tmp_path / "noisy.tile").write_text(NOISY)
     words = "noisy.tile noisy x=ones:fp32:2048 error=0.1 --grid 1 --sweep BLOCK=0,1,9 --tolerance 0.1 -d interp"

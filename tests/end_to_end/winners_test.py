@@ -56,6 +56,7 @@ def test_sizes_take_the_nearest_winner(command: Command, tmp_path: Path, device:
     assert blocks(tmp_path / "samples.tile", 64, device=device, tuned=tmp_path / "other.json") == [64]
 
 
+@pytest.mark.wide
 def test_winners_that_agree_share_a_variant(command: Command, tmp_path: Path) -> None:
     def variants(winners: list[Any]) -> int:
         store(tmp_path / "samples.tuned.json", winners)
@@ -211,6 +212,7 @@ def test_refusals(command: Command, words: str, status: int, message: str) -> No
 
 
 @pytest.mark.long(on=("cpu", "vulkan", "level-zero", "cuda"))
+@pytest.mark.wide
 def test_python_tunes_a_call_once_and_leaves_its_arrays(tmp_path: Path, device: str) -> None:
     x = np.zeros(40, np.float32)
     tilec.load(tmp_path / "candidates.tile", tune=True, device=device, level=0).accumulate(x[3:23])
@@ -225,6 +227,7 @@ def test_python_uses_its_new_winner(tmp_path: Path) -> None:
     assert blocks(tmp_path / "samples.tile", 5, tune=True) == [32]
 
 
+@pytest.mark.wide
 def test_python_sweeps_over_an_executor(tmp_path: Path) -> None:
     calls = [{"x": "ones:fp32:9"}, {"x": "ones:fp32:99"}]
     given: Any = {"shards": 2, "sweep": {"BLOCK": [16, 32]}, "device": "interp"}
