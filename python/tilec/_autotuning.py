@@ -154,8 +154,8 @@ def _config_labelled(label: str, configs: list[Config]) -> Config:
             return config
     typed = {k: dtype(v) if isinstance(v, str) and _native.dtype_name(v) else v for k, v in values.items()}
     base = (alike or configs)[0]
-    config = _as_config(typed | (base.kwargs if alike else {}))
-    return dataclasses.replace(config, pre_hook=base.pre_hook)
+    found: Config = _as_config(typed | (base.kwargs if alike else {}))
+    return dataclasses.replace(found, pre_hook=base.pre_hook)
 
 
 def autotune(
