@@ -128,7 +128,24 @@ static uint32_t multiply_matrices(SpirvEmitter *emitter, const Op *op) {
                          spirv_type(&emitter->module, op->results[0]->type), words[3] ? 4 : 3, words);
 }
 
+/* A shader can only change a matrix's elements one at a time. */
+static uint32_t build_matrix(SpirvEmitter *emitter, const Op *op) {
+    SpirvModule *module = &emitter->module;
+    const Element element = op->results[0]->type.element;
+    const uint32_t type = spirv_type(module, op->results[0]->type);
+    uint32_t matrix = 0;
+    for (int i = 0; i < op->operand_count; i++) {
+        uint32_t part = spirv_operand(emitter, op, i);
+        if (element == ELEMENT_BF16)
+            part = spirv_compute(module, SpvOpBitcast, spirv_component_type(module, element), WORDS(part));
+        matrix = i ? spirv_compute(module, SpvOpCompositeInsert, type, WORDS(part, matrix, (uint32_t)i))
+                   : spirv_compute(module, SpvOpCompositeConstruct, type, WORDS(part));
+    }
+    return matrix;
+}
+
 static uint32_t emit_operation(SpirvEmitter *emitter, const Op *op) {
+    const bool is_shader = spirv_is_shader(emitter);
     switch (op->opcode) {
     case OP_CONSTANT: return spirv_constant(&emitter->module, op->results[0]->type.element, (Scalar)op->attributes[0]);
     case OP_BROADCAST:
@@ -136,12 +153,21 @@ static uint32_t emit_operation(SpirvEmitter *emitter, const Op *op) {
     case OP_EXTRACT:
         return spirv_scalar(emitter, SpvOpCompositeExtract, op->results[0]->type.element,
                             WORDS(spirv_operand(emitter, op, 0), (uint32_t)op->operands[1]->op->attributes[0]));
-    case OP_MATRIX_MULTIPLY: return multiply_matrices(emitter, op);
+    case OP_MATRIX_ELEMENT:
+        return spirv_scalar(emitter, SpvOpCompositeExtract, op->results[0]->type.element,
+                            WORDS(spirv_operand(emitter, op, 0), (uint32_t)op->attributes[0]));
+    case OP_MATRIX_OF: return (is_shader ? build_matrix : spirv_intel_operation)(emitter, op);
+    case OP_MATRIX_READ: return (is_shader ? spirv_memory_operation : spirv_intel_operation)(emitter, op);
+    case OP_MATRIX_MULTIPLY: return (is_shader ? multiply_matrices : spirv_intel_operation)(emitter, op);
+    case OP_PATCH_READ:
+    case OP_PATCH_WRITE:
+    case OP_PATCH_PREFETCH: return spirv_intel_operation(emitter, op);
     case OP_SHUFFLE:
     case OP_LANE_FOLD: return spirv_subgroup_operation(emitter, op);
     case OP_PROGRAM_ID:
     case OP_PROGRAM_COUNT:
     case OP_THREAD:
+    case OP_SUBGROUP:
     case OP_SCRATCH: return spirv_launch_value(emitter, op);
     case OP_SHARED:
     case OP_ARRAY:
@@ -150,7 +176,6 @@ static uint32_t emit_operation(SpirvEmitter *emitter, const Op *op) {
     case OP_READ:
     case OP_WRITE:
     case OP_UPDATE:
-    case OP_MATRIX_READ:
     case OP_MATRIX_WRITE:
     case OP_BARRIER: return spirv_memory_operation(emitter, op);
     default: return spirv_elementwise(emitter, op);
@@ -172,7 +197,7 @@ static void emit_region(SpirvEmitter *emitter, const Region *region) {
 }
 
 Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvFlavour flavour) {
-    SpirvEmitter emitter = {.module = {.context = context, .flavour = flavour},
+    SpirvEmitter emitter = {.module = {.context = context, .flavour = flavour, .subgroup_size = kernel->subgroup_size},
                             .kernel = kernel,
                             .target = target,
                             .ids = NEW_ARRAY(context, uint32_t, kernel->value_count),

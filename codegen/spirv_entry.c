@@ -199,6 +199,12 @@ void spirv_end_entry(SpirvEmitter *emitter, uint32_t function) {
     else
         spirv_put(module, SECTION_MODES, SpvOpExecutionMode,
                   WORDS(function, SpvExecutionModeSubgroupSize, (uint32_t)emitter->kernel->subgroup_size));
+    /* Intel's compiler then shares each vector engine's registers among four threads, and not eight. */
+    if (emitter->kernel->doubles_registers) {
+        const int decoration = module->sections[SECTION_DECORATIONS].count;
+        spirv_put(module, SECTION_DECORATIONS, SpvOpDecorate, WORDS(function, SpvDecorationUserSemantic));
+        spirv_extend_with_string(module, SECTION_DECORATIONS, decoration, "num-thread-per-eu 4");
+    }
 }
 
 static uint32_t load_built_in(SpirvEmitter *emitter, SpvBuiltIn built_in, Type type) {
@@ -219,6 +225,10 @@ static uint32_t load_axis(SpirvEmitter *emitter, SpvBuiltIn built_in, uint32_t a
                         wanted);
 }
 
+uint32_t spirv_lane(SpirvEmitter *emitter) {
+    return load_built_in(emitter, SpvBuiltInSubgroupLocalInvocationId, type_scalar(ELEMENT_U32));
+}
+
 /* Neither API promises that consecutive local ids form a subgroup. */
 static uint32_t thread_number(SpirvEmitter *emitter) {
     const Type word = type_scalar(ELEMENT_U32);
@@ -229,8 +239,7 @@ static uint32_t thread_number(SpirvEmitter *emitter) {
                               : load_built_in(emitter, SpvBuiltInSubgroupSize, word);
     const uint32_t subgroup = load_built_in(emitter, SpvBuiltInSubgroupId, word);
     const uint32_t first = spirv_scalar(emitter, SpvOpIMul, ELEMENT_U32, WORDS(subgroup, size));
-    return spirv_scaled_sum(emitter, ELEMENT_U32, first,
-                            load_built_in(emitter, SpvBuiltInSubgroupLocalInvocationId, word), 1);
+    return spirv_scaled_sum(emitter, ELEMENT_U32, first, spirv_lane(emitter), 1);
 }
 
 static uint32_t scratch_address(SpirvEmitter *emitter) {
@@ -251,6 +260,7 @@ uint32_t spirv_launch_value(SpirvEmitter *emitter, const Op *op) {
         return spirv_scaled_sum(emitter, ELEMENT_U32, emitter->origin[axis],
                                 load_axis(emitter, SpvBuiltInWorkgroupId, axis, ELEMENT_U32), 1);
     case OP_PROGRAM_COUNT: return emitter->grid[axis];
+    case OP_SUBGROUP: return load_built_in(emitter, SpvBuiltInSubgroupId, type_scalar(ELEMENT_U32));
     case OP_THREAD: return thread_number(emitter);
     default: return scratch_address(emitter);
     }

@@ -58,16 +58,19 @@ const bool *spirv_find_computed_halves(Context *context, Function *kernel) {
     return search.is_computed;
 }
 
+/* A grid's size is a positive i32. */
+uint32_t spirv_hidden_zero(SpirvEmitter *emitter) {
+    return spirv_scalar(emitter, SpvOpShiftRightLogical, ELEMENT_U32,
+                        WORDS(emitter->grid[0], spirv_u32(&emitter->module, 31)));
+}
+
 uint32_t spirv_cast_source(SpirvEmitter *emitter, const Op *cast) {
     const Value *source = cast->operands[0];
     const uint32_t id = emitter->ids[source->id];
     if (!spirv_is_shader(emitter) || !type_equal(source->type, type_scalar(ELEMENT_F16)) ||
         !emitter->holds_computed_half[source->id])
         return id;
-    /* A grid's size is a positive i32. */
-    uint32_t zero = spirv_scalar(emitter, SpvOpShiftRightLogical, ELEMENT_U32,
-                                 WORDS(emitter->grid[0], spirv_u32(&emitter->module, 31)));
-    zero = spirv_resize(emitter, zero, ELEMENT_U32, ELEMENT_U16);
+    const uint32_t zero = spirv_resize(emitter, spirv_hidden_zero(emitter), ELEMENT_U32, ELEMENT_U16);
     uint32_t bits = spirv_scalar(emitter, SpvOpBitcast, ELEMENT_U16, WORDS(id));
     bits = spirv_scalar(emitter, SpvOpBitwiseXor, ELEMENT_U16, WORDS(bits, zero));
     return spirv_scalar(emitter, SpvOpBitcast, ELEMENT_F16, WORDS(bits));

@@ -34,6 +34,12 @@ uint32_t spirv_elementwise(SpirvEmitter *emitter, const Op *op);
 uint32_t spirv_subgroup_operation(SpirvEmitter *emitter, const Op *op);
 uint32_t spirv_memory_operation(SpirvEmitter *emitter, const Op *op);
 uint32_t spirv_launch_value(SpirvEmitter *emitter, const Op *op);
+uint32_t spirv_intel_operation(SpirvEmitter *emitter, const Op *op);
+
+/* The thread's number in its subgroup. */
+uint32_t spirv_lane(SpirvEmitter *emitter);
+/* A ptr or an sptr as a pointer to such an item. */
+uint32_t spirv_typed_pointer(SpirvEmitter *emitter, const Value *pointer, Type item);
 
 /* An integer, i1 or pointer at the width of `to`, extended by the signedness of `from`. */
 uint32_t spirv_resize(SpirvEmitter *emitter, uint32_t id, Element from, Element to);
@@ -42,6 +48,8 @@ uint32_t spirv_scaled_sum(SpirvEmitter *emitter, Element element, uint32_t base,
 
 /* By id, whether a value may hold the bits of an f16 that the kernel has computed. */
 const bool *spirv_find_computed_halves(Context *context, Function *kernel);
+/* A u32 zero that a driver's compiler cannot see through. */
+uint32_t spirv_hidden_zero(SpirvEmitter *emitter);
 /* The cast's operand, in a form whose rounding a driver cannot undo. */
 uint32_t spirv_cast_source(SpirvEmitter *emitter, const Op *cast);
 

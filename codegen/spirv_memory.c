@@ -118,7 +118,7 @@ static uint32_t device_pointer(SpirvEmitter *emitter, const Value *pointer, uint
                          WORDS(emitter->ids[pointer->id]));
 }
 
-static uint32_t typed_pointer(SpirvEmitter *emitter, const Value *pointer, Type item) {
+uint32_t spirv_typed_pointer(SpirvEmitter *emitter, const Value *pointer, Type item) {
     if (is_shared(pointer))
         return (spirv_is_shader(emitter) ? shader_shared_pointer : kernel_shared_pointer)(emitter, pointer, item);
     if (spirv_is_shader(emitter) && element_bytes(item.element) < 4)
@@ -132,7 +132,7 @@ static uint32_t matrix_pointer(SpirvEmitter *emitter, const Value *pointer) {
     SpirvModule *module = &emitter->module;
     const Type quad = type_vector(ELEMENT_U32, QUAD_BYTES / 4);
     if (is_shared(pointer) || !spirv_is_shader(emitter))
-        return typed_pointer(emitter, pointer, quad);
+        return spirv_typed_pointer(emitter, pointer, quad);
     const uint32_t block = device_pointer(emitter, pointer, block_of_array(module, quad, 0));
     const uint32_t type = spirv_pointer_type(module, SpvStorageClassPhysicalStorageBuffer, spirv_type(module, quad));
     const uint32_t zero = spirv_u32(module, 0);
@@ -168,8 +168,8 @@ static uint32_t transfer(SpirvEmitter *emitter, const Op *op) {
     SpirvModule *module = &emitter->module;
     const Type type = op->result_count ? op->results[0]->type : op->operands[1]->type;
     Access access = {0};
-    add_word(&access,
-             type.matrix ? matrix_pointer(emitter, op->operands[0]) : typed_pointer(emitter, op->operands[0], type));
+    add_word(&access, type.matrix ? matrix_pointer(emitter, op->operands[0])
+                                  : spirv_typed_pointer(emitter, op->operands[0], type));
     if (!op->result_count)
         add_word(&access, spirv_operand(emitter, op, 1));
     if (type.matrix) {
@@ -220,7 +220,7 @@ static uint32_t update(SpirvEmitter *emitter, const Op *op) {
     const bool is_relaxed = op->attributes[1];
     const uint32_t memory = device_memory_mask(emitter);
     Access access = {0};
-    add_word(&access, typed_pointer(emitter, op->operands[0], type));
+    add_word(&access, spirv_typed_pointer(emitter, op->operands[0], type));
     add_word(&access, spirv_u32(module, spirv_is_shader(emitter) ? SpvScopeQueueFamily : SpvScopeDevice));
     add_word(&access, spirv_u32(module, is_relaxed ? 0 : memory | SpvMemorySemanticsAcquireReleaseMask));
     if (kind == ATOMIC_CAS)

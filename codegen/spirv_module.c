@@ -4,7 +4,7 @@
 #include <spirv-tools/libspirv.h>
 #include <string.h>
 
-enum { MAX_KEY_WORDS = 8, MAX_INSTRUCTION_WORDS = 0xFFFF };
+enum { MAX_KEY_WORDS = 10, MAX_INSTRUCTION_WORDS = 0xFFFF };
 
 uint32_t spirv_id(SpirvModule *module) {
     return ++module->last_id;
@@ -112,6 +112,21 @@ uint32_t spirv_scalar_type(SpirvModule *module, Element element) {
     return module->scalar_types[element];
 }
 
+uint32_t spirv_component_type(SpirvModule *module, Element element) {
+    if (element != ELEMENT_BF16)
+        return spirv_scalar_type(module, element);
+    spirv_extension(module, "SPV_KHR_bfloat16");
+    spirv_capability(module, SpvCapabilityBFloat16TypeKHR);
+    spirv_capability(module, SpvCapabilityBFloat16CooperativeMatrixKHR);
+    return spirv_declare_type(module, SpvOpTypeFloat, WORDS(16, SpvFPEncodingBFloat16KHR));
+}
+
+Type spirv_lane_share(const SpirvModule *module, Type matrix) {
+    enum { COMPONENTS = 8 };
+    const int bits = (int)type_count(matrix) * ir_elements[matrix.element].bits / module->subgroup_size / COMPONENTS;
+    return type_vector(matrix.matrix == MATRIX_ACCUMULATOR ? matrix.element : element_integer(bits, false), COMPONENTS);
+}
+
 static uint32_t matrix_type(SpirvModule *module, Type type) {
     static const SpvCooperativeMatrixUse uses[] = {[MATRIX_A] = SpvCooperativeMatrixUseMatrixAKHR,
                                                    [MATRIX_B] = SpvCooperativeMatrixUseMatrixBKHR,
@@ -119,7 +134,7 @@ static uint32_t matrix_type(SpirvModule *module, Type type) {
     spirv_capability(module, SpvCapabilityCooperativeMatrixKHR);
     spirv_extension(module, "SPV_KHR_cooperative_matrix");
     uint32_t words[] = {0, SpvScopeSubgroup, (uint32_t)type.shape[0], (uint32_t)type.shape[1], uses[type.matrix]};
-    words[0] = spirv_scalar_type(module, type.element);
+    words[0] = spirv_component_type(module, type.element);
     for (int i = 1; i < COUNT_OF(words); i++)
         words[i] = spirv_u32(module, words[i]);
     return spirv_declare_type(module, SpvOpTypeCooperativeMatrixKHR, COUNT_OF(words), words);
@@ -132,9 +147,32 @@ uint32_t spirv_type(SpirvModule *module, Type type) {
         return spirv_declare_type(module, SpvOpTypeArray, WORDS(spirv_type(module, type), length));
     }
     if (type.matrix)
-        return matrix_type(module, type);
+        return module->flavour == SPIRV_SHADER ? matrix_type(module, type)
+                                               : spirv_type(module, spirv_lane_share(module, type));
+    if (type.shape[0] > 4)
+        spirv_capability(module, SpvCapabilityVector16);
     const uint32_t scalar = spirv_scalar_type(module, type.element);
     return type.rank ? spirv_declare_type(module, SpvOpTypeVector, WORDS(scalar, (uint32_t)type.shape[0])) : scalar;
+}
+
+uint32_t spirv_import(SpirvModule *module, const char *name, uint32_t result, int count, const uint32_t *parameters) {
+    uint32_t *function = remembered(module, name, strlen(name));
+    if (*function)
+        return *function;
+    uint32_t signature[MAX_KEY_WORDS] = {result};
+    memcpy(signature + 1, parameters, (size_t)count * sizeof *parameters);
+    const uint32_t type = spirv_declare_type(module, SpvOpTypeFunction, count + 1, signature);
+    *function =
+        put_with_result(module, SECTION_IMPORTED, SpvOpFunction, result, WORDS(SpvFunctionControlMaskNone, type));
+    for (int i = 0; i < count; i++)
+        put_with_result(module, SECTION_IMPORTED, SpvOpFunctionParameter, parameters[i], 0, NULL);
+    spirv_put(module, SECTION_IMPORTED, SpvOpFunctionEnd, 0, NULL);
+    spirv_capability(module, SpvCapabilityLinkage);
+    const int start = module->sections[SECTION_DECORATIONS].count;
+    spirv_put(module, SECTION_DECORATIONS, SpvOpDecorate, WORDS(*function, SpvDecorationLinkageAttributes));
+    spirv_extend_with_string(module, SECTION_DECORATIONS, start, name);
+    spirv_extend(module, SECTION_DECORATIONS, start, WORDS(SpvLinkageTypeImport));
+    return *function;
 }
 
 uint32_t spirv_pointer_type(SpirvModule *module, SpvStorageClass storage, uint32_t pointee) {

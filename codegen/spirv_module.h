@@ -9,7 +9,7 @@
 
 typedef VEC(uint32_t) Words;
 
-/* A module has one function. */
+/* A module defines one function. */
 typedef enum {
     SECTION_CAPABILITIES,
     SECTION_EXTENSIONS,
@@ -18,6 +18,7 @@ typedef enum {
     SECTION_MODES,
     SECTION_DECORATIONS,
     SECTION_GLOBALS,
+    SECTION_IMPORTED, /* functions */
     SECTION_PROLOGUE, /* the function up to the last of its variables */
     SECTION_BODY,
     SECTION_COUNT
@@ -26,6 +27,7 @@ typedef enum {
 typedef struct {
     Context *context;
     SpirvFlavour flavour;
+    int subgroup_size;
     Words sections[SECTION_COUNT];
     Words interface; /* the global variables */
     Map unique;      /* from an instruction without its id, to the id */
@@ -53,6 +55,12 @@ uint32_t spirv_declare_type(SpirvModule *module, SpvOp opcode, int count, const 
 /* Integers have no signedness, a ptr is a 64-bit integer and an sptr a 32-bit offset. */
 uint32_t spirv_scalar_type(SpirvModule *module, Element element);
 uint32_t spirv_type(SpirvModule *module, Type type);
+/* The type of a shader's matrix's elements, which is a true bf16 where a scalar's is not. */
+uint32_t spirv_component_type(SpirvModule *module, Element element);
+/* The vector that stands for a matrix in a kernel. */
+Type spirv_lane_share(const SpirvModule *module, Type matrix);
+/* A function that the driver supplies. */
+uint32_t spirv_import(SpirvModule *module, const char *name, uint32_t result, int count, const uint32_t *parameters);
 uint32_t spirv_pointer_type(SpirvModule *module, SpvStorageClass storage, uint32_t pointee);
 uint32_t spirv_constant(SpirvModule *module, Element element, Scalar bits);
 uint32_t spirv_u32(SpirvModule *module, uint32_t value);

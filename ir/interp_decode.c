@@ -75,6 +75,11 @@ static StepFunction *const simple_steps[OP_COUNT] = {
     [OP_BLOCK_RANK] = step_block,
     [OP_SUBGROUP] = step_subgroup,
     [OP_ELECT] = step_subgroup,
+    [OP_MATRIX_OF] = step_subgroup,
+    [OP_MATRIX_ELEMENT] = step_subgroup,
+    [OP_PATCH_READ] = step_subgroup,
+    [OP_PATCH_WRITE] = step_subgroup,
+    [OP_PATCH_PREFETCH] = step_subgroup,
     [OP_FRAGMENT_READ] = step_subgroup,
     [OP_FRAGMENT_WRITE] = step_subgroup,
     [OP_FRAGMENT_MULTIPLY] = step_subgroup,
@@ -435,6 +440,10 @@ static void note_granule(Decoder *decoder, const Step *step) {
         break;
     case OP_SIGNAL_INIT: narrow_granule(decoder, ELEMENT_SPTR, sizeof(uint64_t)); break;
     case OP_PEER_WRITE: narrow_granule(decoder, ELEMENT_SPTR, bytes * step->count); break;
+    case OP_PATCH_READ:
+    case OP_PATCH_WRITE:
+        narrow_granule(decoder, ELEMENT_PTR, element_bytes(op->operands[PATCH_ARRAY]->type.element));
+        break;
     case OP_BOX_LOAD: narrow_granule(decoder, ELEMENT_PTR, op->attributes[BOX_SIZE]); break;
     default: break;
     }

@@ -185,8 +185,8 @@ static void access_matrix(Machine *machine, Thread *lanes, const Step *step) {
     const Op *op = step->op;
     const bool reads = op->opcode == OP_MATRIX_READ, transposed = op->attributes[1];
     const Value *matrix = reads ? op->results[0] : op->operands[1];
-    const int64_t lines = matrix->type.shape[transposed], length = matrix->type.shape[!transposed];
-    const int64_t size = element_bytes(step->element);
+    const int64_t size = element_bytes(step->element), group = op->attributes[MATRIX_PACKED] ? WORD_BYTES / size : 1;
+    const int64_t lines = matrix->type.shape[transposed] / group, length = matrix->type.shape[!transposed] * group;
     const uint64_t pointer = lanes[0].registers[step->operands[0]];
     for (int lane = 1; lane < machine->subgroup_size; lane++)
         if (lanes[lane].registers[step->operands[0]] != pointer)
@@ -203,7 +203,7 @@ static void access_matrix(Machine *machine, Thread *lanes, const Step *step) {
         if (reads) {
             const uint8_t *memory = races_read(machine, &actor, &access);
             for (int64_t i = 0; i < length; i++)
-                elements[i * stride] = scalar_read(step->element, memory + i * size);
+                elements[(i % group * length + i) / group * stride] = scalar_read(step->element, memory + i * size);
         } else {
             uint8_t *bytes = (uint8_t *)(machine->work + lines * length);
             for (int64_t i = 0; i < length; i++)
@@ -240,6 +240,11 @@ const Step *step_subgroup(Machine *machine, Scalar *registers, const Step *step)
     case OP_SHUFFLE: shuffle(machine, lanes, step); break;
     case OP_LANE_FOLD: fold_lanes(machine, lanes, step); break;
     case OP_MATRIX_MULTIPLY: multiply_matrices(machine, lanes, step->op); break;
+    case OP_MATRIX_OF:
+    case OP_MATRIX_ELEMENT: patches_arrange(machine, lanes, step); break;
+    case OP_PATCH_READ:
+    case OP_PATCH_WRITE:
+    case OP_PATCH_PREFETCH: patches_access(machine, lanes, step); break;
     case OP_SUBGROUP:
     case OP_ELECT: identify(machine, lanes, step); break;
     case OP_FRAGMENT_READ:

@@ -203,6 +203,10 @@ void fragments_multiply(Machine *machine, Thread *lanes, const Step *step);
 /* interp_blocks.c */
 StepFunction step_follows, step_pair_multiply, step_block_multiply;
 
+/* interp_patches.c */
+void patches_arrange(Machine *machine, Thread *lanes, const Step *step);
+void patches_access(Machine *machine, Thread *lanes, const Step *step);
+
 /* interp_crews.c */
 void crews_start(Machine *machine, Block *block);
 void crews_finish(Machine *machine, Block *block);

@@ -87,6 +87,10 @@ enum { BOX_ROWS, BOX_SWIZZLE, BOX_SIZE, BOX_MULTICAST };
 enum { CREW_SUBGROUPS = 4, SIGNAL_BYTES = 8, SMALLEST_COPY_BYTES = 4 };
 enum { BLOCK_ELEMENT, BLOCK_ROWS, BLOCK_COLUMNS, BLOCK_A_PITCH, BLOCK_C_PITCH };
 enum { BLOCK_SIDE = 16, BLOCK_ROW_BYTES = 4 * BLOCK_SIDE };
+enum { MATRIX_PITCH, MATRIX_TRANSPOSED, MATRIX_PACKED };
+enum { PATCH_POINTER, PATCH_WIDTH, PATCH_HEIGHT, PATCH_PITCH, PATCH_BYTE, PATCH_ROW, PATCH_ARRAY };
+enum { PATCH_ROWS, PATCH_TRANSPOSED };
+enum { PATCH_LINE_BYTES = 64, PATCH_PITCH_BYTES = 16, PATCH_LARGEST_SIZE = 1 << 24, PATCH_WRITTEN_ROWS = 8 };
 enum { REDUCE_AXIS, REDUCE_PARTIAL };
 enum { GRID_AXES = 3 };
 
@@ -117,6 +121,8 @@ typedef struct {
     /* Above zero, a tile of two axes is cut into slabs that many bytes wide, one after the other and each swizzled as
      * ops.def says. The strides are those within a slab. */
     int32_t swizzle;
+    /* Or into plain slabs strides[0] elements wide, in which groups of strides[1] rows are interleaved. */
+    bool in_slabs;
 } Placement;
 
 typedef struct {
@@ -191,6 +197,8 @@ struct Function {
     int resident_blocks;
     /* Lane level: its code is to say which source line each instruction comes from. */
     bool keeps_lines;
+    /* It takes twice the usual registers, on a device that offers that. */
+    bool doubles_registers;
 
     /* Lane level: the values of the last parameters, all i32. They are sizes that every dispatch passes alike, kept
      * out of the code so that kernels that differ in nothing else share it. */

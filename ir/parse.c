@@ -282,6 +282,7 @@ static Definition parse_definition(Parser *parser) {
         expect(parser, '[');
         parse_axes(parser, placement->strides);
         placement->swizzle = accept_word(parser, "swizzle") ? parse_i32(parser) : 0;
+        placement->in_slabs = accept_word(parser, "slabs");
         value->placement = placement;
     }
     value->has_example = accept_word(parser, "example");
@@ -452,6 +453,8 @@ static bool parse_optional_property(Parser *parser, Function *function) {
         function->cluster = parse_i32(parser);
     } else if (accept_property(parser, "spread")) {
         function->spread = parse_i32(parser);
+    } else if (accept_property(parser, "doubles_registers")) {
+        function->doubles_registers = parse_bounded(parser, 0, 1);
     } else if (accept_property(parser, "resident_blocks")) {
         function->resident_blocks = parse_i32(parser);
     } else if (accept_property(parser, "late")) {

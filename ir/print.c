@@ -215,6 +215,8 @@ static void put_definitions(Printer *printer, int count, Value *const *values) {
             put(printer, "]");
             if (value->placement->swizzle)
                 PUT(printer, " swizzle %d", value->placement->swizzle);
+            if (value->placement->in_slabs)
+                put(printer, " slabs");
         }
         if (value->has_example)
             PUT(printer, " example %s", ir_print_scalar(printer->context, value->type.element, value->example));
@@ -329,6 +331,7 @@ static void put_function(Printer *printer, const Function *function) {
     put_property(printer, "cluster", function->cluster);
     put_property(printer, "spread", function->spread);
     put_property(printer, "resident_blocks", function->resident_blocks);
+    put_property(printer, "doubles_registers", function->doubles_registers);
     for (int i = 0; i < function->late_constants.count; i++)
         PUT(printer, "%s%d%s", i ? "," : " late=[",
             printer->flags & PRINT_WITHOUT_LATE_VALUES ? 0 : function->late_constants.items[i],

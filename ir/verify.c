@@ -127,6 +127,8 @@ static void set_scope(Verifier *verifier, int count, Value *const *values, bool 
 }
 
 static bool takes_array(Opcode opcode, int index) {
+    if (opcode == OP_PATCH_READ || opcode == OP_PATCH_WRITE)
+        return index == PATCH_ARRAY;
     switch (opcode) {
     case OP_GET:
     case OP_SET: return index == 0;
@@ -142,7 +144,7 @@ static void verify_operand(const Verifier *verifier, const Op *op, int index) {
                 verifier->in_scope[value->id],
             "operand %d is not in scope", index);
     if (value->type.items)
-        REQUIRE(takes_array(op->opcode, index), "only `get`, `set` and the crew operations use an array");
+        REQUIRE(takes_array(op->opcode, index), "only `get`, `set` and the crew and patch operations use an array");
     if (ir_made_by(value, OP_RING))
         REQUIRE((op->opcode == OP_COPY_ASYNC || op->opcode == OP_AWAIT) && index == 1,
                 "only `copy_async` and `await` use a ring");

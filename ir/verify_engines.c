@@ -210,12 +210,63 @@ static void verify_block_multiply(const Verifier *verifier, const Op *op) {
         REQUIRE(attributes[i] == BLOCK_SIDE || attributes[i] == BLOCK_SIDE + BLOCK_SIDE, "its sides are 16 or 32");
 }
 
+static void verify_arranged(const Verifier *verifier, const Op *op) {
+    enum { SHARE = 8, SQUARE = 16 };
+    const bool builds = op->opcode == OP_MATRIX_OF;
+    const Type type = builds ? result(op) : operand(op, 0);
+    const int lanes = verifier->function->subgroup_size;
+    REQUIRE(!type.items && (type.matrix == MATRIX_ACCUMULATOR || (builds && type.matrix == MATRIX_A)) &&
+                type_count(type) == (int64_t)SHARE * lanes &&
+                (type.shape[1] == lanes || (type.shape[1] == SQUARE && lanes == FRAGMENT_LANES)),
+            "its matrix has no known arrangement");
+    for (int i = 0; builds && i < op->operand_count; i++)
+        REQUIRE(!operand(op, i).rank && !operand(op, i).items &&
+                    ir_elements[operand(op, i).element].bits == ir_elements[type.element].bits,
+                "its operands are scalars as wide as the matrix's elements");
+    if (builds)
+        return;
+    REQUIRE(op->attributes[0] >= 0 && op->attributes[0] < SHARE, "a lane has %d elements", SHARE);
+    expect_result(verifier, op, type_scalar(type.element));
+}
+
+/* The shapes are those of cl_intel_subgroup_2d_block_io that hold whole matrices. */
+static void verify_patch(const Verifier *verifier, const Op *op) {
+    enum { LANES = 16, MOST_ROWS = 32, MOST_ACROSS = 2, ROW_BYTES = 32 };
+    REQUIRE(verifier->function->subgroup_size == LANES, "it needs subgroups of %d", LANES);
+    for (int i = 0; i < PATCH_ARRAY; i++)
+        expect_scalar(verifier, op, i, i == PATCH_POINTER ? ELEMENT_PTR : ELEMENT_I32);
+    const int64_t rows = op->opcode == OP_PATCH_WRITE ? PATCH_WRITTEN_ROWS : op->attributes[PATCH_ROWS];
+    REQUIRE(is_power_of_two(rows) && rows <= MOST_ROWS, "its rows are a power of two up to %d", MOST_ROWS);
+    if (op->opcode == OP_PATCH_PREFETCH)
+        return;
+    const Type array = operand(op, PATCH_ARRAY);
+    const int bits = ir_elements[array.element].bits;
+    if (op->opcode == OP_PATCH_WRITE) {
+        REQUIRE(array.items == rows && !array.rank && bits >= 8 && bits <= WORD_BITS,
+                "it writes an array of %d scalars of 1, 2 or 4 bytes", PATCH_WRITTEN_ROWS);
+        return;
+    }
+    const bool is_b = array.matrix == MATRIX_B, transposed = op->attributes[PATCH_TRANSPOSED];
+    REQUIRE(array.items && (is_b || array.matrix == MATRIX_A) && (bits == 8 || bits == 16) &&
+                array.shape[!is_b] * bits == 8 * ROW_BYTES && array.shape[is_b] == (is_b ? LANES : PATCH_WRITTEN_ROWS),
+            "it fills an array of a product's operands");
+    const int64_t all_rows = (int64_t)array.items * array.shape[transposed];
+    REQUIRE(transposed ? is_b && array.items == 1 && rows == all_rows
+                       : rows >= array.shape[0] && all_rows % rows == 0 && all_rows / rows <= MOST_ACROSS,
+            "no patch holds these matrices");
+}
+
 void verify_engine_rule(const Verifier *verifier, const Op *op) {
     switch (op->opcode) {
     case OP_BARRIER: verify_barrier(verifier, op); break;
     case OP_FRAGMENT_READ:
     case OP_FRAGMENT_WRITE:
     case OP_FRAGMENT_MULTIPLY: verify_fragment(verifier, op); break;
+    case OP_MATRIX_OF:
+    case OP_MATRIX_ELEMENT: verify_arranged(verifier, op); break;
+    case OP_PATCH_READ:
+    case OP_PATCH_WRITE:
+    case OP_PATCH_PREFETCH: verify_patch(verifier, op); break;
     case OP_CREW_OPERAND: verify_crew_operand(verifier, op); break;
     case OP_CREW_MULTIPLY: verify_crew_multiply(verifier, op); break;
     case OP_CREW_FENCE:

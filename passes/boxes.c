@@ -17,6 +17,14 @@ typedef struct {
     BoxSizes sizes;
 } Boxing;
 
+static int64_t least_pitch(const Target *target) {
+    return target->patches ? 2 * PATCH_LINE_BYTES : 0;
+}
+
+static int64_t pitch_limit(const Target *target) {
+    return target->patches ? PATCH_LARGEST_SIZE : (int64_t)1 << PITCH_BITS;
+}
+
 const Op *box_behind(const Value *tile, int axis) {
     for (; ir_made_by(tile, OP_BROADCAST); tile = tile->op->operands[0]) {
         if (type_count(tile->type) != type_count(tile->op->operands[0]->type))
@@ -106,20 +114,31 @@ static bool find_box(Boxing *boxing, const Op *access, Box *box) {
             return false;
         box->tail = tail;
     }
+    const Target *target = boxing->job->target;
+    const bool may_have_tail = access->opcode == OP_LOAD && target->box_copies;
     int64_t pitch;
-    return is_fixed(box->pitch) && is_fixed(box->tail) && (access->opcode == OP_LOAD || !box->tail.terms.count) &&
-           !(affine_is_constant(box->pitch, &pitch) && (uint64_t)pitch >> PITCH_BITS) &&
+    return is_fixed(box->pitch) && is_fixed(box->tail) && (may_have_tail || !box->tail.terms.count) &&
+           !(affine_is_constant(box->pitch, &pitch) && (pitch < least_pitch(target) || pitch >= pitch_limit(target))) &&
            MIN(affine_zeros(affines, box->start), affine_zeros(affines, box->pitch)) >= BOX_ZEROS &&
            trailing_zeros((uint64_t)type.shape[box->columns]) >= zeros;
 }
 
+/* The i32 nearest to an i64, without the wide comparisons that take a GPU several instructions each. */
+static Value *saturate(Builder *builder, Value *wide) {
+    Value *low = ir_cast(builder, wide, ELEMENT_I32);
+    Value *high = ir_cast(builder, ir_binary_with(builder, OP_SHR, wide, 32), ELEMENT_I32);
+    return ir_ternary(builder, OP_SELECT, ir_binary(builder, OP_EQ, high, ir_binary_with(builder, OP_SHR, low, 31)),
+                      low, ir_binary_with(builder, OP_XOR, ir_binary_with(builder, OP_SHR, high, 31), INT32_MAX));
+}
+
 /* How many elements along the axis are not masked off, held between the two limits. */
 static Value *remaining(Builder *builder, const Box *box, int axis, Value *least, Value *most) {
-    Value *count = ir_cast(builder, most, ELEMENT_I64);
+    Value *count = most;
     for (int i = 0; i < box->mask.bounds.count; i++)
         if (box->mask.bounds.items[i].axis == axis)
-            count = ir_binary(builder, OP_MIN, count, affine_build(builder, box->mask.bounds.items[i].remaining));
-    return ir_cast(builder, ir_binary(builder, OP_MAX, count, ir_cast(builder, least, ELEMENT_I64)), ELEMENT_I32);
+            count = ir_binary(builder, OP_MIN, count,
+                              saturate(builder, affine_build(builder, box->mask.bounds.items[i].remaining)));
+    return ir_binary(builder, OP_MAX, count, least);
 }
 
 static void mark_box(Boxing *boxing, Op *access) {
@@ -132,7 +151,9 @@ static void mark_box(Boxing *boxing, Op *access) {
     const Type type = access_type(access);
     const int bytes = element_bytes(type.element);
     const int64_t run = (1 << BOX_ZEROS) / bytes;
-    Value *pitch = size_value(boxing, (BoxSize){.sum = box.pitch});
+    Value *pitch = size_value(boxing, (BoxSize){.sum = box.pitch,
+                                                .least = least_pitch(boxing->job->target),
+                                                .limit = pitch_limit(boxing->job->target)});
     Value *width = size_value(boxing, (BoxSize){.sum = box.tail, .base = type.shape[box.columns], .modulus = run});
     Value *none = ir_binary_with(builder, OP_SUB, width, type.shape[box.columns] + run);
     Value *column = ir_binary(builder, OP_SUB, width, remaining(builder, &box, box.columns, none, width));
@@ -174,10 +195,23 @@ static bool reads_zeros_outside(const Op *load) {
            (ir_constant_of(load->operands[LOAD_OTHER], &other) && !other);
 }
 
+static bool is_open_operand(const Boxing *boxing, const Op *load) {
+    for (int at = 0; at < boxing->liveness.positions.count; at++) {
+        const Op *op = boxing->liveness.positions.items[at].op;
+        for (int side = DOT_A; dot_is_open(boxing->job, op) && side <= DOT_B; side++)
+            if (load_behind(op->operands[side]) == load &&
+                op->operands[side]->type.element == dot_staged_element(boxing->job, op))
+                return true;
+    }
+    return false;
+}
+
 BoxSizes find_boxes(const Job *job, Function *kernel) {
     Context *context = job->context;
-    if (!job->target->box_copies || job->options->level < LEVEL_RESCHEDULING ||
-        job->options->last_level == LEVEL_TILE || !kernel_sizes(job, kernel).count)
+    const KernelSizes sizes = kernel_sizes(job, kernel);
+    const bool any = job->target->box_copies;
+    if (!(any || sizes.open_matrix) || job->options->level < LEVEL_RESCHEDULING ||
+        job->options->last_level == LEVEL_TILE || !sizes.count)
         return (BoxSizes){0};
     Boxing boxing = {job,
                      ir_builder(context, kernel),
@@ -185,9 +219,11 @@ BoxSizes find_boxes(const Job *job, Function *kernel) {
                      .liveness = find_liveness(context, kernel)};
     for (int at = 0; at < boxing.liveness.positions.count; at++) {
         Op *op = boxing.liveness.positions.items[at].op;
-        if (op->opcode == OP_LOAD && !op->attributes[ACCESS_VOLATILE] && reads_zeros_outside(op))
+        if (op->opcode == OP_LOAD && !op->attributes[ACCESS_VOLATILE] && reads_zeros_outside(op) &&
+            (any || is_open_operand(&boxing, op)))
             mark_box(&boxing, op);
-        if (op->opcode == OP_STORE && op->operands[0]->type.rank == 2 && stands_alone(&boxing, at))
+        if (op->opcode == OP_STORE && (any || job->target->patches) && op->operands[0]->type.rank == 2 &&
+            stands_alone(&boxing, at))
             mark_box(&boxing, op);
     }
     return boxing.sizes;
@@ -209,7 +245,9 @@ Value *pass_box_sizes(Builder *host, const BoxSizes *sizes, Values *operands) {
             sum = ir_binary_with(host, OP_ADD, ir_binary_with(host, OP_AND, sum, size->modulus - 1), size->base);
         else
             possible = ir_binary(host, OP_AND, possible,
-                                 ir_binary_with(host, OP_EQ, ir_binary_with(host, OP_SHR, sum, PITCH_BITS), 0));
+                                 ir_binary(host, OP_AND,
+                                           ir_binary(host, OP_LE, ir_integer(host, ELEMENT_I64, size->least), sum),
+                                           ir_binary_with(host, OP_LT, sum, size->limit)));
         VEC_PUSH(host->context, operands, sum);
     }
     return possible;

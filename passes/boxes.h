@@ -11,10 +11,16 @@
 typedef struct {
     Affine sum; /* of the kernel's other parameters */
     int64_t base, modulus;
+    int64_t least, limit; /* of a pitch */
     Value *parameter;
 } BoxSize;
 
 typedef VEC(BoxSize) BoxSizes;
+
+/* Without a copy engine they serve only the dots on matrices of a known arrangement. */
+static inline bool may_have_boxes(const Target *target) {
+    return target->box_copies || (target->matrices && unit_is_arranged(target->matrices->unit));
+}
 
 /* Takes a kernel that has been specialised to its guards, and changes it in place. */
 BoxSizes find_boxes(const Job *job, Function *kernel);

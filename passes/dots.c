@@ -1,6 +1,7 @@
 #include "passes/dots.h"
 
 #include "ir/rewrite.h"
+#include "passes/columns.h"
 #include "passes/layouts.h"
 #include "passes/liveness.h"
 
@@ -25,12 +26,13 @@ static bool suits(const Job *job, const MatrixShape *shape, const Op *dot) {
     if (shape->unit == UNIT_MATRICES)
         return sizes.n % (shape->m * shape->n / job->target->subgroup_size) == 0;
     return sizes.m % shape->m == 0 && sizes.n % shape->n == 0 &&
-           fragment_share(shape, type, MOST_FRAGMENT_WARPS) <= MOST_FRAGMENT_SHARE;
+           fragment_share(shape, type, most_warps(shape)) <= MOST_FRAGMENT_SHARE;
 }
 
 int fragment_share(const MatrixShape *shape, Type type, int warps) {
     const WarpGrid grid = fragment_warps(shape, type, warps, false);
-    return (int)(type_count(type) / grid.rows / grid.columns / FRAGMENT_LANES);
+    return (int)(type_count(type) / grid.rows / grid.columns /
+                 (shape->unit == UNIT_COLUMNS ? shape->n : FRAGMENT_LANES));
 }
 
 const MatrixShape *dot_matrix(const Job *job, const Op *dot) {
@@ -59,6 +61,14 @@ bool dot_is_open(const Job *job, const Op *op) {
 
 bool dot_is_on_crews(const Job *job, const Op *op) {
     return dot_is_open(job, op) && dot_matrix(job, op)->unit == UNIT_CREWS;
+}
+
+bool dot_holds_a(const Job *job, const Op *dot) {
+    enum { LONGEST_SIDE = 128 };
+    const MatrixShape *matrix = dot_matrix(job, dot);
+    const DotSizes sizes = dot_sizes(dot);
+    return matrix && matrix->unit == UNIT_SQUARES && element_bytes(matrix->operands) == 2 &&
+           dot->operands[DOT_A]->region != dot->parent && MAX(MAX(sizes.m, sizes.n), sizes.k) <= LONGEST_SIDE;
 }
 
 WarpGrid dot_warps(const Job *job, const Function *function, const Op *dot, bool whole_rows) {
@@ -96,9 +106,13 @@ static Placement place(const Job *job, const Op *dot, int operand, int axis, int
     const MatrixShape *matrix = dot_matrix(job, dot);
     Type type = type_with_element(dot->operands[operand]->type, dot_staged_element(job, dot));
     type.shape[type.rank - 1 - operand] = (int32_t)k;
+    if (dot_is_in_columns(job, dot))
+        return placement_for_columns(job->target, matrix, type, operand, axis);
     /* Only 16-bit elements can be transposed as they are read. */
-    if (dot_is_open(job, dot))
-        return placement_swizzled(type, element_bytes(type.element) == 2 ? axis : 1 - operand);
+    if (dot_is_open(job, dot) && element_bytes(type.element) != 2)
+        axis = 1 - operand;
+    if (dot_is_open(job, dot) && matrix->unit != UNIT_SQUARES)
+        return placement_swizzled(type, axis);
     /* Threads that multiply by themselves read vectors along N. */
     if (!matrix && operand == DOT_B)
         axis = type.rank - 1;
@@ -113,6 +127,8 @@ Placement dot_operand_placement(const Job *job, const Op *dot, int operand, int 
 
 int64_t dot_operand_bytes(const Job *job, const Op *dot, int operand, int64_t k) {
     const int rank = dot->results[0]->type.rank;
+    if (operand == DOT_A && dot_holds_a(job, dot))
+        return 0;
     return MAX(place(job, dot, operand, rank - 1, k).bytes, place(job, dot, operand, rank - 2, k).bytes);
 }
 
@@ -126,7 +142,10 @@ typedef struct {
 } Measuring;
 
 static int fewest_warps(const MatrixShape *shape, Type type) {
-    return fragment_share(shape, type, CREW_SUBGROUPS) <= MOST_FRAGMENT_SHARE ? CREW_SUBGROUPS : MOST_FRAGMENT_WARPS;
+    int warps = CREW_SUBGROUPS;
+    while (fragment_share(shape, type, warps) > MOST_FRAGMENT_SHARE)
+        warps *= 2;
+    return warps;
 }
 
 static void measure(Op *op, void *data) {
@@ -140,9 +159,10 @@ static void measure(Op *op, void *data) {
         return;
     const int64_t elements = type_count(op->results[0]->type);
     sizes->count++;
-    if (dot_is_open(measuring->job, op))
-        sizes->fragment_warps =
-            MAX(sizes->fragment_warps, fewest_warps(dot_matrix(measuring->job, op), op->results[0]->type));
+    if (dot_is_open(measuring->job, op)) {
+        sizes->open_matrix = dot_matrix(measuring->job, op);
+        sizes->fragment_warps = MAX(sizes->fragment_warps, fewest_warps(sizes->open_matrix, op->results[0]->type));
+    }
 
     sizes->most_bytes = MAX(sizes->most_bytes, dot_bytes(measuring->job, op, dot_sizes(op).k));
     if (!sizes->largest || elements > type_count(sizes->largest->results[0]->type))

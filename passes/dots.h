@@ -20,8 +20,16 @@ const MatrixShape *dot_matrix(const Job *job, const Op *dot);
 bool dot_is_open(const Job *job, const Op *op);
 bool dot_is_on_crews(const Job *job, const Op *op);
 
+/* Whether its A is made outside its loop and waits in registers, since shared memory is scarce beside that unit. */
+bool dot_holds_a(const Job *job, const Op *dot);
+
+enum { MOST_FRAGMENT_WARPS = 8, MOST_COLUMN_WARPS = 32, MOST_FRAGMENT_SHARE = 128 };
+
+static inline int most_warps(const MatrixShape *shape) {
+    return shape->unit == UNIT_COLUMNS ? MOST_COLUMN_WARPS : MOST_FRAGMENT_WARPS;
+}
+
 /* How many of such a dot's sums one thread holds. */
-enum { MOST_FRAGMENT_WARPS = 8, MOST_FRAGMENT_SHARE = 128 };
 int fragment_share(const MatrixShape *shape, Type type, int warps);
 
 WarpGrid dot_warps(const Job *job, const Function *function, const Op *dot, bool whole_rows);
@@ -49,8 +57,9 @@ typedef struct {
     int count;
     const Op *largest; /* by its result */
     int64_t most_bytes;
-    int fragment_warps;         /* the fewest whose registers hold each open dot's result; 0 if there is none */
-    bool reduces, reduces_rows; /* some tile is reduced; some tile of two or more axes is */
+    int fragment_warps;             /* the fewest whose registers hold each open dot's result; 0 if there is none */
+    const MatrixShape *open_matrix; /* of one of the open dots */
+    bool reduces, reduces_rows;     /* some tile is reduced; some tile of two or more axes is */
     int64_t largest_tile;
 } KernelSizes;
 

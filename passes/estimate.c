@@ -37,11 +37,14 @@ static double crowding(const Job *job, Function *kernel) {
     for (int i = 0; i < at_once; i++)
         results += type_count(dots.items[dots.count - 1 - i]->results[0]->type);
     results = MAX(results, type_count(sizes.largest->results[0]->type));
-    const double room = target->crews
-                            ? target->block_registers * 9.0 / 16
+    /* On squares, the results take no detour through shared memory, and an operand made of them takes none of it. */
+    const bool squares = sizes.open_matrix && sizes.open_matrix->unit == UNIT_SQUARES;
+    const double room = target->crews ? target->block_registers * 9.0 / 16
+                        : squares
+                            ? target->block_registers * 3.0 / 8
                             : MIN(target->block_registers / 4.0, target->max_threads * target->thread_registers / 2.0);
     const double registers = (double)results / room;
-    return MAX(registers * registers, 1) * (sizes.most_bytes * at_once > target->shared_bytes ? 2 : 1);
+    return MAX(registers * registers, 1) * (sizes.most_bytes * (squares ? 1 : at_once) > target->shared_bytes ? 2 : 1);
 }
 
 bool estimate_fits(const Job *job, Function *kernel) {

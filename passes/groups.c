@@ -189,7 +189,8 @@ const Layout *dot_layout(Groups *groups, const Op *dot) {
     const Job *job = groups->job;
     const Type type = dot->results[0]->type;
     if (dot_is_open(job, dot))
-        return layout_of_fragments(job->context, type, dot_warps(job, groups->function, dot, groups->whole_rows));
+        return layout_of_fragments(job->context, dot_matrix(job, dot), type,
+                                   dot_warps(job, groups->function, dot, groups->whole_rows));
     const int vector = job->target->vector_arithmetic ? longest_run(job->target, type, type.rank - 1)
                                                       : DOT_VECTOR_BYTES / MAX(element_bytes(type.element), 4);
     return layout_for_dot(job->context, groups->function, type, vector, dot_matrix(job, dot), groups->whole_rows);

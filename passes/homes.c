@@ -67,11 +67,16 @@ static bool comes_from_fragments(const Homes *homes, const Value *tile, int *bud
 static const Layout *layout_to_keep_a(const Homes *homes, const Op *dot) {
     const Job *job = homes->job;
     const Value *a = dot->operands[DOT_A];
-    if (!dot_is_open(job, dot) || element_bytes(dot_staged_element(job, dot)) != 2 ||
-        !comes_from_fragments(homes, a, &(int){LONGEST_CHAIN}))
+    const MatrixShape *matrix = dot_matrix(job, dot);
+    if (!dot_is_open(job, dot) || element_bytes(matrix->operands) != 2 ||
+        (matrix->unit == UNIT_COLUMNS && matrix->n != matrix->k))
         return NULL;
     const WarpGrid grid = dot_warps(job, homes->function, dot, homes->whole_rows);
-    const Layout *layout = layout_of_fragments(job->context, a->type, grid);
+    const Layout *layout = layout_of_fragments(job->context, matrix, a->type, (WarpGrid){grid.rows, 1});
+    if (dot_holds_a(job, dot))
+        return layout;
+    if (!comes_from_fragments(homes, a, &(int){LONGEST_CHAIN}))
+        return NULL;
     return grid.columns == 1 && !layout_is_rolled(job->target, homes->function, layout) ? layout : NULL;
 }
 
@@ -103,12 +108,32 @@ static Value *stage(Homes *homes, const Op *dot, Value *tile, Op *before, const 
     return staged;
 }
 
+/* The operation in the tile's own region that is, or holds, the dot. */
+static Op *around(Op *dot, const Value *tile) {
+    while (dot->parent != tile->region)
+        dot = dot->parent->owner;
+    return dot;
+}
+
+/* Puts A in registers ahead of the dot's loop, once for all the dots that take it so. */
+static Value *hold(Homes *homes, Op *dot, const Layout *layout) {
+    Value *a = dot->operands[DOT_A];
+    const intptr_t key[] = {a->id, layout->axes[0].warps, dot_staged_element(homes->job, dot)};
+    Value *held = map_find(&homes->hoisted, key, sizeof key);
+    if (!held)
+        held = *map_slot(homes->job->context, &homes->hoisted, key, sizeof key) =
+            stage(homes, dot, a, around(dot, a), layout);
+    return held;
+}
+
 /* If there is room to keep it, an operand is staged before any loop that does not change it, and once for all the dots
  * that read it in the same way. */
 static Value *stage_operand(Homes *homes, Op *dot, int side) {
     Builder *builder = &homes->builder;
     Value *operand = dot->operands[side];
     const Layout *kept = side == DOT_A ? layout_to_keep_a(homes, dot) : NULL;
+    if (kept && dot_holds_a(homes->job, dot))
+        return hold(homes, dot, kept);
     int way;
     Value *tile = tile_to_stage(homes, dot, side, &way);
     const bool shared = homes->dot_uses[way][tile->id] > 1 && dot_matrix(homes->job, dot);
@@ -123,10 +148,8 @@ static Value *stage_operand(Homes *homes, Op *dot, int side) {
         if (bytes > homes->spare_bytes)
             return stage(homes, dot, operand, dot, NULL);
         homes->spare_bytes -= bytes;
-        Op *before = dot;
-        while (before->parent != tile->region)
-            before = before->parent->owner;
-        staged = *map_slot(builder->context, &homes->hoisted, key, sizeof key) = stage(homes, dot, tile, before, NULL);
+        staged = *map_slot(builder->context, &homes->hoisted, key, sizeof key) =
+            stage(homes, dot, tile, around(dot, tile), NULL);
     }
     ir_build_before(builder, dot);
     return tile == operand ? staged : ir_broadcast(builder, staged, operand->type, (const int[]){1, 0});

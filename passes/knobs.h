@@ -9,6 +9,8 @@
 #define KNOBS(X)                                                                                                       \
     X(warps, 64, "subgroups in a block")                                                                               \
     X(stages, 64, "places in the ring of a pipelined loop's operand")                                                  \
+    X(lanes, 32, "threads in a subgroup, where the device offers a choice and no matrix unit fixes it")                \
+    X(registers, 2, "2 doubles a thread's registers, where the device offers that")                                    \
     X(specialise, 2, "2 has a crew of producers copy the operands of a loop's dots")                                   \
     X(cluster, 8, "blocks that hold a wide row; 2 also pairs blocks to load a shared operand once")                    \
     X(prefetch, 5, "one more than the iterations by which a loop's loads are asked for early")                         \

@@ -25,6 +25,7 @@ typedef struct {
     Builder *builder;
     Value **storage;    /* by id: a stored tile's array, or a pointer to a shared tile's first element */
     Map elements;       /* what the operation in hand has computed so far */
+    Map closed_sums;    /* by a dot result's id: the array of matrices in which it goes round its loop */
     Map late;           /* the late constants, by what they stand for */
     bool shares_code;   /* sizes may be late constants */
     bool orders_memory; /* threads may see each other's writes to device memory */
@@ -220,6 +221,30 @@ void lower_open_dot(Lanes *lanes, const Op *dot);
 void lower_finish(Lanes *lanes, const Op *finish);
 /* A u32 vector of chunks that are 4 bytes each. */
 Value *lanes_words(Lanes *lanes, int count, Value **chunks);
+
+/* lanes_matrices.c */
+
+void lower_arranged_dot(Lanes *lanes, const Op *dot);
+/* Before and after a `for`. Sums that only its dot sees stay matrices meanwhile, which not every compiler would find.
+ */
+void exchange_carried_sums(Lanes *lanes, const Op *loop, bool closing);
+/* Whether the tile's rows are interleaved in shared memory, and a thread has all those of a word; and its lanes_fill.
+ */
+bool writes_packed_rows(const Value *tile);
+void fill_packed_rows(Lanes *lanes, const Value *tile, Value *source);
+
+/* lanes_patches.c. The tile is a view of a box. */
+
+/* From `at` on: `count` matrices along M or N, and for each of them `steps` along K. */
+void read_patches(Lanes *lanes, const Value *tile, Type matrix, const At *at, int count, int steps, Value **matrices);
+/* Has the block's subgroups share out a prefetch of what the dot will read some iterations later. */
+void prefetch_patches(Lanes *lanes, const Op *dot, const Value *tile);
+bool stores_patches(const Lanes *lanes, const Op *store);
+void lower_patch_store(Lanes *lanes, const Op *store);
+
+/* A lanes_fill for a tile in registers, whose addresses and masks take fewer instructions and registers. */
+bool reads_box_in_runs(const Lanes *lanes, const Value *tile, const Value *source);
+void fill_from_box(Lanes *lanes, const Value *tile, Value *source);
 
 /* lanes_strips.c */
 void lower_strip_store(Lanes *lanes, const Op *store);

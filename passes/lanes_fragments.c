@@ -167,6 +167,10 @@ static void start_on_crews(Lanes *lanes, const Op *dot, bool from_zero) {
 }
 
 void lower_open_dot(Lanes *lanes, const Op *dot) {
+    if (unit_is_arranged(dot_matrix(lanes->job, dot)->unit)) {
+        lower_arranged_dot(lanes, dot);
+        return;
+    }
     const Value *result = dot->results[0];
     Value *sums = dot->operands[DOT_C];
     const bool on_crews = dot_is_on_crews(lanes->job, dot);

@@ -362,7 +362,8 @@ void lower_copy(Lanes *lanes, const Op *copy) {
     const Value *token = copy->results[0];
     lanes_reserve(lanes, token);
     if (copy->attributes[COPY_HELD]) {
-        lanes_fill(lanes, token, copy->operands[0]);
+        (reads_box_in_runs(lanes, token, copy->operands[0]) ? fill_from_box : lanes_fill)(lanes, token,
+                                                                                          copy->operands[0]);
         return;
     }
     turn_ring(lanes, copy, copy->operands[1]);

@@ -152,7 +152,31 @@ static Value *swizzled_address(Builder *builder, Value *start, const Value *tile
     return ir_offset(builder, ir_offset(builder, ir_offset(builder, start, within, 1), row, 1), slab, slab_bytes(tile));
 }
 
+/* Adds an index that counts in groups of `count`, a power of two. Only dots and a layout's own coordinates reach a
+ * tile in slabs, so the terms of a sum have no bits in common, and each can be placed by itself. */
+static Value *add_grouped(Builder *builder, Value *address, Value *index, int64_t count, int64_t item_bytes,
+                          int64_t group_bytes) {
+    const Op *sum = ir_made_by(index, OP_ADD);
+    for (int i = 0; sum && i < 2; i++)
+        address = add_grouped(builder, address, sum->operands[i], count, item_bytes, group_bytes);
+    if (sum)
+        return address;
+    address = ir_offset(builder, address, ir_binary_with(builder, OP_AND, index, count - 1), item_bytes);
+    return ir_offset(builder, address, ir_binary_with(builder, OP_SHR, index, trailing_zeros((uint64_t)count)),
+                     group_bytes);
+}
+
+static Value *address_in_slabs(Builder *builder, Value *start, const Value *tile, const At *at) {
+    const int64_t width = tile->placement->strides[0], rows = tile->placement->strides[1];
+    const int64_t bytes = element_bytes(tile->type.element);
+    start = add_grouped(builder, start, at->axes[0].index, rows, bytes, rows * width * bytes);
+    return add_grouped(builder, start, at->axes[1].index, width, rows * bytes,
+                       plain_slab_bytes(tile->placement, tile->type));
+}
+
 Value *address_in(Lanes *lanes, Value *start, const Value *tile, const At *at) {
+    if (tile->placement->in_slabs)
+        return address_in_slabs(lanes->builder, start, tile, at);
     if (tile->placement->swizzle)
         return swizzled_address(lanes->builder, start, tile, at);
     Address address = {start, 0};
@@ -378,6 +402,10 @@ Value *lanes_read(Lanes *lanes, Value *tile, const At *at) {
 }
 
 void lanes_fill(Lanes *lanes, const Value *tile, Value *source) {
+    if (writes_packed_rows(tile)) {
+        fill_packed_rows(lanes, tile, source);
+        return;
+    }
     Walk walk = walk_over(lanes, tile->layout, tile->type, -1);
     walk_fills(&walk, tile, &source);
     while (walk_next(&walk))

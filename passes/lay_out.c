@@ -5,7 +5,8 @@
  * coordinates. So the one way to change a layout is a move to shared memory. During the walk, a computed tile has a
  * layout exactly if it is bound. */
 #include "ir/rewrite.h"
-#include "passes/dots.h"
+#include "passes/boxes.h"
+#include "passes/columns.h"
 #include "passes/facts.h"
 #include "passes/groups.h"
 #include "passes/homes.h"
@@ -16,6 +17,15 @@
 /* Elements of the largest dot's result for each thread, and the fewest warps that hide its waits. */
 enum { DOT_SHARE = 64, DOT_WARPS = 4 };
 
+/* In columns, a lone dot of two boxes needs few registers for addresses, and a subgroup with more sums reads less for
+ * each. */
+static bool has_registers_to_spare(const KernelSizes *sizes) {
+    bool spare = sizes->count == 1 && sizes->open_matrix && sizes->open_matrix->unit == UNIT_COLUMNS;
+    for (int side = DOT_A; spare && side <= DOT_B; side++)
+        spare = box_behind(sizes->largest->operands[side], 0) || box_behind(sizes->largest->operands[side], 1);
+    return spare;
+}
+
 static int choose_threads(const Job *job, const KernelSizes *sizes) {
     const Target *target = job->target;
     int64_t threads = sizes->largest_tile / thread_share(sizes);
@@ -23,8 +33,11 @@ static int choose_threads(const Job *job, const KernelSizes *sizes) {
     if (threads == target->max_threads && !sizes->reduces)
         threads /= 2;
     if (sizes->largest) {
-        const int share = MIN(DOT_SHARE, target->thread_registers / 2);
-        threads = MAX(type_count(sizes->largest->results[0]->type) / share, (int64_t)DOT_WARPS * target->subgroup_size);
+        const int share =
+            MIN(has_registers_to_spare(sizes) ? MOST_FRAGMENT_SHARE : DOT_SHARE, (target->thread_registers + 1) / 2);
+        threads =
+            MAX(type_count(sizes->largest->results[0]->type) / (is_crowded_by_columns(job, sizes) ? share / 2 : share),
+                (int64_t)DOT_WARPS * target->subgroup_size);
         threads = MIN(threads, target->block_registers / target->thread_registers);
         /* A second crew multiplies while the first is busy with other work. */
         const MatrixShape *matrix = dot_matrix(job, sizes->largest);
@@ -35,7 +48,7 @@ static int choose_threads(const Job *job, const KernelSizes *sizes) {
         threads = (int64_t)job->knobs.warps * target->subgroup_size;
     if (sizes->fragment_warps)
         threads = MIN(MAX(threads, (int64_t)sizes->fragment_warps * target->subgroup_size),
-                      (int64_t)MOST_FRAGMENT_WARPS * target->subgroup_size);
+                      (int64_t)most_warps(sizes->open_matrix) * target->subgroup_size);
     /* Where the device's subgroups may be larger than the target's, a block must still fill one. */
     const int fewest = target->exact_subgroups ? target->subgroup_size : 64;
     return (int)MIN(power_of_two_above(MAX(threads, fewest)), target->max_threads);
@@ -297,12 +310,14 @@ static void keep_two_resident(const Job *job, Function *function, const KernelSi
 Function *lay_out(const Job *job, Function *function) {
     function->level = LEVEL_MAPPED;
     function->subgroup_size = job->target->subgroup_size;
+    function->doubles_registers = job->target->doubles_registers;
     const KernelSizes sizes = kernel_sizes(job, function);
     const Spread spread = find_spread(job, function);
     function->spread = spread.blocks;
     function->threads = spread.blocks ? spread.blocks * spread.threads : choose_threads(job, &sizes);
     const int64_t strips_bytes = (int64_t)function->threads / function->subgroup_size * STRIP_BYTES;
-    if (sizes.fragment_warps && sizes.most_bytes + strips_bytes <= job->target->shared_bytes)
+    if (sizes.fragment_warps && !unit_is_arranged(sizes.open_matrix->unit) &&
+        sizes.most_bytes + strips_bytes <= job->target->shared_bytes)
         function->shared_bytes = strips_bytes;
     Mapping mapping = {job, function, ir_builder(job->context, function),
                        .groups = find_groups(job, function, choose_homes(job, function))};

@@ -143,12 +143,13 @@ enum { CREW_COLUMNS = 64, FRAGMENT_COLUMNS = 8, FRAGMENT_ROWS = 16 };
 
 WarpGrid fragment_warps(const MatrixShape *matrix, Type type, int warps, bool whole_rows) {
     const bool crews = matrix->unit == UNIT_CREWS;
-    WarpGrid grid = {matrix->m / FRAGMENT_ROWS, 1};
+    const int rows = MIN(matrix->m, FRAGMENT_ROWS);
+    WarpGrid grid = {matrix->m / rows, 1};
     for (warps /= grid.rows; warps > 1; warps /= 2) {
         const int m = type.shape[0] / grid.rows;
         const int n = type.shape[1] / grid.columns;
-        const bool has_columns = n == power_of_two_above(n) && n >= 2 * (crews ? CREW_COLUMNS : FRAGMENT_COLUMNS);
-        if (m % (2 * FRAGMENT_ROWS) == 0 && (crews || whole_rows || m >= n || !has_columns))
+        const bool has_columns = n == power_of_two_above(n) && n >= 2 * (crews ? CREW_COLUMNS : matrix->n);
+        if (m % (2 * rows) == 0 && (crews || whole_rows || m >= n || !has_columns))
             grid.rows *= 2;
         else if (has_columns)
             grid.columns *= 2;
@@ -156,7 +157,22 @@ WarpGrid fragment_warps(const MatrixShape *matrix, Type type, int warps, bool wh
     return grid;
 }
 
-const Layout *layout_of_fragments(Context *context, Type type, WarpGrid grid) {
+static const Layout *layout_of_columns(Context *context, int lanes, Type type, WarpGrid grid) {
+    Layout *layout = new_layout(context, 2);
+    const int rows = type.shape[0] / grid.rows, columns = type.shape[1] / lanes / grid.columns;
+    layout->axes[0] = (AxisLayout){1, 1, 1, grid.rows, 1, rows, __builtin_ctz((unsigned)rows)};
+    layout->axes[1] = (AxisLayout){
+        1, lanes, 1, grid.columns, grid.columns > 1 ? grid.rows : 1, columns, __builtin_ctz((unsigned)columns)};
+    return layout;
+}
+
+bool layout_is_columns(const Layout *layout) {
+    return layout->rank == 2 && layout->axes[0].lanes == 1 && 1 << layout->axes[0].adjacent_bits >= PATCH_WRITTEN_ROWS;
+}
+
+const Layout *layout_of_fragments(Context *context, const MatrixShape *matrix, Type type, WarpGrid grid) {
+    if (matrix->unit == UNIT_COLUMNS)
+        return layout_of_columns(context, matrix->n, type, grid);
     Layout *layout = new_layout(context, 2);
     const int repeats = type.shape[1] / FRAGMENT_COLUMNS / grid.columns;
     layout->axes[0] = (AxisLayout){1, 8, 4, grid.rows, 1, 2 * type.shape[0] / FRAGMENT_ROWS / grid.rows, 1};

@@ -23,7 +23,8 @@ typedef struct {
 
 WarpGrid fragment_warps(const MatrixShape *matrix, Type type, int warps, bool whole_rows);
 /* As ir/ops.def arranges such a result, and a 16-bit A in registers. A warp's columns are consecutive. */
-const Layout *layout_of_fragments(Context *context, Type type, WarpGrid grid);
+const Layout *layout_of_fragments(Context *context, const MatrixShape *matrix, Type type, WarpGrid grid);
+bool layout_is_columns(const Layout *layout);
 bool layout_is_fragments(const Layout *layout);
 
 /* The layout in which a broadcast's operand is at hand wherever its result, laid out so, needs it. */
@@ -63,6 +64,11 @@ enum {
 /* With rows along `axis`. A matrix unit's operands always can be. */
 bool can_swizzle(Type type, int axis);
 Placement placement_swizzled(Type type, int axis);
+
+/* The distance between a tile's plain slabs, which puts neighbours in different banks. */
+static inline int64_t plain_slab_bytes(const Placement *placement, Type type) {
+    return (int64_t)type.shape[0] * placement->strides[0] * element_bytes(type.element) + NARROWEST_SWIZZLE;
+}
 
 /* A warp stores a tile in fragments piece by piece, each through a strip that turns it into whole rows. The strips are
  * at the start of shared memory. */

@@ -52,6 +52,8 @@ Function *skew(const Job *job, Function *function);
 
 /* Tile to mapped level. Sizes the block, gives tiles homes and layouts, and moves them through shared memory. */
 Function *lay_out(const Job *job, Function *function);
+/* Mapped level. Lets dots whose sums are in columns read boxes straight from device memory. */
+Function *feed_columns(const Job *job, Function *function);
 /* Mapped level. Hands the copying of dot operands to a crew of producers, through channels. */
 Function *specialise_crews(const Job *job, Function *function);
 /* Mapped level, without producers. Starts the copies of a loop's dot operands some iterations early. */

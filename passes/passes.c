@@ -2,6 +2,7 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
+#include "passes/columns.h"
 #include "passes/legalise.h"
 #include "passes/pass.h"
 
@@ -26,6 +27,7 @@ static Function *legalise_lanes(const Job *job, Function *function) {
     X("split-dots", split_dots, LEVEL_MAPPED)                                                                          \
     X("skew", skew, LEVEL_MAPPED)                                                                                      \
     X("lay-out", lay_out, LEVEL_MAPPED)                                                                                \
+    X("columns", feed_columns, LEVEL_MAPPED)                                                                           \
     X("specialise", specialise_crews, LEVEL_MAPPED)                                                                    \
     X("pipeline", pipeline, LEVEL_MAPPED)                                                                              \
     X("overlap", overlap, LEVEL_MAPPED)                                                                                \
@@ -59,7 +61,8 @@ Function *prepare_kernel(const Job *job, Function *function) {
 }
 
 Function *passes_lower(Context *context, const Variant *variant, const Target *target, const PassOptions *options) {
-    const Job *job = &(Job){context, target, options, variant->knobs};
+    Job *job = &(Job){context, target, options, variant->knobs};
+    job->target = target_for_kernel(job, variant->kernel);
     Function *function = pass_done(job, "plan", simplify(job, variant->kernel));
     AFTER_PLANNING(RUN)
     return function;

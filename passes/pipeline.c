@@ -7,8 +7,9 @@
  * the distance. Any other holds the tile in registers until the await: its distance is 1, one slot will do, and a
  * second saves a barrier. */
 #include "ir/rewrite.h"
+#include "passes/boxes.h"
 #include "passes/channels.h"
-#include "passes/dots.h"
+#include "passes/columns.h"
 #include "passes/facts.h"
 #include "passes/layouts.h"
 #include "passes/liveness.h"
@@ -170,9 +171,15 @@ static Value *start_copy(Pipelining *pipelining, const Pipeline *pipeline, const
         Value *mask = op == stream->load ? ir_binary(&rewriter.builder, OP_AND,
                                                      rewrite_get(&rewriter, op->operands[LOAD_MASK]), exists)
                                          : NULL;
+        Value *height = mask && is_box(op) ? ir_ternary(&rewriter.builder, OP_SELECT, exists,
+                                                        rewrite_get(&rewriter, op->operands[ACCESS_HEIGHT]),
+                                                        ir_i32(&rewriter.builder, 0))
+                                           : NULL;
         rewrite_copy(&rewriter, op);
         if (mask)
             rewrite_get(&rewriter, op->results[0])->op->operands[LOAD_MASK] = mask;
+        if (height)
+            rewrite_get(&rewriter, op->results[0])->op->operands[ACCESS_HEIGHT] = height;
     }
     Value *tile = rewrite_get(&rewriter, stream->move->operands[0]);
     Value *slot = slot_of(builder, pipeline, later);
@@ -252,6 +259,9 @@ static void drain(Pipelining *pipelining, const Pipeline *pipeline) {
 Function *pipeline(const Job *job, Function *function) {
     Context *context = job->context;
     if (job->options->level < LEVEL_RESCHEDULING || job->target->max_threads == 1 || has_producers(function))
+        return function;
+    const KernelSizes sizes = kernel_sizes(job, function);
+    if (is_crowded_by_columns(job, &sizes) && !job->knobs.stages)
         return function;
     Pipelining pipelining = {job,
                              function,

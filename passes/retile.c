@@ -83,7 +83,7 @@ static void dispatch(Planner *planner, const Task *task) {
     for (int i = 0; i < GRID_AXES + task->kernel->body->parameters.count; i++)
         VEC_PUSH(job->context, &dispatch.operands, task->operands[i]);
     BoxSizes boxes = {0};
-    if (task->general && job->target->box_copies) {
+    if (task->general && may_have_boxes(job->target)) {
         dispatch.kernel = copy_kernel(job->context, task->kernel, 0, NULL);
         boxes = find_boxes(job, dispatch.kernel);
     }

@@ -4,9 +4,13 @@
 
 #include "ir/type.h"
 
-/* Which of the lane level's products (ir/ops.def) a matrix unit takes. The last two hold their sums in plain registers.
- */
-typedef enum { UNIT_MATRICES, UNIT_FRAGMENTS, UNIT_CREWS } MatrixUnit;
+/* Which of the lane level's products (ir/ops.def) a matrix unit takes. All but the first hold their sums in plain
+ * registers. The last two take matrices of a known arrangement: that of fragments, or a column for each lane. */
+typedef enum { UNIT_MATRICES, UNIT_FRAGMENTS, UNIT_CREWS, UNIT_SQUARES, UNIT_COLUMNS } MatrixUnit;
+
+static inline bool unit_is_arranged(MatrixUnit unit) {
+    return unit == UNIT_SQUARES || unit == UNIT_COLUMNS;
+}
 
 /* One product of a matrix unit: operands[m, k] x operands[k, n] + accumulator[m, n]. f32 operands mean tf32. */
 typedef struct {
@@ -34,10 +38,13 @@ typedef struct {
     int cores; /* of a typical device, for the cost model */
     Speeds speeds;
     int subgroup_size;
-    bool exact_subgroups; /* otherwise the device's subgroups may be larger, each holding several of this size */
-    int max_threads;      /* in a block; 1 on a CPU */
-    int thread_registers; /* 32-bit registers that one thread can use... */
-    int block_registers;  /* ...and that a block's threads can use together */
+    int subgroup_sizes;     /* if a kernel may choose, the sum of the choices; and then a block has at most... */
+    int max_subgroups;      /* ...so many */
+    bool exact_subgroups;   /* otherwise the device's subgroups may be larger, each holding several of this size */
+    int max_threads;        /* in a block; 1 on a CPU */
+    int thread_registers;   /* 32-bit registers that one thread can use... */
+    int block_registers;    /* ...and that a block's threads can use together */
+    bool doubles_registers; /* whether a kernel may have twice the registers, and a core then half the threads */
     int64_t shared_bytes;
     int shared_alignment;   /* of its start, where that is more than 64 */
     int vector_bytes;       /* the widest access of one thread */
@@ -49,6 +56,7 @@ typedef struct {
     bool prefetches;        /* whether a GPU thread can ask for memory to be brought to a cache */
     bool box_copies;        /* whether it has boxes and signals (ir/ops.def) */
     bool crews;             /* whether it has crews, and fragment_write */
+    bool patches;           /* whether it has those (ir/ops.def) */
     bool bfloat_pairs;      /* whether it has a quick pair_multiply of bf16... */
     bool integer_pairs;     /* ...and of i16 */
     bool block_products;    /* whether it has block_multiply */

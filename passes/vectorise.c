@@ -43,6 +43,7 @@ static Values lower_body(Lanes *lanes, const Op *owner, const Region *region) {
 static Op *lower_for(Lanes *lanes, const Op *op) {
     const Region *body = op->regions[0];
     Values values = hand_over(lanes, op, op->operands + 1);
+    exchange_carried_sums(lanes, op, true);
     Op *loop = ir_for(lanes->builder, rewrite_get(&lanes->scalars, op->operands[0]), values.count, values.items);
     /* The source has chosen how much an iteration does. */
     loop->attributes[FOR_ROLLED] = true;
@@ -51,6 +52,7 @@ static Op *lower_for(Lanes *lanes, const Op *op) {
     receive(lanes, op, body->parameters.items + 1, parameters + 1);
     values = lower_body(lanes, op, body);
     ir_end(lanes->builder, loop, values.count, values.items);
+    exchange_carried_sums(lanes, op, false);
     return loop;
 }
 
@@ -141,7 +143,12 @@ static void lower_op(Lanes *lanes, Op *op) {
     case OP_FOR:
     case OP_WHILE:
     case OP_IF: lower_control(lanes, op); break;
-    case OP_STORE: (op->attributes[STORE_STRIPS] ? lower_strip_store : lower_store)(lanes, op); break;
+    case OP_STORE:
+        if (stores_patches(lanes, op))
+            lower_patch_store(lanes, op);
+        else
+            (op->attributes[STORE_STRIPS] ? lower_strip_store : lower_store)(lanes, op);
+        break;
     case OP_ATOMIC: lower_atomic(lanes, op); break;
     case OP_REDUCE: lower_reduce(lanes, op); break;
     case OP_DOT:
@@ -215,7 +222,7 @@ Function *vectorise(const Job *job, Function *function) {
     Lanes lanes;
     lanes_begin(&lanes, job, function, &cursor);
     /* Crews' operands are quickest from registers that the device knows to be the same in all lanes. */
-    lanes.subgroup = job->target->crews && kernel_sizes(job, function).fragment_warps
+    lanes.subgroup = (job->target->crews || job->target->subgroup_sizes) && kernel_sizes(job, function).fragment_warps
                          ? lanes_source(&lanes, OP_SUBGROUP)
                          : ir_binary_with(lanes.builder, OP_SHR, lanes_thread(&lanes),
                                           trailing_zeros((uint64_t)function->subgroup_size));

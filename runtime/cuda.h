@@ -73,9 +73,6 @@ static inline void cuda_leave(const CudaDevice *device, CudaVisit visit) {
     cuda_leave(device, visit);                                                                                         \
     return outcome
 
-/* Refuses a device of another driver. */
-tile_status tile_cuda_require(const tile_device *device, const char *what);
-
 /* Parts of tile_cuda_driver. */
 tile_status tile_cuda_load(void *opened, const tile_kernel *kernel, const void *image, size_t bytes, void **loaded);
 void tile_cuda_unload(void *opened, void *loaded);

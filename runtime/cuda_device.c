@@ -22,13 +22,6 @@ tile_status tile_cuda_failure(const CudaDevice *device, CuResult result, const c
                 result == CU_ERROR_ILLEGAL_ADDRESS ? "; a kernel may have reached outside its tensors" : "");
 }
 
-tile_status tile_cuda_require(const tile_device *device, const char *what) {
-    if (device->driver == &tile_cuda_driver)
-        return TILE_OK;
-    return FAIL(TILE_UNSUPPORTED, "only a cuda device can %s, and this is %s:%d", what, device->info.driver,
-                device->info.index);
-}
-
 static tile_status load_functions(CudaDevice *device) {
     static const struct {
         const char *name;
@@ -166,7 +159,7 @@ static void cuda_close_stream(void *opened) {
 
 tile_status tile_cuda_wrap_stream(tile_device *device, void *cuda_stream, tile_stream **stream) {
     *stream = NULL;
-    TRY(tile_cuda_require(device, "use a CUDA stream"));
+    TRY(tile_device_require(device, &tile_cuda_driver, "use a CUDA stream"));
     CudaStream *state = malloc(sizeof *state);
     if (!state)
         return OUT_OF_MEMORY();
@@ -176,7 +169,7 @@ tile_status tile_cuda_wrap_stream(tile_device *device, void *cuda_stream, tile_s
 
 tile_status tile_cuda_get_stream(const tile_stream *stream, void **cuda_stream) {
     *cuda_stream = NULL;
-    TRY(tile_cuda_require(stream->device, "give a CUDA stream"));
+    TRY(tile_device_require(stream->device, &tile_cuda_driver, "give a CUDA stream"));
     *cuda_stream = ((const CudaStream *)stream->state)->handle;
     return TILE_OK;
 }

@@ -82,7 +82,7 @@ static tile_status map_compressible(const CudaDevice *device, size_t bytes, Cuda
 
 tile_status tile_cuda_allocate_compressible(tile_device *device, size_t bytes, void **address) {
     *address = NULL;
-    TRY(tile_cuda_require(device, "compress memory"));
+    TRY(tile_device_require(device, &tile_cuda_driver, "compress memory"));
     if (bytes == 0)
         return TILE_OK;
     CudaDevice *cuda = device->state;
@@ -125,7 +125,7 @@ static tile_status set_window(CudaStream *stream, const void *address, size_t by
 }
 
 tile_status tile_cuda_keep_in_cache(tile_stream *stream, const void *address, size_t bytes) {
-    TRY(tile_cuda_require(stream->device, "keep memory in its cache"));
+    TRY(tile_device_require(stream->device, &tile_cuda_driver, "keep memory in its cache"));
     CudaStream *cuda = stream->state;
     pthread_mutex_lock(&stream->lock);
     const CudaVisit visit = cuda_enter(cuda->device);

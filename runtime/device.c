@@ -87,6 +87,13 @@ tile_status tile_device_open(const char *name, tile_device **device) {
     return tile_device_open_driver(driver, NULL, (int)strtol(index, NULL, 10), device);
 }
 
+tile_status tile_device_require(const tile_device *device, const tile_driver *driver, const char *purpose) {
+    if (device->driver == driver)
+        return TILE_OK;
+    return FAIL(TILE_UNSUPPORTED, "only a %s device can %s, and this is %s:%d", driver->name, purpose,
+                device->info.driver, device->info.index);
+}
+
 tile_device *tile_device_retain(tile_device *device) {
     atomic_fetch_add(&device->references, 1);
     return device;

@@ -29,6 +29,7 @@ struct tile_stream {
     tile_device *device;
     void *state; /* the driver's */
     tile_stream *next;
+    bool only_records; /* its work runs when the caller chooses, so waiting for it shows nothing */
 
     pthread_mutex_t lock; /* over `state` and all below */
     PlanRun run;
@@ -41,6 +42,8 @@ struct tile_stream {
     Buffer host_marks; /* doubles, where the driver has no clock */
 };
 
+/* Fails with TILE_UNSUPPORTED unless the device is one of this driver's. `purpose` completes "only ... can". */
+tile_status tile_device_require(const tile_device *device, const tile_driver *driver, const char *purpose);
 tile_device *tile_device_retain(tile_device *device);
 /* Frees at once, where tile_free waits. */
 void tile_device_release_memory(tile_device *device, void *address);

@@ -21,6 +21,8 @@
 #include <stdint.h>
 
 enum { KERNEL_PUSH_BYTES = 128 };
+/* Vulkan code for subgroups of this size also runs on larger ones, unless it has matrices. */
+enum { KERNEL_SMALLEST_SUBGROUP = 8 };
 
 typedef struct {
     uint32_t grid[3];

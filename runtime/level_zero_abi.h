@@ -30,6 +30,7 @@ typedef enum {
 
 /* The `type` that each structure starts with. */
 enum {
+    ZE_TYPE_DRIVER_PROPERTIES = 0x1,
     ZE_TYPE_COMPUTE_PROPERTIES = 0x4,
     ZE_TYPE_MODULE_PROPERTIES = 0x5,
     ZE_TYPE_QUEUE_GROUP_PROPERTIES = 0x6,
@@ -42,19 +43,33 @@ enum {
     ZE_TYPE_HOST_ALLOCATION = 0x16,
     ZE_TYPE_MODULE = 0x1b,
     ZE_TYPE_KERNEL = 0x1d,
+    ZE_TYPE_HARDWARE_VERSION = 0x1000f,      /* of the extension ZE_extension_device_ip_version */
     ZE_TYPE_DEVICE_PROPERTIES_1_2 = 0x20006, /* with which the timer's resolution is in ticks a second */
 };
 
-enum { ZE_DEVICE_GPU = 1, ZE_DEVICE_CPU = 2 };
+enum { ZE_DEVICE_GPU = 1, ZE_DEVICE_CPU = 2, ZE_DEVICE_NPU = 5 };
 enum { ZE_DEVICE_IS_INTEGRATED = 1 };
 enum { ZE_MODULE_HAS_FP16 = 1, ZE_MODULE_HAS_FP64 = 2, ZE_MODULE_HAS_INT64_ATOMICS = 4 };
 enum { ZE_QUEUE_GROUP_COMPUTES = 1 };
 enum { ZE_QUEUE_ASYNCHRONOUS = 2 };
 enum { ZE_EVENT_POOL_HOST_VISIBLE = 1 };
 enum { ZE_EVENT_SCOPE_HOST = 4 };
-enum { ZE_MODULE_SPIRV = 0 };
+enum { ZE_MODULE_SPIRV = 0, ZE_MODULE_NATIVE = 1 };
 enum { ZE_INDIRECT_HOST = 1, ZE_INDIRECT_DEVICE = 2, ZE_INDIRECT_SHARED = 4 };
 enum { ZE_NAME_BYTES = 256, ZE_UUID_BYTES = 16, ZE_MAX_SUBGROUP_SIZES = 8 };
+
+typedef struct {
+    uint32_t type;
+    void *next;
+    uint8_t uuid[ZE_UUID_BYTES];
+    uint32_t version;
+} ZeDriverProperties;
+
+typedef struct {
+    uint32_t type;
+    const void *next;
+    uint32_t version;
+} ZeHardwareVersion;
 
 typedef struct {
     uint32_t type;
@@ -154,6 +169,7 @@ typedef struct {
 #define ZE_FUNCTIONS(X)                                                                                                \
     X(Init, uint32_t)                                                                                                  \
     X(DriverGet, uint32_t *, ZeDriver **)                                                                              \
+    X(DriverGetProperties, ZeDriver *, ZeDriverProperties *)                                                           \
     X(DeviceGet, ZeDriver *, uint32_t *, ZeDevice **)                                                                  \
     X(DeviceGetProperties, ZeDevice *, ZeDeviceProperties *)                                                           \
     X(DeviceGetComputeProperties, ZeDevice *, ZeComputeProperties *)                                                   \
@@ -166,6 +182,7 @@ typedef struct {
     X(MemAllocHost, ZeContext *, const ZePlainDescription *, size_t, size_t, void **)                                  \
     X(MemFree, ZeContext *, void *)                                                                                    \
     X(ModuleCreate, ZeContext *, ZeDevice *, const ZeModuleDescription *, ZeModule **, ZeBuildLog **)                  \
+    X(ModuleGetNativeBinary, ZeModule *, size_t *, uint8_t *)                                                          \
     X(ModuleDestroy, ZeModule *)                                                                                       \
     X(ModuleBuildLogGetString, ZeBuildLog *, size_t *, char *)                                                         \
     X(ModuleBuildLogDestroy, ZeBuildLog *)                                                                             \

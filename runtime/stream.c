@@ -100,7 +100,7 @@ tile_status tile_submit(tile_stream *stream) {
 static tile_status synchronize(tile_stream *stream) {
     if (stream->device->driver->synchronize)
         TRY(stream->device->driver->synchronize(stream->state));
-    if (!stream->device->driver->drain) /* or a recording may use them again */
+    if (!stream->device->driver->drain && !stream->only_records) /* or a recording may use them again */
         release_outgrown(stream);
     return TILE_OK;
 }

@@ -5,7 +5,9 @@
 #ifndef TILE_VULKAN_H
 #define TILE_VULKAN_H
 
+#include "runtime/kernel_abi.h"
 #include "runtime/spirv_module.h"
+#include "tile/vulkan.h"
 
 #include <pthread.h>
 
@@ -42,6 +44,9 @@
     X(CreatePipelineLayout)                                                                                            \
     X(DestroyPipelineLayout)                                                                                           \
     X(CreateComputePipelines)                                                                                          \
+    X(CreatePipelineCache)                                                                                             \
+    X(GetPipelineCacheData)                                                                                            \
+    X(DestroyPipelineCache)                                                                                            \
     X(DestroyPipeline)                                                                                                 \
     X(CreateCommandPool)                                                                                               \
     X(DestroyCommandPool)                                                                                              \
@@ -82,6 +87,7 @@ typedef struct {
     VkPhysicalDeviceWorkgroupMemoryExplicitLayoutFeaturesKHR explicit_layout;
     VkPhysicalDeviceShaderAtomicFloatFeaturesEXT atomic_float;
     VkPhysicalDeviceCooperativeMatrixFeaturesKHR matrix;
+    VkPhysicalDeviceShaderBfloat16FeaturesKHR bfloat;
 } VulkanFeatures;
 
 /* What a physical device can do, and what to ask of it. It points into itself, so it is never copied. */
@@ -105,6 +111,7 @@ typedef struct {
 
 typedef struct {
     VulkanFunctions vk;
+    bool is_wrapped; /* the instance and the handle are the caller's */
     VkInstance instance;
     VulkanAdapter adapter;
     VkDevice handle;
@@ -127,9 +134,20 @@ typedef struct {
 tile_status tile_vulkan_status(VkResult result, const char *function);
 #define VULKAN_CALL(device, function, ...) tile_vulkan_status((device)->vk.function(__VA_ARGS__), "vk" #function)
 
-/* Fills in device->adapter. Fails with TILE_UNSUPPORTED if no kernel could run there. */
-tile_status tile_vulkan_examine(VulkanDevice *device, VkPhysicalDevice handle);
+/* Fills in device->adapter. Fails with TILE_UNSUPPORTED if no kernel could run there. A wrapped device has only the
+ * features in the chain `granted`. */
+tile_status tile_vulkan_examine(VulkanDevice *device, VkPhysicalDevice handle, const void *granted);
 tile_status tile_vulkan_describe(const VulkanDevice *device, tile_device_info *info);
+tile_status tile_vulkan_list_chips(const VulkanDevice *device, tile_device_info *info);
+/* Drops from the list what the device, now open, turns out not to run. */
+tile_status tile_vulkan_confirm_chips(VulkanDevice *device, tile_device_info *info);
+
+enum { PROBED_ELEMENTS = 8 };
+
+/* For a square matrix of which each lane has PROBED_ELEMENTS: by row and column, the lane that holds each element,
+ * times that count, plus the element's index there. `side` is 8 or 16. */
+tile_status tile_vulkan_probe(VulkanDevice *device, VkComponentTypeKHR type, uint32_t side, uint16_t *holders);
+
 /* Whether a pipeline can have subgroups of exactly this size. */
 bool tile_vulkan_has_subgroups(const VulkanAdapter *adapter, uint32_t size);
 
@@ -142,6 +160,8 @@ tile_status tile_vulkan_locate(VulkanDevice *device, const void *address, size_t
 void tile_vulkan_release_all(VulkanDevice *device);
 
 /* The members of tile_driver. `opened` is the device or the stream, and a loaded kernel is its VkPipeline. */
+tile_status tile_vulkan_load(void *opened, const tile_kernel *kernel, const void *image, size_t bytes, void **loaded);
+void tile_vulkan_unload(void *opened, void *loaded);
 tile_status tile_vulkan_allocate(void *opened, size_t bytes, void **address);
 void tile_vulkan_release(void *opened, void *address);
 tile_status tile_vulkan_open_stream(void *device, void **opened);

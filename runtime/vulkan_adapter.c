@@ -1,4 +1,4 @@
-/* Finds out what a physical Vulkan device can do: which features to enable, and which chips' code it runs. */
+/* Finds out what a physical Vulkan device can do, and which features to enable. */
 #include "runtime/vulkan.h"
 
 #include <stdio.h>
@@ -15,20 +15,20 @@ enum {
 
 typedef struct {
     const char *name;
-    size_t offset; /* in VulkanFeatures */
+    size_t offset, structure; /* in VulkanFeatures, of itself and of what holds it */
     SpvCapability capability;
     bool is_essential;
 } Feature;
 
 #define NO_CAPABILITY SpvCapabilityMax
-#define ESSENTIAL(group, member) {#member, offsetof(VulkanFeatures, group.member), NO_CAPABILITY, true}
-#define WANTED(group, member) {#member, offsetof(VulkanFeatures, group.member), NO_CAPABILITY, false}
-#define NEEDED_BY(capability, group, member)                                                                           \
-    {#member, offsetof(VulkanFeatures, group.member), SpvCapability##capability, false}
+#define PLACE(group, member) #member, offsetof(VulkanFeatures, group.member), offsetof(VulkanFeatures, group)
+#define ESSENTIAL(group, member) {PLACE(group, member), NO_CAPABILITY, true}
+#define WANTED(group, member) {PLACE(group, member), NO_CAPABILITY, false}
+#define NEEDED_BY(capability, group, member) {PLACE(group, member), SpvCapability##capability, false}
 
 /* Only these are enabled. Capabilities are as in the Vulkan specification's appendix on the SPIR-V environment. */
 static const Feature features[] = {
-    ESSENTIAL(core.features, shaderInt64),
+    ESSENTIAL(core, features.shaderInt64),
     ESSENTIAL(v12, bufferDeviceAddress),
     ESSENTIAL(v12, timelineSemaphore),
     ESSENTIAL(v12, vulkanMemoryModel),
@@ -41,8 +41,8 @@ static const Feature features[] = {
     WANTED(explicit_layout, workgroupMemoryExplicitLayoutScalarBlockLayout),
     WANTED(atomic_float, shaderBufferFloat32Atomics),
     WANTED(atomic_float, shaderBufferFloat64Atomics),
-    NEEDED_BY(Int16, core.features, shaderInt16),
-    NEEDED_BY(Float64, core.features, shaderFloat64),
+    NEEDED_BY(Int16, core, features.shaderInt16),
+    NEEDED_BY(Float64, core, features.shaderFloat64),
     NEEDED_BY(StorageBuffer16BitAccess, v11, storageBuffer16BitAccess),
     NEEDED_BY(StoragePushConstant16, v11, storagePushConstant16),
     NEEDED_BY(StorageBuffer8BitAccess, v12, storageBuffer8BitAccess),
@@ -57,6 +57,8 @@ static const Feature features[] = {
     NEEDED_BY(AtomicFloat32AddEXT, atomic_float, shaderBufferFloat32AtomicAdd),
     NEEDED_BY(AtomicFloat64AddEXT, atomic_float, shaderBufferFloat64AtomicAdd),
     NEEDED_BY(CooperativeMatrixKHR, matrix, cooperativeMatrix),
+    NEEDED_BY(BFloat16TypeKHR, bfloat, shaderBFloat16Type),
+    NEEDED_BY(BFloat16CooperativeMatrixKHR, bfloat, shaderBFloat16CooperativeMatrix),
 };
 
 static const struct {
@@ -86,22 +88,11 @@ static const Extension feature_extensions[] = {
      offsetof(VulkanFeatures, atomic_float)},
     {VK_KHR_COOPERATIVE_MATRIX_EXTENSION_NAME, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_COOPERATIVE_MATRIX_FEATURES_KHR,
      offsetof(VulkanFeatures, matrix)},
+    {VK_KHR_SHADER_BFLOAT16_EXTENSION_NAME, VK_STRUCTURE_TYPE_PHYSICAL_DEVICE_SHADER_BFLOAT16_FEATURES_KHR,
+     offsetof(VulkanFeatures, bfloat)},
 };
 
 _Static_assert(LENGTH_OF(feature_extensions) <= VULKAN_MAX_EXTENSIONS, "too many extensions");
-
-/* What the compiler's description of each chip counts on, best first. */
-typedef struct {
-    const char *name;
-    uint32_t subgroup_size, threads, shared_bytes;
-    uint32_t matrix_size; /* of a square f16 product into f32; without one, larger subgroups will do too */
-} Chip;
-
-static const Chip chips[] = {
-    {"matrix16", 32, 1024, 48 << 10, 16},
-    {"matrix8", 8, 256, 32 << 10, 8},
-    {"generic", 8, 256, 32 << 10, 0},
-};
 
 typedef struct {
     VkExtensionProperties *items;
@@ -151,7 +142,16 @@ static void note_missing(VulkanAdapter *adapter, SpvCapability capability, const
     adapter->missing[adapter->missing_count++] = (MissingFeature){capability, name};
 }
 
-static tile_status choose_features(VulkanDevice *device, Extensions extensions) {
+/* Whether the chain turns the feature on. `offered` tells its structure's type. */
+static bool is_granted(const VulkanFeatures *offered, const Feature *feature, const VkBaseInStructure *granted) {
+    VkStructureType type;
+    memcpy(&type, (const char *)offered + feature->structure, sizeof type);
+    while (granted && granted->sType != type)
+        granted = granted->pNext;
+    return granted && *(const VkBool32 *)((const char *)granted + feature->offset - feature->structure);
+}
+
+static tile_status choose_features(VulkanDevice *device, Extensions extensions, const void *granted) {
     VulkanAdapter *adapter = &device->adapter;
     VulkanFeatures offered;
     link_features(&offered, extensions);
@@ -159,11 +159,13 @@ static tile_status choose_features(VulkanDevice *device, Extensions extensions) 
     device->vk.GetPhysicalDeviceFeatures2(adapter->handle, &offered.core);
     for (size_t i = 0; i < LENGTH_OF(features); i++) {
         VkBool32 has = *(const VkBool32 *)((const char *)&offered + features[i].offset);
+        const char *dot = strchr(features[i].name, '.'), *name = dot ? dot + 1 : features[i].name;
+        has = has && (!device->is_wrapped || is_granted(&offered, &features[i], granted));
         *(VkBool32 *)((char *)&adapter->enabled + features[i].offset) = has;
         if (!has && features[i].is_essential)
-            return FAIL(TILE_UNSUPPORTED, "%s lacks %s", adapter->core.properties.deviceName, features[i].name);
+            return FAIL(TILE_UNSUPPORTED, "%s lacks %s", adapter->core.properties.deviceName, name);
         if (!has && features[i].capability != NO_CAPABILITY)
-            note_missing(adapter, features[i].capability, features[i].name);
+            note_missing(adapter, features[i].capability, name);
     }
     for (size_t i = 0; i < LENGTH_OF(subgroup_operations); i++)
         if (!(adapter->v11.subgroupSupportedOperations & subgroup_operations[i].flag))
@@ -178,13 +180,14 @@ static tile_status choose_features(VulkanDevice *device, Extensions extensions) 
     return TILE_OK;
 }
 
+/* A wrapped device's has been chosen. */
 static tile_status choose_queue_family(VulkanDevice *device) {
     VulkanAdapter *adapter = &device->adapter;
     VkQueueFamilyProperties families[MAX_QUEUE_FAMILIES];
     uint32_t count = MAX_QUEUE_FAMILIES;
     device->vk.GetPhysicalDeviceQueueFamilyProperties(adapter->handle, &count, families);
     for (uint32_t i = 0; i < count; i++)
-        if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT) {
+        if (families[i].queueFlags & VK_QUEUE_COMPUTE_BIT && (!device->is_wrapped || i == adapter->queue_family)) {
             adapter->queue_family = i;
             adapter->timestamp_bits = families[i].timestampValidBits;
             return TILE_OK;
@@ -192,8 +195,8 @@ static tile_status choose_queue_family(VulkanDevice *device) {
     return FAIL(TILE_UNSUPPORTED, "%s has no compute queue", adapter->core.properties.deviceName);
 }
 
-tile_status tile_vulkan_examine(VulkanDevice *device, VkPhysicalDevice handle) {
-    device->adapter = (VulkanAdapter){.handle = handle};
+tile_status tile_vulkan_examine(VulkanDevice *device, VkPhysicalDevice handle, const void *granted) {
+    device->adapter = (VulkanAdapter){.handle = handle, .queue_family = device->adapter.queue_family};
     VkPhysicalDeviceProperties *properties = &device->adapter.core.properties;
     device->vk.GetPhysicalDeviceProperties(handle, properties);
     if (properties->apiVersion < VK_API_VERSION_1_3)
@@ -208,7 +211,7 @@ tile_status tile_vulkan_examine(VulkanDevice *device, VkPhysicalDevice handle) {
         VULKAN_CALL(device, EnumerateDeviceExtensionProperties, handle, NULL, &extensions.count, extensions.items);
     if (status == TILE_OK) {
         read_properties(device, extensions);
-        status = choose_features(device, extensions);
+        status = choose_features(device, extensions, granted);
     }
     free(extensions.items);
     return status;
@@ -218,44 +221,6 @@ bool tile_vulkan_has_subgroups(const VulkanAdapter *adapter, uint32_t size) {
     if (adapter->v13.requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT)
         return size >= adapter->v13.minSubgroupSize && size <= adapter->v13.maxSubgroupSize;
     return size == adapter->v13.minSubgroupSize && size == adapter->v13.maxSubgroupSize;
-}
-
-static bool runs_chip(const VulkanAdapter *adapter, const Chip *chip, const VkCooperativeMatrixPropertiesKHR *shapes,
-                      uint32_t shape_count) {
-    const VkPhysicalDeviceLimits *limits = &adapter->core.properties.limits;
-    if (smaller(limits->maxComputeWorkGroupInvocations, limits->maxComputeWorkGroupSize[0]) < chip->threads ||
-        limits->maxComputeSharedMemorySize < chip->shared_bytes)
-        return false;
-    if (!chip->matrix_size)
-        return tile_vulkan_has_subgroups(adapter, chip->subgroup_size) ||
-               adapter->v13.minSubgroupSize >= chip->subgroup_size;
-    for (const VkCooperativeMatrixPropertiesKHR *shape = shapes; shape < shapes + shape_count; shape++)
-        if (shape->MSize == chip->matrix_size && shape->NSize == chip->matrix_size &&
-            shape->KSize == chip->matrix_size && shape->scope == VK_SCOPE_SUBGROUP_KHR &&
-            shape->AType == VK_COMPONENT_TYPE_FLOAT16_KHR && shape->BType == VK_COMPONENT_TYPE_FLOAT16_KHR &&
-            shape->CType == VK_COMPONENT_TYPE_FLOAT32_KHR && shape->ResultType == VK_COMPONENT_TYPE_FLOAT32_KHR)
-            return tile_vulkan_has_subgroups(adapter, chip->subgroup_size);
-    return false;
-}
-
-static tile_status list_chips(const VulkanDevice *device, tile_device_info *info) {
-    const VulkanAdapter *adapter = &device->adapter;
-    uint32_t count = 0;
-    if (adapter->enabled.matrix.cooperativeMatrix && device->vk.GetPhysicalDeviceCooperativeMatrixPropertiesKHR)
-        TRY(VULKAN_CALL(device, GetPhysicalDeviceCooperativeMatrixPropertiesKHR, adapter->handle, &count, NULL));
-    VkCooperativeMatrixPropertiesKHR *shapes = calloc(count + 1, sizeof *shapes);
-    if (!shapes)
-        return OUT_OF_MEMORY();
-    for (uint32_t i = 0; i < count; i++)
-        shapes[i].sType = VK_STRUCTURE_TYPE_COOPERATIVE_MATRIX_PROPERTIES_KHR;
-    tile_status status = TILE_OK;
-    if (count > 0)
-        status = VULKAN_CALL(device, GetPhysicalDeviceCooperativeMatrixPropertiesKHR, adapter->handle, &count, shapes);
-    for (size_t i = 0; i < LENGTH_OF(chips); i++)
-        if (runs_chip(adapter, &chips[i], shapes, count))
-            info->chips[info->chip_count++] = chips[i].name;
-    free(shapes);
-    return status;
 }
 
 tile_status tile_vulkan_describe(const VulkanDevice *device, tile_device_info *info) {
@@ -275,5 +240,5 @@ tile_status tile_vulkan_describe(const VulkanDevice *device, tile_device_info *i
     memcpy(info->max_grid, properties->limits.maxComputeWorkGroupCount, sizeof info->max_grid);
     if (info->is_gpu)
         info->flush_bytes = GPU_FLUSH_BYTES;
-    return list_chips(device, info);
+    return tile_vulkan_list_chips(device, info);
 }

@@ -1,11 +1,18 @@
-/* The Vulkan driver: opening a device, and making pipelines of kernels. Each open device has its own instance. */
+/* The Vulkan driver: opening a device, and making pipelines of kernels.
+ * A device that is not the caller's has an instance of its own. */
 #include "runtime/device.h"
-#include "runtime/kernel_abi.h"
+#include "runtime/native_cache.h"
 #include "runtime/vulkan.h"
 
 #include <stdlib.h>
 
 enum { MAX_PHYSICAL_DEVICES = 64 };
+
+/* The driver's options: the caller's own device. */
+typedef struct {
+    const tile_vulkan_handles *handles;
+    const void *features;
+} Wrapping;
 
 tile_status tile_vulkan_status(VkResult result, const char *function) {
     switch (result) {
@@ -29,9 +36,10 @@ static tile_status create_instance(VulkanDevice *device) {
     VkApplicationInfo application = {
         .sType = VK_STRUCTURE_TYPE_APPLICATION_INFO, .pEngineName = "libtile", .apiVersion = VK_API_VERSION_1_3};
     VkInstanceCreateInfo info = {.sType = VK_STRUCTURE_TYPE_INSTANCE_CREATE_INFO, .pApplicationInfo = &application};
-    VkInstance instance;
-    TRY(tile_vulkan_status(((PFN_vkCreateInstance)find(NULL, "vkCreateInstance"))(&info, NULL, &instance),
-                           "vkCreateInstance"));
+    VkInstance instance = device->instance;
+    if (!device->is_wrapped)
+        TRY(tile_vulkan_status(((PFN_vkCreateInstance)find(NULL, "vkCreateInstance"))(&info, NULL, &instance),
+                               "vkCreateInstance"));
     device->instance = instance;
 #define X(name) device->vk.name = (PFN_vk##name)find(instance, "vk" #name);
     VULKAN_INSTANCE_FUNCTIONS(X)
@@ -49,7 +57,7 @@ static tile_status find_adapter(VulkanDevice *device, int index) {
     int usable = 0;
     Message reasons = {0};
     for (uint32_t i = 0; i < count; i++) {
-        tile_status status = tile_vulkan_examine(device, handles[i]);
+        tile_status status = tile_vulkan_examine(device, handles[i], NULL);
         if (status == TILE_UNSUPPORTED)
             tile_message_add(&reasons, "; %s", tile_error());
         else if (status != TILE_OK || usable++ == index)
@@ -70,8 +78,9 @@ static tile_status create_device(VulkanDevice *device) {
                                .pQueueCreateInfos = &queue,
                                .enabledExtensionCount = adapter->extension_count,
                                .ppEnabledExtensionNames = adapter->extensions};
-    VkDevice handle;
-    TRY(VULKAN_CALL(device, CreateDevice, adapter->handle, &info, NULL, &handle));
+    VkDevice handle = device->handle;
+    if (!device->is_wrapped)
+        TRY(VULKAN_CALL(device, CreateDevice, adapter->handle, &info, NULL, &handle));
     device->handle = handle;
 #define X(name) device->vk.name = (PFN_vk##name)device->vk.GetDeviceProcAddr(handle, "vk" #name);
     VULKAN_DEVICE_FUNCTIONS(X)
@@ -89,30 +98,41 @@ static tile_status create_device(VulkanDevice *device) {
 
 static void vulkan_close(void *opened) {
     VulkanDevice *device = opened;
-    if (device->handle) {
+    if (device->layout) {
         tile_vulkan_release_all(device);
         device->vk.DestroyPipelineLayout(device->handle, device->layout, NULL);
-        device->vk.DestroyDevice(device->handle, NULL);
     }
-    if (device->instance)
+    if (device->handle && !device->is_wrapped)
+        device->vk.DestroyDevice(device->handle, NULL);
+    if (device->instance && !device->is_wrapped)
         device->vk.DestroyInstance(device->instance, NULL);
     free(device);
 }
 
-static tile_status set_up(VulkanDevice *device, int index, tile_device_info *info, bool is_wanted) {
+static tile_status set_up(VulkanDevice *device, const Wrapping *wrapping, int index, tile_device_info *info,
+                          bool is_wanted) {
+    if (wrapping) {
+        device->is_wrapped = true;
+        device->instance = wrapping->handles->instance;
+        device->handle = wrapping->handles->device;
+        device->adapter.queue_family = wrapping->handles->queue_family;
+    }
     TRY(create_instance(device));
-    TRY(find_adapter(device, index));
+    TRY(wrapping ? tile_vulkan_examine(device, wrapping->handles->physical_device, wrapping->features)
+                 : find_adapter(device, index));
     TRY(tile_vulkan_describe(device, info));
-    return is_wanted ? create_device(device) : TILE_OK;
+    if (!is_wanted)
+        return TILE_OK;
+    TRY(create_device(device));
+    return tile_vulkan_confirm_chips(device, info);
 }
 
 static tile_status vulkan_open(const void *options, int index, tile_device_info *info, void **opened) {
-    (void)options;
     VulkanDevice *device = malloc(sizeof *device);
     if (!device)
         return OUT_OF_MEMORY();
     *device = (VulkanDevice){.queue_lock = PTHREAD_MUTEX_INITIALIZER, .allocations_lock = PTHREAD_MUTEX_INITIALIZER};
-    tile_status status = set_up(device, index, info, opened != NULL);
+    tile_status status = set_up(device, options, index, info, opened != NULL);
     if (status == TILE_OK && opened)
         *opened = device;
     else
@@ -121,7 +141,7 @@ static tile_status vulkan_open(const void *options, int index, tile_device_info 
 }
 
 static tile_status create_pipeline(VulkanDevice *device, const tile_kernel *kernel, uint32_t size,
-                                   VkShaderModule module, VkPipeline *pipeline) {
+                                   VkShaderModule module, VkPipelineCache cache, VkPipeline *pipeline) {
     const VkPhysicalDeviceVulkan13Properties *limits = &device->adapter.v13;
     bool can_require = limits->requiredSubgroupSizeStages & VK_SHADER_STAGE_COMPUTE_BIT;
     VkPipelineShaderStageRequiredSubgroupSizeCreateInfo required = {
@@ -137,11 +157,33 @@ static tile_status create_pipeline(VulkanDevice *device, const tile_kernel *kern
                   .module = module,
                   .pName = "main"},
         .layout = device->layout};
-    return VULKAN_CALL(device, CreateComputePipelines, device->handle, VK_NULL_HANDLE, 1, &info, NULL, pipeline);
+    return VULKAN_CALL(device, CreateComputePipelines, device->handle, cache, 1, &info, NULL, pipeline);
 }
 
-static tile_status vulkan_load(void *opened, const tile_kernel *kernel, const void *image, size_t bytes,
-                               void **loaded) {
+/* Each kernel has a pipeline cache of its own, so that no file grows. Returns none if nothing is to be kept. */
+static VkPipelineCache open_cache(VulkanDevice *device, NativeKey key, bool *is_new) {
+    VkPipelineCacheCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO};
+    void *data = tile_native_cache_find(key, &info.initialDataSize);
+    VkPipelineCache cache = VK_NULL_HANDLE;
+    info.pInitialData = data;
+    if (!tile_native_cache_is_on() || device->vk.CreatePipelineCache(device->handle, &info, NULL, &cache) != VK_SUCCESS)
+        cache = VK_NULL_HANDLE;
+    *is_new = cache && !data;
+    free(data);
+    return cache;
+}
+
+static void save_cache(VulkanDevice *device, NativeKey key, VkPipelineCache cache) {
+    size_t bytes = 0;
+    if (device->vk.GetPipelineCacheData(device->handle, cache, &bytes, NULL) != VK_SUCCESS || bytes == 0)
+        return;
+    void *data = malloc(bytes);
+    if (data && device->vk.GetPipelineCacheData(device->handle, cache, &bytes, data) == VK_SUCCESS)
+        tile_native_cache_store(key, data, bytes);
+    free(data);
+}
+
+tile_status tile_vulkan_load(void *opened, const tile_kernel *kernel, const void *image, size_t bytes, void **loaded) {
     VulkanDevice *device = opened;
     const VkPhysicalDeviceLimits *limits = &device->adapter.core.properties.limits;
     TRY(tile_spirv_check(image, bytes, device->adapter.missing, device->adapter.missing_count));
@@ -155,13 +197,19 @@ static tile_status vulkan_load(void *opened, const tile_kernel *kernel, const vo
     VkShaderModule module;
     TRY(VULKAN_CALL(device, CreateShaderModule, device->handle, &info, NULL, &module));
     VkPipeline pipeline = VK_NULL_HANDLE;
-    tile_status status = create_pipeline(device, kernel, size, module, &pipeline);
+    const NativeKey key = {device->adapter.core.properties.pipelineCacheUUID, image, bytes};
+    bool is_new;
+    VkPipelineCache cache = open_cache(device, key, &is_new);
+    tile_status status = create_pipeline(device, kernel, size, module, cache, &pipeline);
+    if (status == TILE_OK && is_new)
+        save_cache(device, key, cache);
+    device->vk.DestroyPipelineCache(device->handle, cache, NULL);
     device->vk.DestroyShaderModule(device->handle, module, NULL);
     *loaded = pipeline;
     return status;
 }
 
-static void vulkan_unload(void *opened, void *loaded) {
+void tile_vulkan_unload(void *opened, void *loaded) {
     VulkanDevice *device = opened;
     device->vk.DestroyPipeline(device->handle, loaded, NULL);
 }
@@ -170,8 +218,8 @@ const tile_driver tile_vulkan_driver = {
     .name = "vulkan",
     .open = vulkan_open,
     .close = vulkan_close,
-    .load = vulkan_load,
-    .unload = vulkan_unload,
+    .load = tile_vulkan_load,
+    .unload = tile_vulkan_unload,
     .launch = tile_vulkan_launch,
     .open_stream = tile_vulkan_open_stream,
     .close_stream = tile_vulkan_close_stream,
@@ -184,3 +232,17 @@ const tile_driver tile_vulkan_driver = {
     .mark = tile_vulkan_mark,
     .read_marks = tile_vulkan_read_marks,
 };
+
+tile_status tile_vulkan_wrap_device(const tile_vulkan_handles *handles, const void *features, tile_device **device) {
+    *device = NULL;
+    if (!handles->instance || !handles->physical_device || !handles->device)
+        return FAIL(TILE_INVALID, "one of the Vulkan handles is null");
+    return tile_device_open_driver(&tile_vulkan_driver, &(Wrapping){handles, features}, 0, device);
+}
+
+tile_status tile_vulkan_get_handles(const tile_device *device, tile_vulkan_handles *handles) {
+    TRY(tile_device_require(device, &tile_vulkan_driver, "give Vulkan's handles"));
+    const VulkanDevice *own = device->state;
+    *handles = (tile_vulkan_handles){own->instance, own->adapter.handle, own->handle, own->adapter.queue_family};
+    return TILE_OK;
+}

@@ -1,7 +1,7 @@
 /* Vulkan streams. Commands are recorded into a batch with a barrier after each, and a batch is submitted when it is
  * full or somebody waits. Batches are numbered from 1 and take turns in a ring of command buffers; a timeline semaphore
- * holds the number of the last one that has finished. */
-#include "runtime/kernel_abi.h"
+ * holds the number of the last one that has finished. A stream on the caller's command buffer has none of these. */
+#include "runtime/device.h"
 #include "runtime/vulkan.h"
 
 #include <stdlib.h>
@@ -20,6 +20,7 @@ enum {
 
 typedef struct {
     VulkanDevice *device;
+    bool is_wrapped;
     VkCommandPool pool;
     VkCommandBuffer ring[RING_BATCHES];
     VkSemaphore finished;
@@ -68,6 +69,27 @@ tile_status tile_vulkan_open_stream(void *device, void **opened) {
     return status;
 }
 
+tile_status tile_vulkan_wrap_commands(tile_device *device, void *command_buffer, tile_stream **stream) {
+    *stream = NULL;
+    TRY(tile_device_require(device, &tile_vulkan_driver, "record into a command buffer"));
+    if (!command_buffer)
+        return FAIL(TILE_INVALID, "the command buffer is null");
+    VulkanStream *state = malloc(sizeof *state);
+    if (!state)
+        return OUT_OF_MEMORY();
+    *state = (VulkanStream){device->state, .is_wrapped = true, .recording = command_buffer};
+    tile_status status = tile_vulkan_buffer_create(state->device, SMALL_BUFFER_BYTES, false, &state->small);
+    if (status != TILE_OK) {
+        free(state);
+        return status;
+    }
+    TRY(tile_stream_adopt(device, state, stream));
+    pthread_mutex_lock(&(*stream)->lock);
+    (*stream)->only_records = true;
+    pthread_mutex_unlock(&(*stream)->lock);
+    return TILE_OK;
+}
+
 void tile_vulkan_close_stream(void *opened) {
     VulkanStream *stream = opened;
     VulkanDevice *device = stream->device;
@@ -83,7 +105,7 @@ tile_status tile_vulkan_submit(void *opened) {
     VulkanStream *stream = opened;
     VulkanDevice *device = stream->device;
     VkCommandBuffer commands = stream->recording;
-    if (!commands)
+    if (!commands || stream->is_wrapped)
         return TILE_OK;
     stream->recording = NULL;
     TRY(VULKAN_CALL(device, EndCommandBuffer, commands));
@@ -116,12 +138,12 @@ static tile_status wait_for_batch(const VulkanStream *stream, uint64_t number) {
 tile_status tile_vulkan_synchronize(void *opened) {
     VulkanStream *stream = opened;
     TRY(tile_vulkan_submit(stream));
-    return wait_for_batch(stream, stream->submitted);
+    return stream->is_wrapped ? TILE_OK : wait_for_batch(stream, stream->submitted);
 }
 
 /* Makes stream->recording a batch with room for a command. */
 static tile_status begin_command(VulkanStream *stream) {
-    if (stream->recording && stream->command_count++ < BATCH_COMMANDS)
+    if (stream->is_wrapped || (stream->recording && stream->command_count++ < BATCH_COMMANDS))
         return TILE_OK;
     TRY(tile_vulkan_submit(stream));
     if (stream->submitted >= RING_BATCHES)
@@ -153,7 +175,7 @@ tile_status tile_vulkan_launch(void *opened, const tile_launch *launch) {
     VulkanStream *stream = opened;
     const VulkanFunctions *vk = &stream->device->vk;
     TRY(begin_command(stream));
-    if (stream->bound != launch->loaded) {
+    if (stream->bound != launch->loaded || stream->is_wrapped) {
         stream->bound = launch->loaded;
         vk->CmdBindPipeline(stream->recording, VK_PIPELINE_BIND_POINT_COMPUTE, stream->bound);
     }
@@ -175,6 +197,8 @@ tile_status tile_vulkan_copy(void *opened, tile_direction direction, void *to, c
     VulkanStream *stream = opened;
     VulkanDevice *device = stream->device;
     bool is_staged = direction != TILE_WITHIN_DEVICE;
+    if (is_staged && stream->is_wrapped)
+        return FAIL(TILE_UNSUPPORTED, "a stream that only records cannot upload or download");
     if (is_staged && !stream->staging.handle)
         TRY(tile_vulkan_buffer_create(device, STAGING_BYTES, true, &stream->staging));
     VkBuffer source = stream->staging.handle, target = stream->staging.handle;
@@ -227,6 +251,8 @@ tile_status tile_vulkan_fill(void *opened, void *to, uint8_t byte, size_t bytes)
 tile_status tile_vulkan_mark(void *opened, int index) {
     VulkanStream *stream = opened;
     VulkanDevice *device = stream->device;
+    if (stream->is_wrapped)
+        return FAIL(TILE_UNSUPPORTED, "a stream that only records has no clock");
     if (device->adapter.timestamp_bits == 0)
         return FAIL(TILE_UNSUPPORTED, "the device has no timestamps");
     if (!stream->marks) {

@@ -7,6 +7,10 @@
 
 static void print_device(Context *context, const char *name, const tile_device_info *info, void *data) {
     (void)data;
+    if (info->is_npu) {
+        printf("%-13s %s; an NPU, which takes whole graphs and no kernels\n", name, info->name);
+        return;
+    }
     Text chips = {0};
     for (int i = 0; i < info->chip_count; i++)
         text_printf(context, &chips, " %s", info->chips[i]);
@@ -19,9 +23,9 @@ static void list_device(Context *context, const char *name, const tile_device_in
     for (int i = 0; i < info->chip_count; i++)
         json_array_append_new(chips, json_string(info->chips[i]));
     json_t *device =
-        json_pack("{s:s, s:s, s:i, s:o, s:b, s:i, s:I, s:O}", "device", name, "target", info->driver, "index",
-                  info->index, "name", scope_json_string(context, info->name), "gpu", info->is_gpu, "cores",
-                  info->cores, "memory_bytes", (json_int_t)info->memory_bytes, "chips", chips);
+        json_pack("{s:s, s:s, s:i, s:o, s:b, s:b, s:i, s:I, s:O}", "device", name, "target", info->driver, "index",
+                  info->index, "name", scope_json_string(context, info->name), "gpu", info->is_gpu, "npu", info->is_npu,
+                  "cores", info->cores, "memory_bytes", (json_int_t)info->memory_bytes, "chips", chips);
     json_array_append(list, scope_json(context, device));
 }
 

@@ -69,6 +69,9 @@ SCHEDULES = {
     "interp:vulkan:matrix16:mapped": WIDE,
     "interp:cuda:sm_80": LONG,
     "interp:level-zero:generic": LONG,
+    "interp:level-zero:bmg": LONG,
+    "interp:level-zero:dg2": LONG,
+    "interp:vulkan:fragments": LONG,
     "interp:cpu:x86-64-v4-amx": LONG,
 }
 

@@ -1,12 +1,11 @@
-/* The test driver's one device, its contexts and its memory. */
+/* The test driver's devices, contexts and memory. */
 #include "tests/level_zero_driver/driver.h"
 
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_PLATFORMS = 16, MAX_THREADS = 1024, SHARED_BYTES = 64 << 10 };
+enum { MAX_PLATFORMS = 16, MAX_THREADS = 1024, SHARED_BYTES = 64 << 10, INTEL_VENDOR = 0x8086 };
 
 /* zeInit takes no object to hang this from. It is set once. */
 static ZeDriver the_driver;
@@ -39,9 +38,9 @@ static void find_driver(void) {
     cl_platform_id platforms[MAX_PLATFORMS];
     cl_uint count = 0;
     clGetPlatformIDs(MAX_PLATFORMS, platforms, &count);
-    for (cl_uint i = 0; i < count && i < MAX_PLATFORMS && !the_driver.device.handle; i++) {
+    for (cl_uint i = 0; i < count && i < MAX_PLATFORMS && !the_driver.devices[0].handle; i++) {
         ZeDriver found = {0};
-        if (clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_CPU, 1, &found.device.handle, NULL) == CL_SUCCESS &&
+        if (clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_CPU, 1, &found.devices[0].handle, NULL) == CL_SUCCESS &&
             find_function(platforms[i], "clHostMemAllocINTEL", &found.allocate_host) &&
             find_function(platforms[i], "clDeviceMemAllocINTEL", &found.allocate_device) &&
             find_function(platforms[i], "clMemFreeINTEL", &found.free) &&
@@ -50,12 +49,14 @@ static void find_driver(void) {
             find_function(platforms[i], "clEnqueueMemFillINTEL", &found.fill))
             the_driver = found;
     }
+    for (int model = 0; model < DEVICE_COUNT; model++)
+        the_driver.devices[model] = (ZeDevice){the_driver.devices[0].handle, (DeviceModel)model};
 }
 
 ZeResult driver_Init(uint32_t flags) {
     (void)flags;
     pthread_once(&driver_is_found, find_driver);
-    return the_driver.device.handle ? ZE_SUCCESS : ZE_ERROR_UNINITIALIZED;
+    return the_driver.devices[0].handle ? ZE_SUCCESS : ZE_ERROR_UNINITIALIZED;
 }
 
 /* Answers a query for a list of one: whether the caller wants the item as well as the count. */
@@ -71,9 +72,18 @@ ZeResult driver_DriverGet(uint32_t *count, ZeDriver **drivers) {
     return ZE_SUCCESS;
 }
 
+ZeResult driver_DriverGetProperties(ZeDriver *driver, ZeDriverProperties *properties) {
+    (void)driver;
+    properties->version = 1;
+    return ZE_SUCCESS;
+}
+
+/* The NPU comes first, as its driver may. */
 ZeResult driver_DeviceGet(ZeDriver *driver, uint32_t *count, ZeDevice **devices) {
-    if (list_one(count, devices))
-        *devices = &driver->device;
+    if (*count == 0 || *count > DEVICE_COUNT)
+        *count = DEVICE_COUNT;
+    for (uint32_t i = 0; devices && i < *count; i++)
+        devices[i] = &driver->devices[(DEVICE_NPU + i) % DEVICE_COUNT];
     return ZE_SUCCESS;
 }
 
@@ -85,10 +95,16 @@ static uint64_t ask(const ZeDevice *device, cl_device_info what) {
 }
 
 ZeResult driver_DeviceGetProperties(ZeDevice *device, ZeDeviceProperties *properties) {
+    static const uint32_t versions[DEVICE_COUNT] = {[DEVICE_BMG] = 20 << 22 | 1 << 14,
+                                                    [DEVICE_DG2] = 12 << 22 | 55 << 14 | 8};
+    ZeHardwareVersion *hardware = properties->next;
+    if (hardware && hardware->type == ZE_TYPE_HARDWARE_VERSION)
+        hardware->version = versions[device->model];
     bool counts_ticks = properties->type == ZE_TYPE_DEVICE_PROPERTIES_1_2;
     *properties = (ZeDeviceProperties){.type = properties->type,
                                        .next = properties->next,
-                                       .kind = ZE_DEVICE_CPU,
+                                       .kind = device->model == DEVICE_NPU ? ZE_DEVICE_NPU : ZE_DEVICE_CPU,
+                                       .vendor_id = INTEL_VENDOR,
                                        .flags = ZE_DEVICE_IS_INTEGRATED,
                                        .max_allocation_bytes = ask(device, CL_DEVICE_MAX_MEM_ALLOC_SIZE),
                                        .subslices_per_slice = (uint32_t)ask(device, CL_DEVICE_MAX_COMPUTE_UNITS),
@@ -100,22 +116,22 @@ ZeResult driver_DeviceGetProperties(ZeDevice *device, ZeDeviceProperties *proper
 }
 
 ZeResult driver_DeviceGetComputeProperties(ZeDevice *device, ZeComputeProperties *properties) {
-    (void)device;
+    driver_expect(device->model != DEVICE_NPU, "an NPU is asked about kernels");
     *properties = (ZeComputeProperties){.type = properties->type,
                                         .next = properties->next,
                                         .max_threads = MAX_THREADS,
                                         .max_group_size = {MAX_THREADS, MAX_THREADS, MAX_THREADS},
                                         .max_group_count = {MAX_GROUP_COUNT, MAX_GROUP_COUNT, MAX_GROUP_COUNT},
                                         .max_shared_bytes = SHARED_BYTES,
-                                        .subgroup_size_count = 3,
-                                        .subgroup_sizes = {8, 16, 32}};
+                                        .subgroup_size_count = device->model == DEVICE_DG2 ? 3 : 2,
+                                        .subgroup_sizes = {16, 32, 8}};
     return ZE_SUCCESS;
 }
 
 ZeResult driver_DeviceGetModuleProperties(ZeDevice *device, ZeModuleProperties *properties) {
-    (void)device;
     properties->spirv_version = 0x10004;
-    properties->flags = ZE_MODULE_HAS_FP16 | ZE_MODULE_HAS_FP64 | ZE_MODULE_HAS_INT64_ATOMICS;
+    properties->flags =
+        ZE_MODULE_HAS_FP16 | ZE_MODULE_HAS_INT64_ATOMICS | (device->model == DEVICE_DG2 ? 0 : ZE_MODULE_HAS_FP64);
     return ZE_SUCCESS;
 }
 
@@ -140,7 +156,8 @@ ZeResult driver_ContextCreate(ZeDriver *driver, const ZePlainDescription *descri
         return ZE_ERROR_OUT_OF_HOST_MEMORY;
     cl_int error;
     context->driver = driver;
-    context->handle = clCreateContext(NULL, 1, &driver->device.handle, NULL, NULL, &error);
+    pthread_mutex_init(&context->lock, NULL);
+    context->handle = clCreateContext(NULL, 1, &driver->devices[0].handle, NULL, NULL, &error);
     if (error == CL_SUCCESS)
         *created = context;
     else
@@ -150,6 +167,8 @@ ZeResult driver_ContextCreate(ZeDriver *driver, const ZePlainDescription *descri
 
 ZeResult driver_ContextDestroy(ZeContext *context) {
     driver_expect(context->children == 0, "a context is destroyed before its memory, modules, lists or pools");
+    if (context->software)
+        clReleaseProgram(context->software);
     clReleaseContext(context->handle);
     free(context);
     return ZE_SUCCESS;

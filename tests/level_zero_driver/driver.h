@@ -10,19 +10,24 @@
 
 #define CL_TARGET_OPENCL_VERSION 300
 #include <CL/cl_ext.h>
+#include <pthread.h>
 #include <stdatomic.h>
 #include <stdbool.h>
 
 /* Low, so that ordinary tests cross it. */
 enum { MAX_GROUP_COUNT = 65535 };
 
+/* All of them are the one OpenCL device, which answers as a Battlemage GPU, an Alchemist GPU or an NPU would. */
+typedef enum { DEVICE_BMG, DEVICE_DG2, DEVICE_NPU, DEVICE_COUNT } DeviceModel;
+
 struct ZeDevice {
     cl_device_id handle;
+    DeviceModel model;
 };
 
 /* OpenCL's side of unified shared memory is the extension cl_intel_unified_shared_memory. */
 struct ZeDriver {
-    ZeDevice device;
+    ZeDevice devices[DEVICE_COUNT];
     clHostMemAllocINTEL_fn allocate_host;
     clDeviceMemAllocINTEL_fn allocate_device;
     clMemFreeINTEL_fn free;
@@ -34,6 +39,8 @@ struct ZeDriver {
 struct ZeContext {
     ZeDriver *driver;
     cl_context handle;
+    pthread_mutex_t lock;
+    cl_program software; /* compiled when it is first needed */
     atomic_int children; /* allocations, modules, lists and pools */
 };
 

@@ -1,19 +1,23 @@
 /* The test driver's modules and kernels.
  *
  * OpenCL sets a pointer argument with another function than a number, and Level Zero does not say which an argument is.
- * So the module's own declaration of its kernel's parameters is read. */
+ * So the module's own declaration of its kernel's parameters is read. A module that imports functions is linked with
+ * software.cl. Its "native binary" is its SPIR-V behind a mark. */
 #include "tests/level_zero_driver/driver.h"
 
 #include <spirv/unified1/spirv.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { HEADER_WORDS = 5, BOUND_WORD = 3, MAX_ARGUMENTS = 1024 };
+enum { HEADER_WORDS = 5, BOUND_WORD = 3, MAX_ARGUMENTS = 1024, NATIVE_MARK = 0x7f454c46 };
 
 struct ZeModule {
     ZeContext *context;
     cl_program program;
     bool is_pointer[MAX_ARGUMENTS]; /* by argument of its one kernel */
+    bool imports;
+    uint32_t *native;
+    size_t native_bytes;
     atomic_int kernels;
 };
 
@@ -22,7 +26,16 @@ struct ZeBuildLog {
     char text[];
 };
 
-static bool find_pointer_arguments(ZeModule *module, const uint32_t *words, size_t count) {
+/* Each function is for the devices whose smallest subgroup is the kernel's. Only those of 16 have 2D blocks. */
+static void expect_functions(const ZeDevice *device, const uint32_t *words, size_t count, uint32_t subgroup_size) {
+    const bool is_narrow = device->model == DEVICE_DG2;
+    const size_t bytes = count * sizeof *words;
+    driver_expect(!memmem(words, bytes, "matrix_mad", strlen("matrix_mad")) || subgroup_size == (is_narrow ? 8 : 16),
+                  "a product's subgroup is not the device's smallest");
+    driver_expect(!memmem(words, bytes, "2d_block", strlen("2d_block")) || !is_narrow, "the device has no 2D blocks");
+}
+
+static bool read_module(ZeModule *module, const ZeDevice *device, const uint32_t *words, size_t count) {
     bool *is_pointer_type = calloc(words[BOUND_WORD], sizeof *is_pointer_type);
     if (!is_pointer_type)
         return false;
@@ -31,6 +44,10 @@ static bool find_pointer_arguments(ZeModule *module, const uint32_t *words, size
         SpvOp opcode = (SpvOp)(*at & SpvOpCodeMask);
         if (opcode == SpvOpEntryPoint)
             kernel = at[2];
+        else if (opcode == SpvOpCapability)
+            module->imports |= at[1] == SpvCapabilityLinkage;
+        else if (opcode == SpvOpExecutionMode && at[2] == SpvExecutionModeSubgroupSize)
+            expect_functions(device, words, count, at[3]);
         else if (opcode == SpvOpTypePointer)
             is_pointer_type[at[1]] = true;
         else if (opcode == SpvOpFunction)
@@ -55,22 +72,68 @@ static ZeBuildLog *copy_log(cl_program program, cl_device_id device) {
     return log;
 }
 
+static cl_program software_of(ZeContext *context, const ZeDevice *device) {
+    pthread_mutex_lock(&context->lock);
+    if (!context->software) {
+        const char *source = "#include \"" SOFTWARE_FILE "\"";
+        context->software = clCreateProgramWithSource(context->handle, 1, &source, NULL, NULL);
+        if (clCompileProgram(context->software, 1, &device->handle, "-cl-std=CL3.0", 0, NULL, NULL, NULL, NULL))
+            driver_expect(false, copy_log(context->software, device->handle)->text);
+    }
+    pthread_mutex_unlock(&context->lock);
+    return context->software;
+}
+
+/* A CPU's compiler would take many seconds over the products, once they were all unrolled and inlined. */
+static void keep_loops(uint32_t *words, size_t count) {
+    for (uint32_t *at = words + HEADER_WORDS; at < words + count; at += *at >> SpvWordCountShift)
+        if ((*at & SpvOpCodeMask) == SpvOpLoopMerge)
+            at[3] = SpvLoopControlDontUnrollMask;
+}
+
+static cl_int build(ZeModule *module, const ZeDevice *device, uint32_t *words, size_t bytes) {
+    cl_int error;
+    if (!read_module(module, device, words, bytes / sizeof *words))
+        return CL_OUT_OF_HOST_MEMORY;
+    if (module->imports)
+        keep_loops(words, bytes / sizeof *words);
+    module->program = clCreateProgramWithIL(module->context->handle, words, bytes, &error);
+    if (error != CL_SUCCESS)
+        return error;
+    if (!module->imports)
+        return clBuildProgram(module->program, 1, &device->handle, "-cl-std=CL3.0", NULL, NULL);
+    error = clCompileProgram(module->program, 1, &device->handle, "-cl-std=CL3.0", 0, NULL, NULL, NULL, NULL);
+    if (error != CL_SUCCESS)
+        return error;
+    const cl_program parts[] = {module->program, software_of(module->context, device)};
+    module->program = clLinkProgram(module->context->handle, 1, &device->handle, NULL, 2, parts, NULL, NULL, &error);
+    clReleaseProgram(parts[0]);
+    return error;
+}
+
 ZeResult driver_ModuleCreate(ZeContext *context, ZeDevice *device, const ZeModuleDescription *description,
                              ZeModule **created, ZeBuildLog **log) {
-    driver_expect(description->format == ZE_MODULE_SPIRV, "a module is not SPIR-V");
+    const size_t mark_bytes = description->format == ZE_MODULE_NATIVE ? sizeof(uint32_t) : 0;
+    driver_expect(!mark_bytes || !memcmp(description->code, &(uint32_t){NATIVE_MARK}, mark_bytes),
+                  "a native binary is not this driver's");
+    const size_t bytes = description->bytes - mark_bytes;
     ZeModule *module = calloc(1, sizeof *module);
-    if (!module)
+    uint32_t *native = malloc(sizeof *native + bytes);
+    if (!module || !native) {
+        free(module);
+        free(native);
         return ZE_ERROR_OUT_OF_HOST_MEMORY;
-    cl_int error;
-    context->children++;
+    }
+    native[0] = NATIVE_MARK;
+    memcpy(native + 1, description->code + mark_bytes, bytes);
+    module->native = native;
+    module->native_bytes = sizeof *native + bytes;
     module->context = context;
-    module->program = clCreateProgramWithIL(context->handle, description->code, description->bytes, &error);
-    if (error == CL_SUCCESS)
-        error = clBuildProgram(module->program, 1, &device->handle, "-cl-std=CL3.0", NULL, NULL);
+    context->children++;
+    const cl_int error = build(module, device, native + 1, bytes);
     if (log)
         *log = copy_log(module->program, device->handle);
-    if (error == CL_SUCCESS &&
-        find_pointer_arguments(module, (const void *)description->code, description->bytes / sizeof(uint32_t))) {
+    if (error == CL_SUCCESS) {
         *created = module;
         return ZE_SUCCESS;
     }
@@ -78,11 +141,20 @@ ZeResult driver_ModuleCreate(ZeContext *context, ZeDevice *device, const ZeModul
     return ZE_ERROR_MODULE_BUILD_FAILURE;
 }
 
+ZeResult driver_ModuleGetNativeBinary(ZeModule *module, size_t *bytes, uint8_t *code) {
+    driver_expect(!code || *bytes >= module->native_bytes, "a native binary does not fit");
+    if (code)
+        memcpy(code, module->native, module->native_bytes);
+    *bytes = module->native_bytes;
+    return ZE_SUCCESS;
+}
+
 ZeResult driver_ModuleDestroy(ZeModule *module) {
     driver_expect(module->kernels == 0, "a module is destroyed before its kernels");
     if (module->program)
         clReleaseProgram(module->program);
     module->context->children--;
+    free(module->native);
     free(module);
     return ZE_SUCCESS;
 }

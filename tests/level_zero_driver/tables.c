@@ -14,7 +14,7 @@ typedef void (*AnyFunction)(void);
 
 // clang-format off
 TABLE(Global, AT(0, Init))
-TABLE(Driver, AT(0, DriverGet))
+TABLE(Driver, AT(0, DriverGet) AT(2, DriverGetProperties))
 TABLE(Device,
       AT(0, DeviceGet)
       AT(2, DeviceGetProperties)
@@ -24,7 +24,7 @@ TABLE(Device,
       AT(6, DeviceGetMemoryProperties))
 TABLE(Context, AT(0, ContextCreate) AT(1, ContextDestroy))
 TABLE(Mem, AT(1, MemAllocDevice) AT(2, MemAllocHost) AT(3, MemFree))
-TABLE(Module, AT(0, ModuleCreate) AT(1, ModuleDestroy))
+TABLE(Module, AT(0, ModuleCreate) AT(1, ModuleDestroy) AT(3, ModuleGetNativeBinary))
 TABLE(ModuleBuildLog, AT(0, ModuleBuildLogDestroy) AT(1, ModuleBuildLogGetString))
 TABLE(Kernel,
       AT(0, KernelCreate)

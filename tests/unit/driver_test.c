@@ -2,9 +2,10 @@
  * with validation; a test fails if its device is not there. */
 #include "codegen/targets.h"
 #include "runtime/device.h"
-#include "runtime/level_zero_abi.h"
+#include "runtime/level_zero.h"
 #include "runtime/vulkan.h"
 #include "tests/unit/runtime_harness.h"
+#include "tile/level_zero.h"
 
 #include <signal.h>
 #include <stdio.h>
@@ -373,6 +374,95 @@ static void a_missing_driver_is_a_missing_device(void **state) {
     assert_int_equal(tile_library_open("libtile-has-no-such-loader.so", &(void *){NULL}), TILE_NO_DEVICE);
 }
 
+static void a_matrix_is_probed(void **state) {
+    const Rig *rig = *state;
+    enum { SIDE = 8 };
+    const VkComponentTypeKHR types[] = {VK_COMPONENT_TYPE_FLOAT32_KHR, VK_COMPONENT_TYPE_SINT32_KHR,
+                                        VK_COMPONENT_TYPE_FLOAT16_KHR};
+    for (int t = 0; t < COUNT_OF(types); t++) {
+        uint16_t holders[SIDE * SIDE];
+        assert_ok(tile_vulkan_probe(rig->device->state, types[t], SIDE, holders));
+        for (int i = 0; i < SIDE * SIDE; i++) /* lavapipe gives each lane a column */
+            assert_int_equal(holders[i], i % SIDE * PROBED_ELEMENTS + i / SIDE);
+    }
+}
+
+static void close_device(void *device) {
+    tile_device_close(device);
+}
+
+/* Moves the rig to a device that wraps its own, which stays open until the rig's bundles have been closed. */
+static void use_wrapped(Rig *rig, tile_device *wrapped) {
+    context_defer(rig->context, close_device, rig->device);
+    tile_stream_close(rig->stream);
+    rig->device = wrapped;
+    assert_ok(tile_stream_open(wrapped, &rig->stream));
+}
+
+static void vulkan_records_for_the_caller(void **state) {
+    Rig *rig = *state;
+    const VulkanDevice *own = rig->device->state;
+    tile_vulkan_handles handles;
+    tile_device *wrapped;
+    assert_ok(tile_vulkan_get_handles(rig->device, &handles));
+    assert_fails(
+        tile_vulkan_wrap_device(&handles, NULL, &wrapped), TILE_UNSUPPORTED,
+        context_format(rig->context, "cannot open device vulkan:0: %s lacks shaderInt64", rig->device->info.name));
+    assert_ok(tile_vulkan_wrap_device(&handles, &own->adapter.enabled.core, &wrapped));
+    use_wrapped(rig, wrapped);
+
+    VkCommandPoolCreateInfo pool_info = {.sType = VK_STRUCTURE_TYPE_COMMAND_POOL_CREATE_INFO,
+                                         .queueFamilyIndex = handles.queue_family};
+    VkCommandBufferAllocateInfo info = {.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_ALLOCATE_INFO,
+                                        .commandBufferCount = 1};
+    VkCommandBuffer commands;
+    assert_ok(VULKAN_CALL(own, CreateCommandPool, own->handle, &pool_info, NULL, &info.commandPool));
+    assert_ok(VULKAN_CALL(own, AllocateCommandBuffers, own->handle, &info, &commands));
+    assert_ok(VULKAN_CALL(own, BeginCommandBuffer, commands,
+                          &(VkCommandBufferBeginInfo){.sType = VK_STRUCTURE_TYPE_COMMAND_BUFFER_BEGIN_INFO,
+                                                      .flags = VK_COMMAND_BUFFER_USAGE_SIMULTANEOUS_USE_BIT}));
+    tile_stream *recorder;
+    void *out = allocate_zeros(rig, 3 * sizeof(int32_t));
+    assert_ok(tile_synchronize(rig->stream));
+    assert_ok(tile_vulkan_wrap_commands(wrapped, commands, &recorder));
+    assert_ok(tile_call(recorder, shared_numbering_entry(rig),
+                        VALUES(TENSOR(rig_vector(rig, out, 3)), INT(3), INT(1), INT(1)), NULL, NULL));
+    assert_fails(tile_upload(recorder, out, "", 1), TILE_UNSUPPORTED,
+                 "a stream that only records cannot upload or download");
+    assert_fails(tile_mark(recorder), TILE_UNSUPPORTED, "a stream that only records has no clock");
+    assert_ok(VULKAN_CALL(own, EndCommandBuffer, commands));
+    VkSubmitInfo twice = {.sType = VK_STRUCTURE_TYPE_SUBMIT_INFO,
+                          .commandBufferCount = 2,
+                          .pCommandBuffers = (VkCommandBuffer[]){commands, commands}};
+    assert_ok(VULKAN_CALL(own, QueueSubmit, own->queue, 1, &twice, VK_NULL_HANDLE));
+    assert_memory_equal(download_and_free(rig, out, 3 * sizeof(int32_t)), ((int32_t[]){2, 4, 6}), 3 * sizeof(int32_t));
+    own->vk.DestroyCommandPool(own->handle, info.commandPool, NULL);
+    tile_stream_close(recorder);
+}
+
+static void level_zero_appends_for_the_caller(void **state) {
+    Rig *rig = *state;
+    const LevelZeroDevice *own = rig->device->state;
+    tile_level_zero_handles handles;
+    tile_device *wrapped;
+    assert_fails(tile_vulkan_get_handles(rig->device, &(tile_vulkan_handles){0}), TILE_UNSUPPORTED,
+                 "only a vulkan device can give Vulkan's handles, and this is level-zero:0");
+    assert_ok(tile_level_zero_get_handles(rig->device, &handles));
+    assert_ok(tile_level_zero_wrap_context(&handles, &wrapped));
+    assert_string_equal(tile_device_get_info(wrapped)->chips[0], "bmg");
+    use_wrapped(rig, wrapped);
+
+    ZeCommandList *list;
+    tile_stream *usual = rig->stream;
+    assert_ok(ZE_CALL(own, CommandListCreateImmediate, own->context, own->handle,
+                      &(ZeQueueDescription){.type = ZE_TYPE_QUEUE}, &list));
+    assert_ok(tile_level_zero_wrap_list(wrapped, list, &rig->stream));
+    expect_numbering(rig, shared_numbering_entry(rig), 3, 2, 1, 2);
+    tile_stream_close(rig->stream);
+    rig->stream = usual;
+    assert_ok(ZE_CALL(own, CommandListDestroy, list));
+}
+
 #define ON(driver, test) {#test " on " driver, test, open_on_driver, rig_close, driver}
 #define ON_GPUS(test) ON("vulkan", test), ON("level-zero", test)
 #define ON_ALL(test) ON("cpu", test), ON_GPUS(test)
@@ -394,6 +484,9 @@ int main(void) {
         ON_ALL(threads_share_a_bundle),
         ON_ALL(what_a_device_cannot_run_is_refused),
         ON("vulkan", vulkan_copies_stay_in_one_allocation),
+        ON("vulkan", a_matrix_is_probed),
+        ON("vulkan", vulkan_records_for_the_caller),
+        ON("level-zero", level_zero_appends_for_the_caller),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

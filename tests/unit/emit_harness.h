@@ -18,7 +18,7 @@ typedef struct {
 
 typedef struct {
     Context *context; /* a fresh one for each test */
-    Platform platforms[16];
+    Platform platforms[32];
     int platform_count;
 } Bench;
 

@@ -48,6 +48,7 @@ typedef struct {
     char name[256];
     bool is_gpu;      /* false of a CPU, and of a GPU's driver that runs on one */
     bool is_discrete; /* a GPU with memory of its own */
+    bool is_npu;      /* it takes whole graphs and no kernels, so it is only listed */
     int cores;
     uint64_t memory_bytes;
     const char *chips[TILE_MAX_CHIPS]; /* those whose code it runs, best first */
