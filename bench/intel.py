@@ -89,7 +89,8 @@ def examine(ocloc: str, kernel: str, chip: str, knobs: list[str], folder: Path) 
     workload = kernel.partition("-")[0]
     folder.mkdir(parents=True, exist_ok=True)
     code, source = folder / "kernel.spv", folder / "kernel.tile"
-    source.write_text(f"from {workload} import {workload}_kernel as tuned\nkernel = getattr(tuned, 'fn', tuned)\n")
+    unwrap = ".fn" * ("@triton.autotune" in (WORKLOADS / f"{workload}.tile").read_text())
+    source.write_text(f"import {workload}\nkernel = {workload}.{workload}_kernel{unwrap}\n")
     chosen = ["-I", str(WORKLOADS), "--kernel-name", "kernel", "--signature", KERNELS[kernel], "--grid", "4096, 1"]
     chosen += [word for knob in [*UNCUT, *knobs] for word in ("--knob", knob)]
     run("tilec", source, "--target", f"level-zero:{chip}", *chosen, "-o", code)

@@ -26,8 +26,8 @@ const Target *target_for_kernel(const Job *job, Function *kernel) {
     Target *target = context_copy(job->context, offered, sizeof *offered);
     if (matrix)
         target->subgroup_size = matrix->n;
-    else if (job->knobs.lanes & offered->subgroup_sizes)
-        target->subgroup_size = (int)power_of_two_above(job->knobs.lanes & offered->subgroup_sizes & -job->knobs.lanes);
+    else if (job->knobs.lanes & offered->subgroup_sizes && job->knobs.lanes == power_of_two_above(job->knobs.lanes))
+        target->subgroup_size = job->knobs.lanes;
     target->max_threads = MIN(offered->max_threads, offered->max_subgroups * target->subgroup_size);
     /* Wider subgroups divide the same registers among more lanes. */
     if (!matrix && target->subgroup_size > offered->subgroup_size)

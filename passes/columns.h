@@ -6,7 +6,7 @@
 
 bool dot_is_in_columns(const Job *job, const Op *op);
 
-/* Whether a kernel has several such dots and no patches, so that staging their operands leaves few registers. */
+/* Whether a kernel has several such dots and no patches, which leaves no registers for copying operands early. */
 bool is_crowded_by_columns(const Job *job, const KernelSizes *sizes);
 
 /* The target with the subgroup size and the registers that this kernel gets, where the device offers a choice. */

@@ -85,7 +85,7 @@ Value *transpose_of(const Value *tile) {
 
 Value *stored_operand(const Op *dot, int side) {
     Value *tile = dot->operands[side];
-    return tile->home == HOME_COMPUTED ? transpose_of(tile) : tile;
+    return tile->home == HOME_COMPUTED && transpose_of(tile) ? transpose_of(tile) : tile;
 }
 
 Op *load_behind(const Value *tile) {

@@ -36,7 +36,8 @@ WarpGrid dot_warps(const Job *job, const Function *function, const Op *dot, bool
 
 /* The tile of which this one is the transpose, or NULL. */
 Value *transpose_of(const Value *tile);
-/* At the mapped level an open dot's operand is a stored tile, or the transpose of a shared one. This is that tile. */
+/* At the mapped level an open dot's operand is a stored tile, or the transpose of a shared one. This is that tile.
+ * An operand that is read as patches is not stored, and this is then its load. */
 Value *stored_operand(const Op *dot, int side);
 
 /* The deferred load of which the tile is a view, or NULL. */

@@ -228,7 +228,8 @@ static void overlap_region(Overlapping *overlapping, const Region *region) {
 
 Function *overlap(const Job *job, Function *function) {
     Context *context = job->context;
-    if (!kernel_sizes(job, function).fragment_warps)
+    const MatrixShape *matrix = kernel_sizes(job, function).open_matrix;
+    if (!matrix || unit_is_arranged(matrix->unit))
         return function;
     Overlapping overlapping = {job, ir_builder(context, function), ir_count_uses(context, function),
                                NEW_ARRAY(context, bool, function->value_count),

@@ -60,10 +60,16 @@ Function *prepare_kernel(const Job *job, Function *function) {
     return function;
 }
 
+/* Until the kernel is laid out, a pass may bring its dots to a matrix unit. */
+#define FIT_AND_RUN(name, pass, last)                                                                                  \
+    if (function->level == LEVEL_TILE)                                                                                 \
+        job->target = target_for_kernel(&offered, function);                                                           \
+    RUN(name, pass, last)
+
 Function *passes_lower(Context *context, const Variant *variant, const Target *target, const PassOptions *options) {
+    const Job offered = {context, target, options, variant->knobs};
     Job *job = &(Job){context, target, options, variant->knobs};
-    job->target = target_for_kernel(job, variant->kernel);
     Function *function = pass_done(job, "plan", simplify(job, variant->kernel));
-    AFTER_PLANNING(RUN)
+    AFTER_PLANNING(FIT_AND_RUN)
     return function;
 }

@@ -56,7 +56,8 @@ static bool splits_well(const Job *job, const Op *dot) {
     const MatrixShape *shape = matrix_with(job, dot, ELEMENT_BF16, ELEMENT_F32);
     const DotSizes sizes = dot_sizes(dot);
     /* A thread holds the dot's own sums and C. */
-    return shape && shape->unit != UNIT_MATRICES && sizes.m * sizes.n * sizes.k >= FEWEST_PRODUCTS &&
+    return shape && shape->unit != UNIT_MATRICES && !unit_is_arranged(shape->unit) &&
+           sizes.m * sizes.n * sizes.k >= FEWEST_PRODUCTS &&
            2 * fragment_share(shape, dot->results[0]->type, MOST_FRAGMENT_WARPS) <= MOST_FRAGMENT_SHARE;
 }
 

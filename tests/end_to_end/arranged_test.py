@@ -14,7 +14,7 @@ import pytest
 import bench
 import tilec
 from bench import rows
-from tests.conftest import Command
+from tests.conftest import Command, LoadSource
 from tests.end_to_end.products_test import exact, integers
 from tests.end_to_end.workloads import check
 
@@ -60,6 +60,14 @@ def test_types_and_orders(where: str, dtype: str, turn_a: bool, turn_b: bool) ->
 @WIDE
 def test_bfloats(where: str) -> None:
     multiply(where, operand(40, 48, "fp16"), operand(48, 80, "fp16"), "bf16", (32, 64, 32))
+
+
+def test_sums_in_halves(where: str, load_source: LoadSource) -> None:
+    """Such a dot reaches the matrix unit only after a rewrite, which decides the subgroup's size too."""
+    text = SOURCE.read_text().replace("b.to(TYPE))", "b.to(TYPE), out_dtype=tl.float16)")
+    a, b = operand(16, 32, "fp16"), operand(32, 32, "fp16")
+    product = load_source(text, where).product(a, b, 16, 32, 32, tilec.dtype("fp16"))
+    np.testing.assert_array_equal(np.asarray(product), exact(a, b))
 
 
 @pytest.mark.parametrize("skip", [8, 24])

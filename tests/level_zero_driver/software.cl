@@ -1,6 +1,6 @@
-/* What Intel's GPUs do in hardware, written from the texts of cl_intel_subgroup_matrix_multiply_accumulate 1.1,
- * cl_intel_subgroup_2d_block_io 1.1 (with SPV_INTEL_2d_block_io for the order of elements) and
- * cl_intel_subgroup_local_block_io 1.0. The test driver links these to every module that imports a function.
+/* What Intel's GPUs do in hardware, written from the texts of cl_intel_subgroup_matrix_multiply_accumulate 1.1
+ * and cl_intel_subgroup_2d_block_io 1.1, with the SPIR-V extensions of the same names for the order of elements; and
+ * block reads of local memory. The test driver links these to every module that imports a function.
  *
  * Only shapes and signatures that those texts list are defined, so any other fails to link. Where they say that the
  * behaviour is undefined, the process ends. */

@@ -130,7 +130,10 @@ static const char *multiplying(Context *context, int size) {
 }
 
 static void a_pipelined_loop_has_one_barrier_and_keeps_its_sums_in_matrices(void **state) {
-    const char *text = AFTER(multiplying(*state, 128), raise_accesses, lay_out, pipeline, allocate, synchronise);
+    Target roomy = *target_find("vulkan", "matrix16");
+    roomy.shared_bytes = 48 << 10;
+    const char *text = after_on(*state, &roomy, multiplying(*state, 128),
+                                (Pass *[]){raise_accesses, lay_out, pipeline, allocate, synchronise, NULL});
     assert_occurs(text, "ring slots=2", 2);
     assert_occurs(text, "copy_async", 4);
     const char *loop = strstr(text, " = for ");
