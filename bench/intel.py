@@ -25,7 +25,7 @@ _SIZE = "i32:16, "
 KERNELS = {
     "matmul": _HALVES * 3 + _SIZE * 3 + "i32:16, i32:1, " * 3 + "128, 256, 64, 8",
     "attention-64": _HALVES * 4 + "i32, i32, fp32, 64, False, 128, 64",
-    "attention-128": _HALVES * 4 + "i32, i32, fp32, 128, False, 128, 128",
+    "attention-128": _HALVES * 4 + "i32, i32, fp32, 128, False, 128, 64",
     "conv2d": _HALVES * 3 + "i32, i32, i32, i32:16, i32, i32, i32:16, i32, i32, i32, 128, 128, 64",
     "add": _HALVES * 3 + _SIZE + "1024",
     "softmax": _HALVES * 2 + _SIZE * 3 + "4096",

@@ -88,7 +88,7 @@ static uint32_t build_matrix(SpirvEmitter *emitter, const Op *op) {
         parts[i] = spirv_operand(emitter, op, i);
         if (op->operands[i]->type.element == ELEMENT_F16)
             parts[i] = spirv_scalar(emitter, SpvOpBitcast, share.element, WORDS(parts[i]));
-        else if (share.element == ELEMENT_F32 && !is_in_rolled_loop(op))
+        else if (share.element == ELEMENT_F32 && emitter->target->patches && !is_in_rolled_loop(op))
             parts[i] = hide(emitter, parts[i]);
     }
     return spirv_compute(&emitter->module, SpvOpCompositeConstruct, spirv_type(&emitter->module, share),

@@ -109,7 +109,7 @@ static Placement place(const Job *job, const Op *dot, int operand, int axis, int
     if (dot_is_in_columns(job, dot))
         return placement_for_columns(job->target, matrix, type, operand, axis);
     /* Only 16-bit elements can be transposed as they are read. */
-    if (dot_is_open(job, dot) && element_bytes(type.element) != 2)
+    if (matrix && element_bytes(type.element) != 2)
         axis = 1 - operand;
     if (dot_is_open(job, dot) && matrix->unit != UNIT_SQUARES)
         return placement_swizzled(type, axis);

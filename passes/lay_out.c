@@ -35,10 +35,12 @@ static int choose_threads(const Job *job, const KernelSizes *sizes) {
     if (sizes->largest) {
         const int share =
             MIN(has_registers_to_spare(sizes) ? MOST_FRAGMENT_SHARE : DOT_SHARE, (target->thread_registers + 1) / 2);
-        threads =
-            MAX(type_count(sizes->largest->results[0]->type) / (is_crowded_by_columns(job, sizes) ? share / 2 : share),
-                (int64_t)DOT_WARPS * target->subgroup_size);
+        threads = MAX(type_count(sizes->largest->results[0]->type) / share, (int64_t)DOT_WARPS * target->subgroup_size);
         threads = MIN(threads, target->block_registers / target->thread_registers);
+        /* Where several dots' sums are in columns, a subgroup gets the fewest rows, and fewer sums if it stages. */
+        if (sizes->count > 1 && dot_is_in_columns(job, sizes->largest))
+            threads = MAX(threads << !target->patches,
+                          dot_sizes(sizes->largest).m / sizes->open_matrix->m * target->subgroup_size);
         /* A second crew multiplies while the first is busy with other work. */
         const MatrixShape *matrix = dot_matrix(job, sizes->largest);
         if (dot_is_on_crews(job, sizes->largest) && dot_sizes(sizes->largest).m > matrix->m)
