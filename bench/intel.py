@@ -33,6 +33,8 @@ KERNELS = {
     "cross_entropy": _HALVES + "*i64:16, *fp32:16, " + _SIZE * 2 + "4096",
     "embedding": _HALVES + "*i64:16, " + _HALVES + _SIZE + "4096",
 }
+# Where a chip gets another config.
+EXCEPTIONS = {("attention-128", "dg2"): _HALVES * 4 + "i32, i32, fp32, 128, False, 64, 64"}
 # The first variant is then the one for a problem that fills the device.
 UNCUT = ["split=1", "repack=1", "narrow=1", "pack=1", "merge=1", "chunk=1"]
 # On dg2 the compiler starts each run of products with one that takes its own result for both factors.
@@ -91,7 +93,16 @@ def examine(ocloc: str, kernel: str, chip: str, knobs: list[str], folder: Path) 
     code, source = folder / "kernel.spv", folder / "kernel.tile"
     unwrap = ".fn" * ("@triton.autotune" in (WORKLOADS / f"{workload}.tile").read_text())
     source.write_text(f"import {workload}\nkernel = {workload}.{workload}_kernel{unwrap}\n")
-    chosen = ["-I", str(WORKLOADS), "--kernel-name", "kernel", "--signature", KERNELS[kernel], "--grid", "4096, 1"]
+    chosen = [
+        "-I",
+        str(WORKLOADS),
+        "--kernel-name",
+        "kernel",
+        "--signature",
+        EXCEPTIONS.get((kernel, chip), KERNELS[kernel]),
+        "--grid",
+        "4096, 1",
+    ]
     chosen += [word for knob in [*UNCUT, *knobs] for word in ("--knob", knob)]
     run("tilec", source, "--target", f"level-zero:{chip}", *chosen, "-o", code)
     output: list[str | Path] = ["-out_dir", folder, "-output", "kernel", "-output_no_suffix"]

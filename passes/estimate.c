@@ -43,9 +43,9 @@ static double crowding(const Job *job, Function *kernel) {
                         : squares
                             ? target->block_registers * 3.0 / 8
                             : MIN(target->block_registers / 4.0, target->max_threads * target->thread_registers / 2.0);
-    /* In columns, what is reduced from a row takes as many registers as a matrix's width of it. */
+    /* In columns, what is reduced from rows takes many registers, and so does staging without patches. */
     const bool by_rows = at_once > 1 && sizes.open_matrix && sizes.open_matrix->unit == UNIT_COLUMNS;
-    const double registers = (double)results / room * (by_rows ? 4.0 / 3 : 1);
+    const double registers = (double)results / room * (!by_rows ? 1 : target->patches ? 4.0 / 3 : 2);
     return MAX(registers * registers, 1) * (sizes.most_bytes * (squares ? 1 : at_once) > target->shared_bytes ? 2 : 1);
 }
 
