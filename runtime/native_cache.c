@@ -41,8 +41,8 @@ static void *read_code(FILE *file, NativeKey key, size_t *bytes) {
     if (fread(&head, sizeof head, 1, file) != 1 || memcmp(head.uuid, key.uuid, sizeof head.uuid) != 0 ||
         head.image_bytes != key.image_bytes || head.code_bytes > LARGEST_CODE_BYTES)
         return NULL;
-    void *buffer = malloc(larger(head.image_bytes, head.code_bytes));
-    if (buffer && fread(buffer, head.image_bytes, 1, file) == 1 && !memcmp(buffer, key.image, key.image_bytes) &&
+    void *buffer = malloc(larger(key.image_bytes, head.code_bytes));
+    if (buffer && fread(buffer, key.image_bytes, 1, file) == 1 && !memcmp(buffer, key.image, key.image_bytes) &&
         fread(buffer, head.code_bytes, 1, file) == 1 && XXH64(buffer, head.code_bytes, 0) == head.code_checksum) {
         *bytes = head.code_bytes;
         return buffer;

@@ -77,8 +77,11 @@ static cl_program software_of(ZeContext *context, const ZeDevice *device) {
     if (!context->software) {
         const char *source = "#include \"" SOFTWARE_FILE "\"";
         context->software = clCreateProgramWithSource(context->handle, 1, &source, NULL, NULL);
-        if (clCompileProgram(context->software, 1, &device->handle, "-cl-std=CL3.0", 0, NULL, NULL, NULL, NULL))
-            driver_expect(false, copy_log(context->software, device->handle)->text);
+        if (clCompileProgram(context->software, 1, &device->handle, "-cl-std=CL3.0", 0, NULL, NULL, NULL, NULL)) {
+            ZeBuildLog *log = copy_log(context->software, device->handle);
+            driver_expect(false, log ? log->text : "software.cl does not compile");
+            free(log);
+        }
     }
     pthread_mutex_unlock(&context->lock);
     return context->software;
