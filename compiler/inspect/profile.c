@@ -65,7 +65,8 @@ static void take_lanes(const Profile *profile, Kernel *kernel, const Trial *lane
     }
 }
 
-static void match_kernels(Profile *profile, const Trial *lanes) {
+static void match_kernels(Profile *profile) {
+    const Trial *lanes = profile->lanes;
     const bool planned_alike = lanes->compilation.variant_count == profile->trial->compilation.variant_count;
     profile->kernel_count = profile->tiles->launches.count;
     profile->kernels = NEW_ARRAY(profile->context, Kernel, profile->kernel_count);
@@ -175,7 +176,8 @@ json_t *profile_run(Context *context, const Subject *subject, const Device *devi
     profile.cores = profile.is_timed ? device->info->cores : profile.target->cores;
     profile.tiles = record_like(&profile, "tile");
     profile.counts = counts_take(context, profile.tiles);
-    match_kernels(&profile, record_like(&profile, "lane"));
+    profile.lanes = record_like(&profile, "lane");
+    match_kernels(&profile);
     const Totals totals = add_up(&profile);
     if (profile.is_timed)
         measure(&profile, &totals, symbols);

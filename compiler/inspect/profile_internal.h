@@ -31,6 +31,7 @@ typedef struct {
     Context *context;
     const Subject *subject;
     const Trial *trial, *tiles; /* on the device, and in the interpreter at the tile level */
+    const Trial *lanes;         /* and at the lane level, whose variants hold no checks and so can be lowered */
     const Target *target;
     int cores;
     Counts counts;

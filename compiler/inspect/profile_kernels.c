@@ -191,7 +191,7 @@ json_t *kernels_json(const Profile *profile) {
                                                  kernel->counts->sample.count, "share", report_number(kernel->share)));
         costs_add_load(profile, kernel, object);
         if (kernel->lanes && kernel->variant >= 0) {
-            const int stages = schedule_stages(context, &profile->trial->compilation.variants[kernel->variant]);
+            const int stages = schedule_stages(context, &profile->lanes->compilation.variants[kernel->variant]);
             add_resources(profile, kernel, object);
             json_object_set_new(object, "launches", json_integer(kernel->launch_count));
             json_object_set_new(object, "stages", json_integer(stages));

@@ -51,6 +51,22 @@ def test_planted_slowdowns(command: Command, name: str, array: str, argument: st
     assert advice["gain"] >= 1.1
 
 
+@pytest.mark.parametrize("device", ["interp", "interp:cuda:sm_90a:tile"])
+def test_the_tile_level_is_profiled_with_its_checks(command: Command, tmp_path: Path, device: str) -> None:
+    (tmp_path / "fill.tile").write_text("""
+@triton.jit
+def fill_kernel(x, n):
+    at = tl.program_id(0) * 64 + tl.arange(0, 64)
+    tl.device_assert(at >= 0)
+    tl.store(x + at, 1, at < n)
+
+def fill(x):
+    fill_kernel[(1,)](x, x.numel())
+""")
+    report = profile(command, "fill.tile", "fill", "x=zeros:fp32:64", "--device", device)
+    assert (report["written_bytes"], report["kernels"][0]["stages"]) == (256, 1)
+
+
 def test_a_stream_s_bytes(command: Command) -> None:
     report = profile(command, WORKLOADS / "add.tile", "add", "x=zeros:fp16:270336", "y=zeros:fp16:270336", *HOPPER)
     assert (report["read_bytes"], report["written_bytes"], report["flops"]) == (4 * 270336, 2 * 270336, 270336)
@@ -90,7 +106,9 @@ def test_registers_and_line_tables(command: Command, tmp_path: Path) -> None:
         assert "slow.tile" in code and re.search(r"\.loc\s+1 13 ", code)
 
 
-@pytest.mark.parametrize("device", [pytest.param("cpu", marks=pytest.mark.wide), pytest.param("vulkan", marks=pytest.mark.long)])
+@pytest.mark.parametrize(
+    "device", [pytest.param("cpu", marks=pytest.mark.wide), pytest.param("vulkan", marks=pytest.mark.long)]
+)
 def test_a_device_is_timed_against_its_peaks(command: Command, device: str) -> None:
     report = profile(command, SLOW, "scalar_sum", "x=ones:fp32:64x1024", "--device", device)
     assert report["bound"] in {"memory", "latency"} and 0 < report["share"] <= 1
