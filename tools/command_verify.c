@@ -64,7 +64,7 @@ static void print_device(Context *context, const json_t *device) {
         compared += field_number(output, "compared");
     printf("%s: %s\n", name,
            json_is_null(ok) ? context_format(context, "not run: %s", reason)
-           : *reason        ? "failed"
+           : *reason        ? (json_object_get(device, "outputs") ? "inconclusive" : "failed")
            : mismatch       ? "differs"
            : compared > 0   ? "agrees"
                             : "ran, with nothing to compare");

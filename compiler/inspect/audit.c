@@ -14,6 +14,8 @@
 
 /* Some seconds; the price of a page holds the ledger to about 256 MiB. */
 static const double work_budget = 4e9, page_work = 6e4;
+/* An operation in a `while` loop counts as at least this, since each atomic of a spinning program leaves a record. */
+static const double least_loop_work = 256;
 
 const Cell *ledger_cell(const Ledger *ledger, int array, uint64_t address) {
     const uint64_t granule = (address - ledger->audit->trial->arrays.items[array].span.begin) >> ledger->shift;
@@ -196,9 +198,34 @@ static void count_terms(Ledger *ledger, const Op *op) {
     ledger->audit->longest_sum = MAX(ledger->audit->longest_sum, *terms);
 }
 
+static void at_fault(void *data, const InterpFault *fault) {
+    Ledger *ledger = data;
+    ledger->is_partial = true;
+    /* It may wait for a program that was left out. */
+    if (fault->op->opcode != OP_WHILE || !ledger->sampler.is_scattering)
+        found_fault(ledger, fault, running(ledger));
+}
+
+/* Returns whether the program may go on. The interpreter itself notices only a loop that changes nothing. */
+static bool charge(Ledger *ledger, const Op *op) {
+    const double before = ledger->sampler.work;
+    sampler_charge(&ledger->sampler, op);
+    const Op *loop = op;
+    while (loop && loop->opcode != OP_WHILE)
+        loop = loop->parent->owner;
+    if (!loop || ledger->sampler.limit == UINT64_MAX)
+        return true;
+    ledger->loop_work += MAX(ledger->sampler.work - before, least_loop_work);
+    if (ledger->loop_work <= work_budget)
+        return true;
+    at_fault(ledger, &(InterpFault){.op = loop,
+                                    .message = "this loop has not ended within the limit on a program's steps, and may "
+                                               "never end; --programs all lifts the limit"});
+    return false;
+}
+
 static bool after_op(void *data, const Machine *machine, const Op *op) {
     Ledger *ledger = data;
-    sampler_charge(&ledger->sampler, op);
     origins_follow(ledger->origins, machine, op, running(ledger), origin_in_memory, ledger);
     if (op->opcode == OP_STORE || op->opcode == OP_ATOMIC)
         after_write(ledger, machine, op);
@@ -213,26 +240,19 @@ static bool after_op(void *data, const Machine *machine, const Op *op) {
         ledger->stretches.items[running(ledger)].is_released = true;
         start_stretch(ledger, next);
     }
-    return true;
-}
-
-static void at_fault(void *data, const InterpFault *fault) {
-    Ledger *ledger = data;
-    ledger->is_partial = true;
-    /* It may wait for a program that was left out. */
-    if (fault->op->opcode != OP_WHILE || !ledger->sampler.is_scattering)
-        found_fault(ledger, fault, running(ledger));
+    return charge(ledger, op);
 }
 
 static bool next_program(void *data, uint32_t id[GRID_AXES]) {
     Ledger *ledger = data;
     const Launch *launch = &ledger->audit->trial->launches.items[ledger->launch];
-    if (!sampler_next(&ledger->sampler, id))
+    if (ledger->loop_work > work_budget || !sampler_next(&ledger->sampler, id))
         return false;
     start_stretch(ledger, (Stretch){ledger->launch, {id[0], id[1], id[2]}, running(ledger) + 1, false});
     VEC_PUSH(ledger->context, &ledger->audit->programs[ledger->launch], sampler_position(launch->launch.grid, id));
     memset(ledger->terms, 0, launch->kernel->value_count * sizeof(double));
     ledger->has_acquired = false;
+    ledger->loop_work = 0;
     return true;
 }
 
@@ -260,6 +280,7 @@ static double audit_launch(Ledger *ledger, double budget, uint64_t limit) {
     ledger->uses = ir_count_uses(context, launch->kernel);
     ledger->facts = find_facts(context, launch->kernel);
     ledger->is_partial = false;
+    ledger->loop_work = 0;
     trial_observe(context, launch, &(InterpObserver){next_program, before_access, after_op, at_fault, ledger});
     if (ledger->is_partial || ledger->sampler.taken < ledger->sampler.total)
         ir_walk(launch->kernel->body, mark_partial, ledger);

@@ -53,7 +53,8 @@ typedef struct Ledger {
     Sampler sampler;
     Origins *origins;
     Map site_numbers;
-    double *terms; /* by id: of the sums of a dot or a reduction */
+    double *terms;    /* by id: of the sums of a dot or a reduction */
+    double loop_work; /* in `while` loops; a program that does too much is its launch's last */
     const int *uses;
     const Fact *facts;
     bool has_acquired, is_partial, has_read_unwritten;

@@ -120,6 +120,7 @@ static void compare_outputs(Context *context, const Checker *checker, const Tria
                          .tolerance = tolerance_for(audit->trial, audit->longest_sum, target, checker->task->tolerance),
                          .array = -1};
     json_t *outputs = scope_json(context, json_array());
+    bool has_elements = false, has_compared = false;
     for (int i = 0; i < audit->trial->arrays.count; i++) {
         const Array *array = &audit->trial->arrays.items[i];
         const Reference *reference = &checker->references[i];
@@ -130,14 +131,22 @@ static void compare_outputs(Context *context, const Checker *checker, const Tria
         const Deviation deviation = deviation_measure(
             element, fetch_like(context, trial, array)->view.data, reference->tensor->view.data,
             is_audited ? audit_known(context, audit, array) : reference->known, tensor_count(array->tensor), tolerance);
-        if (array->is_result || reference->is_from_file || audit_has_written(audit, array) || deviation.mismatches)
+        if (array->is_result || reference->is_from_file || audit_has_written(audit, array) || deviation.mismatches) {
             json_array_append_new(outputs, deviation_json(context, array, &deviation, tolerance));
+            has_elements |= tensor_count(array->tensor) > 0;
+            has_compared |= deviation.compared > 0;
+        }
         if (deviation.mismatches && mismatch.array < 0) {
             mismatch.array = i;
             mismatch.worst = deviation.mismatch;
         }
     }
-    json_object_set_new(checker->entry, "ok", json_boolean(mismatch.array < 0));
+    const bool is_inconclusive = has_elements && !has_compared;
+    json_object_set_new(checker->entry, "ok", json_boolean(mismatch.array < 0 && !is_inconclusive));
+    if (is_inconclusive)
+        json_object_set_new(checker->entry, "reason",
+                            json_string("inconclusive: the programs that the interpreter ran settle no element of the "
+                                        "outputs; use smaller arrays, or --programs all"));
     json_object_set(checker->entry, "outputs", outputs);
     if (mismatch.array >= 0)
         json_object_set(checker->entry, "mismatch", explain(context, &mismatch));

@@ -54,6 +54,13 @@ def test_planted_bugs(command: Command, name: str) -> None:
     assert DETAILS[name].items() <= findings[0].items()
 
 
+@pytest.mark.long
+def test_a_loop_that_never_ends_is_cut_off(command: Command) -> None:
+    (finding,) = verify(command, BUGS, "counts_its_tries", X, status=1)["findings"]
+    assert (finding["line"], finding["kind"]) == planted(BUGS)["counts_its_tries"]
+    assert "has not ended within the limit on a program's steps" in finding["message"]
+
+
 def test_the_first_line_that_differs(command: Command) -> None:
     report = verify(command, BUGS, "cancellation", X, "--device", "cpu", status=1)
     mismatch = report["devices"][0]["mismatch"]
@@ -96,7 +103,8 @@ def test_a_sample_starts_at_the_edges(command: Command) -> None:
 def test_only_what_a_sample_settles_is_compared(command: Command) -> None:
     report = verify(command, SOUND, "two_stages", X, "--device", "cpu", "--programs", "10")
     assert not report["findings"] and 0 < report["devices"][0]["outputs"][0]["compared"] < 10
-    report = verify(command, SOUND, "locked", X, "--device", "cpu", "--programs", "10")
+    report = verify(command, SOUND, "locked", X, "--device", "cpu", "--programs", "10", status=1)
+    assert report["devices"][0]["reason"].startswith("inconclusive: ")
     assert not report["findings"] and report["devices"][0]["outputs"][0]["compared"] == 0
     assert "a sample of 10 of its 100" in command("verify", SOUND, "two_stages", X, "-dcpu", "--programs=10").stdout
 
