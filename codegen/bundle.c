@@ -235,8 +235,10 @@ static void put_dispatch_table(Context *context, Text *text, const DispatchTable
         put_number(context, text, row->choice);
         put_number(context, text, row->reach);
         put_number(context, text, row->count);
-        for (uint32_t i = 0; i < row->count; i++)
+        for (uint32_t i = 0; i < row->count; i++) {
             put_number(context, text, (uint64_t)row->sizes[i]);
+            put_number(context, text, (uint64_t)table_limit(row, i));
+        }
     }
 }
 

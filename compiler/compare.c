@@ -128,7 +128,7 @@ const char *compare_arrays(Context *context, tile_dtype dtype, const void *actua
     }
     if (index == count)
         return NULL;
-    return context_format(context, " has %s at element %lld where the reference has %s",
+    return context_format(context, " has %s at element %lld " COMPARE_MISMATCH " %s",
                           show_element(context, comparison.element, actual, index), (long long)index,
                           show_element(context, comparison.element, reference, index));
 }

@@ -15,4 +15,7 @@ const char *compare_arrays(Context *context, tile_dtype dtype, const void *actua
 /* Whether the bytes are the same. It is as quick as the machine's memory. */
 bool compare_bytes(Context *context, const void *a, const void *b, size_t bytes);
 
+/* Words that every description of a difference holds. */
+#define COMPARE_MISMATCH "where the reference has"
+
 #endif

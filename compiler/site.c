@@ -134,6 +134,18 @@ static bool takes_any(const TuningSite *site) {
     return !json_array_size(site->own);
 }
 
+/* The least of the config's values that covers the size. The kernel may rely on that, as one does that takes a whole
+ * row in one block, and then is wrong past it. */
+static int64_t covering_value(json_t *config, int64_t size) {
+    int64_t least = INT64_MAX;
+    for (void *at = json_object_iter(config); at; at = json_object_iter_next(config, at)) {
+        const json_t *value = json_object_iter_value(at);
+        if (json_is_integer(value) && json_integer_value(value) >= size && !is_hint(json_object_iter_key(at)))
+            least = MIN(least, json_integer_value(value));
+    }
+    return least;
+}
+
 /* Returns whether the winner holds at this site. */
 static bool fill_row(Context *context, const TuningSite *site, const Winner *winner, TableRow *row) {
     if (!site_is_meant_by(site, winner) || (*winner->types && strcmp(winner->types, site->types) != 0) ||
@@ -145,7 +157,7 @@ static bool fill_row(Context *context, const TuningSite *site, const Winner *win
                  : winner->key && winner->config && !site_owns(site, winner->config))
         return false;
     const size_t wanted = is_exact ? json_array_size(site->sizes) : (size_t)site->key_count;
-    int64_t *sizes = NEW_ARRAY(context, int64_t, wanted);
+    int64_t *sizes = NEW_ARRAY(context, int64_t, wanted), *limits = NEW_ARRAY(context, int64_t, wanted);
     uint32_t count = 0;
     for (; count < wanted; count++) {
         const json_t *values = count < (uint32_t)site->key_count ? winner->key : winner->only;
@@ -153,8 +165,10 @@ static bool fill_row(Context *context, const TuningSite *site, const Winner *win
         if (!json_is_integer(size))
             break;
         sizes[count] = json_integer_value(size);
+        limits[count] = covering_value(winner->config, sizes[count]);
     }
-    *row = (TableRow){TABLE_NO_WINNER, is_exact ? REACH_EXACT : takes_any(site) ? REACH_ANY : REACH_NEAR, count, sizes};
+    const RowReach reach = is_exact ? REACH_EXACT : takes_any(site) ? REACH_ANY : REACH_NEAR;
+    *row = (TableRow){TABLE_NO_WINNER, reach, count, sizes, reach == REACH_NEAR ? limits : NULL};
     return count == wanted || !is_exact;
 }
 

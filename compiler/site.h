@@ -9,8 +9,8 @@
  *   field, swept                 the configs to try, and the names in them that a sweep has set
  *   is_autotuned                 whether the source has `autotune`
  *
- * The source vouches for its own configs at any size, so a winner among them also serves the sizes near its own. Any
- * other is known to be right only for the call that it was checked on. */
+ * A winner among the source's own configs also serves the sizes near its own, but for those that outgrow a value
+ * which covered them. Any other is known to be right only for the call that it was checked on. */
 #ifndef TILEC_COMPILER_SITE_H
 #define TILEC_COMPILER_SITE_H
 

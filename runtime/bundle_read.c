@@ -276,9 +276,13 @@ static void read_table(Reader *reader, DispatchTable *table) {
         rows[i].choice = read_below(reader, INT32_MAX, "there is no such choice");
         rows[i].reach = (RowReach)read_below(reader, REACH_ANY + 1, "there is no such reach");
         int64_t *sizes = read_array(reader, &rows[i].count, sizeof *sizes);
-        for (uint32_t j = 0; j < rows[i].count; j++)
+        int64_t *limits = allocate(reader, &rows[i].count, sizeof *limits);
+        for (uint32_t j = 0; j < rows[i].count; j++) {
             sizes[j] = (int64_t)read_number(reader);
+            limits[j] = (int64_t)read_number(reader);
+        }
         rows[i].sizes = sizes;
+        rows[i].limits = limits;
     }
     table->rows = rows;
 }

@@ -24,6 +24,7 @@ typedef struct {
     RowReach reach;
     uint32_t count; /* it speaks of the call's first so many sizes */
     const int64_t *sizes;
+    const int64_t *limits; /* for each size, the largest that it serves; NULL if the reach alone says */
 } TableRow;
 
 typedef struct {
@@ -41,6 +42,10 @@ typedef struct {
 
 BundleTables tile_bundle_tables(const tile_bundle *bundle);
 
+static inline int64_t table_limit(const TableRow *row, uint32_t index) {
+    return row->limits ? row->limits[index] : INT64_MAX;
+}
+
 /* The product of the sizes' ratios: 1 for the row's own, and infinite for those out of its reach. */
 static inline double table_distance(const TableRow *row, const int64_t *sizes) {
     double distance = 1;
@@ -49,7 +54,8 @@ static inline double table_distance(const TableRow *row, const int64_t *sizes) {
             continue;
         const double a = fabs((double)sizes[i]) + 1, b = fabs((double)row->sizes[i]) + 1;
         const double ratio = a > b ? a / b : b / a;
-        if (row->reach == REACH_EXACT || (row->reach == REACH_NEAR && ratio > TABLE_NEAR_RATIO))
+        if (row->reach == REACH_EXACT || (row->reach == REACH_NEAR && ratio > TABLE_NEAR_RATIO) ||
+            sizes[i] > table_limit(row, i))
             return INFINITY;
         const int are_alike = (sizes[i] % TABLE_ROUND_SIZE == 0) == (row->sizes[i] % TABLE_ROUND_SIZE == 0);
         distance *= are_alike ? ratio : 1.5 * ratio;

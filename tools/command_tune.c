@@ -2,6 +2,7 @@
  *
  * This process only decides: its children compile and run. tools/tune/ holds its parts, and compiler/search.h says
  * how a winner is found. */
+#include "compiler/compare.h"
 #include "compiler/files.h"
 #include "compiler/parallel.h"
 #include "tools/commands.h"
@@ -148,13 +149,34 @@ static const char *describe_loss(Context *context, const TuningSite *site, const
     return text;
 }
 
+static bool has_given_config(const Contest *contest, const TuningSite *site) {
+    for (void *at = json_object_iter(contest->given); at; at = json_object_iter_next(contest->given, at))
+        if (json_object_get(json_array_get(site->field, 0), json_object_iter_key(at)))
+            return true;
+    return false;
+}
+
+/* Nothing says that the first config is right where the default differs from it, and a winner would change results. */
+static void check_default(Context *context, const TuningSite *site, const SearchResult *result) {
+    for (int i = 0; i < result->candidates.count; i++) {
+        const Candidate *candidate = result->candidates.items[i];
+        if (!candidate->pick.config && candidate->fate == FATE_DROPPED && strstr(candidate->reason, COMPARE_MISMATCH))
+            context_fail(context, NOWHERE,
+                         "the configs of %s disagree, so no winner is stored: untuned, %s. The reference is the first "
+                         "config that runs; name the right one by adding its values to the call as NAME=VALUE, or "
+                         "raise --tolerance",
+                         site->kernel, candidate->reason);
+    }
+}
+
 /* Three digits are all that a measurement has, and keep the file short. */
 static json_t *rounded(Context *context, double seconds) {
     return json_real(strtod(context_format(context, "%.3g", seconds), NULL));
 }
 
 /* Returns NULL if this shard has nothing to offer here. */
-static json_t *search_place(Context *context, Tuner *tuner, const Place *place, const Jury *jury) {
+static json_t *search_place(Context *context, Tuner *tuner, const Contest *contest, const Place *place,
+                            const Jury *jury) {
     const SearchOptions options = plan_search(context, tuner, place);
     if (!options.listed.count)
         return NULL;
@@ -162,6 +184,8 @@ static json_t *search_place(Context *context, Tuner *tuner, const Place *place, 
     json_t *best = best_config(&result);
     if (!best && !tuner->shards_configs)
         context_fail(context, NOWHERE, "%s", describe_loss(context, &place->site, &result));
+    if (!has_given_config(contest, &place->site))
+        check_default(context, &place->site, &result);
     if (!best) {
         report_clear(&tuner->progress);
         (void)fprintf(stderr, "tilec: warning: in this shard, %s\n", describe_loss(context, &place->site, &result));
@@ -242,7 +266,7 @@ static void tune_place(Context *context, Sitting *sitting, int index) {
     json_t *outcome = journal_find(tuner->court.journal, name);
     if (!outcome) {
         const Jury jury = jury_for(hearing_of(context, sitting), index, name, share_of(sitting->deadline, places_left));
-        outcome = search_place(context, tuner, place, &jury);
+        outcome = search_place(context, tuner, sitting->contest, place, &jury);
     }
     if (!outcome)
         return;

@@ -97,12 +97,20 @@ def test_every_timed_run_has_fresh_data(command: Command) -> None:
 
 
 @pytest.mark.parametrize(
-    ("given", "right"), [("", 32), ("BLOCK=64", 64), ("-D BLOCK=128 --sweep BLOCK=32,64,128", 128)]
+    ("given", "right"), [("BLOCK=32", 32), ("BLOCK=64", 64), ("-D BLOCK=128 --sweep BLOCK=32,64,128", 128)]
 )
-def test_the_reference_is_the_given_config_or_the_first(command: Command, given: str, right: int) -> None:
+def test_the_reference_is_the_given_config(command: Command, given: str, right: int) -> None:
     report = tune(command, f"samples.tile block_size x=zeros:i32:4 {given} --knobs none -d interp")
     assert [block for block, verdict in verdicts(report).items() if verdict == "ok"] == [right]
     assert report["best"]["BLOCK"] == right
+
+
+def test_a_default_that_disagrees_with_the_first_config_stores_nothing(command: Command, tmp_path: Path) -> None:
+    done = command("tune", "samples.tile", "block_size", "x=zeros:i32:4", "--knobs", "none", "-d", "interp")
+    assert done.returncode == 1
+    assert "the configs of block_size_kernel disagree" in done.stderr and "as NAME=VALUE" in done.stderr
+    assert "x has 128 at element 0 where the reference has 32" in done.stderr
+    assert not list(tmp_path.glob("samples.tuned.json*"))
 
 
 def test_a_first_config_that_cannot_run_is_no_reference(command: Command) -> None:

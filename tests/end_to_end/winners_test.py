@@ -56,6 +56,13 @@ def test_sizes_take_the_nearest_winner(command: Command, tmp_path: Path, device:
     assert blocks(tmp_path / "samples.tile", 64, device=device, tuned=tmp_path / "other.json") == [64]
 
 
+def test_a_block_that_covered_a_size_serves_none_past_it(command: Command, tmp_path: Path) -> None:
+    store(tmp_path / "samples.tuned.json", [winner(20, 32), winner(200, 64)])
+    assert command("samples.tile", "--target", "interp", "-n", "block_size").returncode == 0
+    for file in ("samples.tile", "samples.tilebin"):
+        assert blocks(tmp_path / file, 10, 32, 33, 60, 400) == [32, 32, 128, 64, 64]
+
+
 @pytest.mark.wide
 def test_winners_that_agree_share_a_variant(command: Command, tmp_path: Path) -> None:
     def variants(winners: list[Any]) -> int:
@@ -147,6 +154,18 @@ def test_editing_the_kernel_makes_its_winners_stale(
     assert command("run", *call.split()).stderr == ""
 
 
+def test_a_size_for_which_pruning_leaves_no_config_fails_when_it_is_run(command: Command, tmp_path: Path) -> None:
+    source = tmp_path / "candidates.tile"
+    source.write_text(source.read_text().replace("def pruned(x):", 'def pruned(x: "fp32[n]"):'))
+    done = command("candidates.tile", "-n", "pruned", "--target", "interp")
+    assert done.returncode == 0, done.stderr
+    for file in (source, tmp_path / "candidates.tilebin"):
+        pruned = tilec.load(file, device="interp").pruned
+        assert np.asarray(pruned(np.ones(20, np.float32))).tolist() == [20]
+        with pytest.raises(tilec.Error, match="early_config_prune leaves pruned_kernel no config"):
+            pruned(np.ones(15, np.float32))
+
+
 def test_a_compile_names_its_untuned_targets(command: Command) -> None:
     tune(command, "candidates.tile accumulate x=ones:fp32:9 --knobs none -d interp")
     done = command("candidates.tile", "--target", "interp,vulkan:generic")
@@ -175,7 +194,7 @@ def test_a_bundle_is_tuned_where_it_runs(command: Command, tmp_path: Path, devic
     assert command("samples.tile", "-n", "block_size", "--target", target, "--keep-candidates").returncode == 0
     (tmp_path / "samples.tile").unlink()
     assert blocks(bundle, 40, device=device) == [128]
-    report = without_llvm(f"tune samples.tilebin block_size x=zeros:i32:40 -d {device}")
+    report = without_llvm(f"tune samples.tilebin block_size x=zeros:i32:40 BLOCK=32 -d {device}")
     assert [(each["config"]["BLOCK"], each["ok"]) for each in report["candidates"][:3]] == [
         (32, True), (64, False), (128, False),
     ]  # fmt: skip
@@ -224,7 +243,9 @@ def test_python_tunes_a_call_once_and_leaves_its_arrays(tmp_path: Path, device: 
 
 
 def test_python_uses_its_new_winner(tmp_path: Path) -> None:
-    assert blocks(tmp_path / "samples.tile", 5, tune=True) == [32]
+    source = tmp_path / "samples.tile"
+    source.write_text(source.read_text().replace("tl.store(x_ptr, BLOCK)", "tl.store(x_ptr + (BLOCK - 32), BLOCK)"))
+    assert blocks(source, 5, tune=True) == [32]  # the others write out of bounds
 
 
 @pytest.mark.wide

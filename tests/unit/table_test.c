@@ -6,7 +6,7 @@ static const char lookup[] = "%a: i64 = argument index=0 field=$integer\n%b: i64
                              "%r: i64 = lookup %a, %b table=0\nresult %r kind=$int";
 
 #define SIZES(...) ((int64_t[]){__VA_ARGS__})
-#define ROW(choice, reach, ...) ((TableRow){choice, reach, COUNT_OF(SIZES(__VA_ARGS__)), SIZES(__VA_ARGS__)})
+#define ROW(choice, reach, ...) ((TableRow){choice, reach, COUNT_OF(SIZES(__VA_ARGS__)), SIZES(__VA_ARGS__), NULL})
 
 static tile_bundle *bundle_with(Rig *rig, const TableRow *rows, int count) {
     const Text plain = rig_write(rig, lookup, NULL, 0);
