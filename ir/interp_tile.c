@@ -117,13 +117,14 @@ const Step *step_reduce(Machine *machine, Scalar *registers, const Step *step) {
     const Op *op = step->op;
     const Split split = split_at(op->operands[0]->type, op->attributes[REDUCE_AXIS]);
     const AxisLayout *layout = op->attributes[REDUCE_PARTIAL] ? &op->layout->axes[op->attributes[REDUCE_AXIS]] : NULL;
-    const int64_t parts = layout ? layout->warps : 1;
+    const int64_t warps = layout ? layout->warps : 1;
+    const int64_t parts = layout ? op->results[0]->type.shape[op->attributes[REDUCE_AXIS]] : 1;
     /* What one warp holds at a stretch. */
     const int64_t run = layout ? (int64_t)layout->lanes * layout->vector << layout->adjacent_bits : split.length;
     for (int64_t at = 0; at < step->count; at++) {
         const int64_t outer = at / split.inner / parts, part = at / split.inner % parts, inner = at % split.inner;
         int64_t length = 0;
-        for (int64_t start = part * run; start < split.length; start += parts * run)
+        for (int64_t start = part * run; start < split.length; start += warps * run)
             for (int64_t i = start; i < MIN(start + run, split.length); i++)
                 take_elements(machine, registers, op, (outer * split.length + i) * split.inner + inner,
                               machine->work + length++ * op->operand_count);

@@ -189,10 +189,11 @@ static bool split_dot(Rewriter *rewriter, Op *op) {
         return false;
     const MatrixShape *matrix = dot_matrix(job, op);
     const int64_t whole = dot_sizes(op).k;
+    const int64_t step = matrix ? matrix->k : SHORTEST_K;
     int64_t k = whole;
-    while (dot_bytes(job, op, k) > job->target->shared_bytes &&
-           k % (2 * (int64_t)(matrix ? matrix->k : SHORTEST_K)) == 0)
-        k /= 2;
+    for (int64_t parts = 2; parts * step <= whole && dot_bytes(job, op, k) > job->target->shared_bytes; parts++)
+        if (whole % (parts * step) == 0)
+            k = whole / parts;
     if (k == whole)
         return false;
 

@@ -148,7 +148,8 @@ static void map_atomic(Mapping *mapping, Op *op) {
         old->home = HOME_SHARED;
 }
 
-/* Each warp reduces its own part into shared memory, and then every warp reduces those parts. */
+/* Each warp reduces its own part into shared memory, and then every warp reduces those parts. A warp that holds only
+ * padding has no part. */
 static void split_reduce(Mapping *mapping, Op *op) {
     Context *context = mapping->job->context;
     const int axis = (int)op->attributes[REDUCE_AXIS];
@@ -158,10 +159,12 @@ static void split_reduce(Mapping *mapping, Op *op) {
     rewrite_copy(&rewriter, op);
     Op *partial = op->previous;
     partial->attributes[REDUCE_PARTIAL] = 1;
+    const int64_t run = (int64_t)along.lanes * along.vector << along.adjacent_bits;
+    const int64_t runs = round_up(op->operands[0]->type.shape[axis], run) / run;
     for (int i = 0; i < op->operand_count; i++) {
         Value *parts = op->operands[i] = partial->results[i];
         parts->type = partial->operands[i]->type;
-        parts->type.shape[axis] = along.warps;
+        parts->type.shape[axis] = (int32_t)MIN(along.warps, runs);
         parts->home = HOME_SHARED;
         parts->layout =
             layout_with_axis(context, op->layout, axis, (AxisLayout){1, 1, 1, along.warps, along.warp_stride, 1, 0});

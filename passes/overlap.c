@@ -246,7 +246,8 @@ static void alternate(Op *loop, void *data) {
     Op *first = NULL;
     Op *last = NULL;
     for (Op *op = loop->opcode == OP_FOR ? loop->regions[0]->first : NULL; op; op = op->next) {
-        if (first && (op->opcode == OP_FINISH || op->opcode == OP_BARRIER || op->region_count))
+        if (first &&
+            (op->opcode == OP_FINISH || op->opcode == OP_BARRIER || op->opcode == OP_RELEASE || op->region_count))
             break;
         if (dot_is_on_crews(overlapping->job, op)) {
             last = op;

@@ -19,10 +19,17 @@ enum { SIGNALS_BYTES = SWIZZLE_ALIGN_BYTES, MOST_CHANNELS = SIGNALS_BYTES / (2 *
 /* What a core keeps for itself of each block's shared memory. */
 enum { BLOCK_OVERHEAD_BYTES = 1024 };
 
+/* A channel's slots are released in the order in which they were filled, so it serves one kind of reader. */
+typedef enum {
+    READER_OWN,     /* one receive, whose tile may be released out of turn */
+    READER_CREWS,   /* dots that run on behind their threads' backs */
+    READER_THREADS, /* dots that have read their operands when the next operation starts */
+} Reader;
+
 typedef struct {
     Op *op;
     bool looping; /* some receive from it is in a loop */
-    bool private; /* to one receive, whose tile may be released out of turn */
+    Reader reader;
     Values tiles; /* placed from the start of a slot, at first */
 } Channel;
 
@@ -31,7 +38,7 @@ typedef struct {
     Value *tiles[2];
     Placement placements[2];
     int count;
-    bool private;
+    Reader reader;
 } Delivery;
 
 typedef struct {
@@ -63,11 +70,12 @@ static bool producers_can_run(const Specialising *specialising, const Value *val
     if (op->opcode != OP_LOAD)
         return op->opcode == OP_MOVE ||
                (ir_ops[op->opcode].effect == EFFECT_PURE && !op->region_count && op->opcode != OP_DOT);
-    /* The producers read a tile again wherever they need it, so nothing may change it until then. */
+    /* The consumers wait for a delivered load. They may run past any other before the producers have repeated it. */
     const Liveness *liveness = &specialising->liveness;
-    const int last = liveness->spans[(value->type.rank ? delivered : value)->id].first;
-    return !load_may_change(specialising->function, specialising->facts, liveness, op,
-                            (Span){0, last_earlier(liveness, last)});
+    const bool awaited = delivered->type.rank && (value == delivered || op == load_behind(delivered->op->operands[0]));
+    const int last =
+        awaited ? last_earlier(liveness, liveness->spans[delivered->id].first) : liveness->positions.count - 1;
+    return !load_may_change(specialising->function, specialising->facts, liveness, op, (Span){0, last});
 }
 
 static bool producers_can_make(Specialising *specialising, Value *tile) {
@@ -104,7 +112,7 @@ static bool is_worth_gathering(const Specialising *specialising, const Op *load)
 
 static void deliver_operands(Specialising *specialising, const Op *dot, int position) {
     Context *context = specialising->job->context;
-    Delivery together = {0};
+    Delivery together = {.reader = dot_is_on_crews(specialising->job, dot) ? READER_CREWS : READER_THREADS};
     for (int side = DOT_A; side <= DOT_B; side++) {
         Value *tile = stored_operand(dot, side);
         if (tile->home != HOME_SHARED || specialising->traced[tile->id] || !load_behind(tile->op->operands[0]) ||
@@ -114,7 +122,7 @@ static void deliver_operands(Specialising *specialising, const Op *dot, int posi
         const Span span = specialising->liveness.spans[tile->id];
         const Placement placement = dot_operand_placement(specialising->job, dot, side, layout_fast_axis(tile->layout));
         if (tile->region != dot->parent || span.last != position) {
-            VEC_PUSH(context, &specialising->deliveries, (Delivery){{tile}, {placement}, 1, .private = true});
+            VEC_PUSH(context, &specialising->deliveries, (Delivery){{tile}, {placement}, 1, READER_OWN});
             continue;
         }
         together.tiles[together.count] = tile;
@@ -143,8 +151,7 @@ static void deliver_load(Specialising *specialising, const Op *load) {
     Placement placement = can_swizzle(tile->type, axis) ? placement_swizzled(tile->type, axis)
                                                         : placement_for(target, tile->type, axis, 1);
     placement.bytes = (int32_t)round_up(placement.bytes, SWIZZLE_ALIGN_BYTES);
-    VEC_PUSH(specialising->job->context, &specialising->deliveries,
-             (Delivery){{tile}, {placement}, 1, .private = true});
+    VEC_PUSH(specialising->job->context, &specialising->deliveries, (Delivery){{tile}, {placement}, 1, READER_OWN});
 }
 
 static bool is_in_loop(const Op *op) {
@@ -154,17 +161,17 @@ static bool is_in_loop(const Op *op) {
     return false;
 }
 
-static Channel *channel_for(Specialising *specialising, int64_t bytes, bool gathers, bool private) {
-    for (int i = 0; i < specialising->channels.count && !private; i++) {
+static Channel *channel_for(Specialising *specialising, int64_t bytes, bool gathers, Reader reader) {
+    for (int i = 0; i < specialising->channels.count && reader != READER_OWN; i++) {
         Channel *channel = &specialising->channels.items[i];
         const int64_t *attributes = channel->op->attributes;
-        if (!channel->private && attributes[CHANNEL_BYTES] == bytes && attributes[CHANNEL_GATHERS] == gathers)
+        if (channel->reader == reader && attributes[CHANNEL_BYTES] == bytes && attributes[CHANNEL_GATHERS] == gathers)
             return channel;
     }
     Builder start = specialising->builder;
     ir_build_before(&start, start.function->body->first);
     Value *name = ir_value(&start, OP_CHANNEL, type_scalar(ELEMENT_I32), 0, NULL, ATTRIBUTES(1, bytes, 0, gathers));
-    VEC_PUSH(start.context, &specialising->channels, (Channel){name->op, .private = private});
+    VEC_PUSH(start.context, &specialising->channels, (Channel){name->op, .reader = reader});
     return &specialising->channels.items[specialising->channels.count - 1];
 }
 
@@ -219,7 +226,7 @@ static void deliver(Specialising *specialising, const Delivery *delivery, Value 
         tile->home = HOME_SHARED;
         tile->layout = layout_to_gather(specialising, old);
         tile->placement = placement;
-        if (placement->swizzle && box_behind(operands[i + 1], placement->strides[1] == 1))
+        if (placement->swizzle >= NARROWEST_SWIZZLE && box_behind(operands[i + 1], placement->strides[1] == 1))
             receive->attributes[0] |= 1 << i;
         if (old->home != HOME_REGISTERS)
             continue;
@@ -228,7 +235,7 @@ static void deliver(Specialising *specialising, const Delivery *delivery, Value 
         tile->layout = old->layout;
     }
     const bool gathers = receive->attributes[0] != (1 << delivery->count) - 1;
-    Channel *channel = channel_for(specialising, bytes, gathers, delivery->private);
+    Channel *channel = channel_for(specialising, bytes, gathers, delivery->reader);
     channel->looping |= is_in_loop(receive);
     receive->operands[0] = channel->op->results[0];
     for (int i = 0; i < delivery->count; i++)

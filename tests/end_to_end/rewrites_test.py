@@ -8,7 +8,7 @@ from tests.conftest import Command, LoadSource
 SCHEDULES = ["cpu", "interp:vulkan:matrix16", "interp:cuda:sm_80"]
 
 
-@pytest.fixture(params=[*SCHEDULES, "gpu"])
+@pytest.fixture(params=[*SCHEDULES, pytest.param("gpu", marks=pytest.mark.wide)])
 def where(request: pytest.FixtureRequest) -> str:
     """The schedules, and the last of --devices."""
     return str(request.config.getoption("--devices").split(",")[-1] if request.param == "gpu" else request.param)
@@ -201,3 +201,23 @@ def test_a_row_is_spread_over_a_cluster(
     load_source(source, device, knobs={"cluster": blocks, "warps": 2}).k[(3,)](x, places, length, 8192)
     np.testing.assert_array_equal(x, expected[0])
     np.testing.assert_array_equal(places, expected[1])
+
+
+@pytest.mark.parametrize("device", ["interp:generic:mapped", "interp:generic"])
+def test_a_warp_of_padding_adds_nothing_to_a_reduction(load_source: LoadSource, device: str) -> None:
+    source = """
+        @triton.jit
+        def least(a, b):
+            return tl.where(a < b, a, b)
+
+        @triton.jit
+        def k(p):
+            i = tl.arange(0, 12)
+            at = i[:, None] * 12 + i[None, :]
+            x = (at % 7 + 1).to(tl.float16)
+            low = tl.broadcast_to(tl.reduce(x, 0, least)[:, None], (12, 12))
+            tl.store(p + at, tl.dot(low, x))
+    """
+    x, p = np.arange(144).reshape(12, 12) % 7 + 1, np.zeros((12, 12), np.float32)
+    load_source(source, device, level=0).k[(1,)](p)
+    np.testing.assert_array_equal(p, np.outer(x.min(0), x.sum(0)))

@@ -38,6 +38,7 @@ def extra(name: str) -> list[pytest.MarkDecorator]:
 def sizes_and_types() -> Iterator[Any]:
     for name, workload in WORKLOADS.items():
         first = [WIDE(on=SLOW_DRIVERS)] if name in WITH_PRODUCTS else []
+        first += [LONG(on=["vulkan"])] if name == "attention" else []
         for dtype in workload.dtypes:
             is_main = dtype == "fp16"
             yield case(workload.ragged, dtype, marks=first if is_main else extra(name))

@@ -184,6 +184,8 @@ def test_hints_and_grids_change_nothing(load_source: LoadSource, device: str) ->
 
 
 @pytest.mark.wide(on=["vulkan", "level-zero"])
+@pytest.mark.wide(on=["cpu"])
+@pytest.mark.long(on=["vulkan", "level-zero"])
 def test_tuning_leaves_the_callers_buffers_alone(load_source: LoadSource, device: str) -> None:
     text = """
         @triton.autotune([triton.Config({"B": size}) for size in (4, 8)], key=[])

@@ -38,8 +38,9 @@ def test_devices(runner: Runner, device: str) -> None:
     check(runner, islice(filter(is_small, count()), 8), [device])
 
 
-def test_schedules(runner: Runner) -> None:
-    check(runner, range(100, 160), schedules())
+@pytest.mark.parametrize("seeds", [range(100, 112), pytest.param(range(112, 160), marks=pytest.mark.wide)], ids=str)
+def test_schedules(runner: Runner, seeds: range) -> None:
+    check(runner, seeds, schedules())
 
 
 @pytest.mark.long

@@ -276,13 +276,13 @@ static void what_a_device_cannot_run_is_refused(void **state) {
     const uint32_t capability = (2 << SpvWordCountShift) | SpvOpCapability;
     const uint32_t words[] = {
         SpvMagicNumber, 0x10400, 0, 9, 0, capability, SpvCapabilityInt8, capability, SpvCapabilityAtomicFloat64AddEXT};
-    Code plain = {words, 7 * sizeof *words, 0};
+    Code plain = {.bytes = words, .length = 7 * sizeof *words};
     if (is_on(rig, "cpu")) {
         expect_refused(rig, "scratch_bytes=64", plain, TILE_UNSUPPORTED,
                        "it needs scratch memory, which a CPU kernel cannot have");
         return;
     }
-    expect_refused(rig, "", (Code){"text", 4, 0}, TILE_BAD_BUNDLE, "its code is not SPIR-V");
+    expect_refused(rig, "", (Code){.bytes = "text", .length = 4}, TILE_BAD_BUNDLE, "its code is not SPIR-V");
     expect_refused(rig, "", (Code){.bytes = words, .length = 8 * sizeof *words}, TILE_BAD_BUNDLE,
                    "its SPIR-V is malformed");
     expect_refused(rig, "threads=2048 subgroup_size=8", plain, TILE_UNSUPPORTED,

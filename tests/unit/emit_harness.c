@@ -26,13 +26,23 @@ static bool runs_chip(const tile_device *device, const char *chip) {
     return false;
 }
 
+/* Most chips share their code generation with a sibling. */
+static bool is_sampled(const Target *target) {
+#ifdef __SANITIZE_ADDRESS__
+    if (target > targets && !strcmp(target[-1].name, target->name))
+        return false;
+#endif
+    return !target->only_by_name;
+}
+
 int bench_open(void **state) {
     Bench *bench = *state = calloc(1, sizeof *bench);
     assert_non_null(bench);
     bench->context = context_create();
     const char *chosen = getenv("TILEC_TEST_DEVICES");
     for (const Target *target = targets; target < targets + target_count; target++) {
-        if (!strcmp(target->name, "interp") || (chosen && !strstr(chosen, target->name)))
+        if (!strcmp(target->name, "interp") || (chosen && !strstr(chosen, target->name)) ||
+            !(is_sampled(target) || getenv("TILEC_TEST_ALL_CHIPS")))
             continue;
         Platform *platform = &bench->platforms[bench->platform_count++];
         platform->target = target;

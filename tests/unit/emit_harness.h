@@ -23,7 +23,8 @@ typedef struct {
 } Bench;
 
 /* A group's setup and teardown, which make *state a Bench. Setup fails if a driver has no device. On a machine that
- * lacks one, TILEC_TEST_DEVICES lists the drivers to test, as in "cpu,vulkan". */
+ * lacks one, TILEC_TEST_DEVICES lists the drivers to test, as in "cpu,vulkan". A sample of their
+ * chips is tested, or all if TILEC_TEST_ALL_CHIPS is set. */
 int bench_open(void **state);
 int bench_close(void **state);
 
