@@ -224,7 +224,7 @@ def test_a_stored_winner_serves_its_key(define: Define, tmp_path: Path, knobs: d
 
 
 def test_the_command_tunes_for_the_stand_ins(define: Define, command: Command) -> None:
-    """Only the first config gives the reference's result, and the cost model would take the other."""
+    """Only the named config gives the reference's result, and the cost model would take the other."""
     user = define("""
         SHIFT = tl.constexpr(1)
 
@@ -238,7 +238,17 @@ def test_the_command_tunes_for_the_stand_ins(define: Define, command: Command) -
             at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
             tl.store(y + at, shifted(BLOCK), at < n)
     """)
-    arguments = ("y=zeros:i32:100", "n=100", "--grid", "cdiv(n, BLOCK)", "--knobs", "none", "--device", "cpu")
+    arguments = (
+        "y=zeros:i32:100",
+        "n=100",
+        "BLOCK=8",
+        "--grid",
+        "cdiv(n, BLOCK)",
+        "--knobs",
+        "none",
+        "--device",
+        "cpu",
+    )
     result = command("tune", "user.py", "fill", *arguments)
     assert result.returncode == 0, result.stderr
     assert (marked(user.fill, 100), marked(user.fill, 1000)) == ({9}, {4097})

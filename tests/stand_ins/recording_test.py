@@ -59,7 +59,9 @@ def test_a_recording_is_compiled_and_tuned(python: Python, command: Command, tmp
     with pytest.raises(tilec.Error, match="these constexprs were not recorded"):
         gather(x, np.array([3, 1]), y, mark, n=2, step=1, scale=2.0, grid_0=1, NEGATE=True, SHIFT=0)
 
-    # Only the first config leaves the reference's mark.
+    # Only the named config leaves the reference's mark.
+    calls = tmp_path / "run.calls"
+    calls.write_text(calls.read_text().replace(" NEGATE=", " BLOCK=8 NEGATE="))
     tuned = command("tune", "run.tile", "--device", "interp", "--knobs", "none", "--json")
     assert len(json.loads(tuned.stdout)["results"]) == 4, tuned.stderr
     assert python("--device", "interp", "--tuned", "run.tuned.json", "program.py").stdout == "8 8 8\n"
