@@ -1,7 +1,7 @@
 """Times operators of Liger-Kernel and flash-linear-attention at real models' shapes, under Triton and under tilec.
 
-A process can have only one of the two. So each group of operators gets a worker for each, which compile side by side and
-then time in turn. The times are the device's alone: it is kept waiting until the whole operator has been enqueued.
+A process can have only one of the two. So each group of operators gets a worker for each, which compile side by side
+and then time in turn. The times are the device's alone: it is kept waiting until the whole operator has been enqueued.
 """
 
 import argparse

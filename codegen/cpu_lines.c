@@ -39,8 +39,9 @@ static Reader read_header(Context *context, const uint8_t *table) {
         read_number(&reader, false); /* its time */
         read_number(&reader, false); /* its size */
         VEC_PUSH(context, &reader.files,
-                 folder && folder <= folders.count ? context_format(context, "%s/%s", folders.items[folder - 1], name)
-                                                   : name);
+                 folder > 0 && folder <= folders.count
+                     ? context_format(context, "%s/%s", folders.items[folder - 1], name)
+                     : name);
     }
     return reader;
 }
@@ -72,7 +73,7 @@ CodeLines cpu_lines_read(Context *context, const void *table, size_t start) {
                 read_number(&reader, false);
         }
         /* Code that belongs to no one line is counted with the line before it. */
-        if ((opcode == COPY || opcode >= reader.first_special) && line && file <= reader.files.count)
+        if ((opcode == COPY || opcode >= reader.first_special) && line && file > 0 && file <= reader.files.count)
             VEC_PUSH(context, &lines, (CodeLine){(uint32_t)offset, (uint32_t)line, reader.files.items[file - 1]});
     }
     return lines;

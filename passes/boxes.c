@@ -55,10 +55,12 @@ static Value *size_value(Boxing *boxing, BoxSize size) {
     int64_t number;
     if (affine_is_constant(size.sum, &number))
         return ir_integer(builder, element, size.base + (number & (size.modulus - 1)));
-    for (const BoxSize *old = boxing->sizes.items; old && old < boxing->sizes.items + boxing->sizes.count; old++)
+    for (int i = 0; i < boxing->sizes.count; i++) {
+        const BoxSize *old = &boxing->sizes.items[i];
         if (old->base == size.base && old->modulus == size.modulus &&
             !affine_add(&boxing->affines, old->sum, -1, size.sum).terms.count)
             return old->parameter;
+    }
     size.parameter =
         ir_add_parameter(builder->context, builder->function, builder->function->body, type_scalar(element));
     VEC_PUSH(builder->context, &boxing->sizes, size);

@@ -2,6 +2,7 @@
 
 #include "ir/rewrite.h"
 #include "passes/columns.h"
+#include "passes/editing.h"
 #include "passes/layouts.h"
 #include "passes/liveness.h"
 
@@ -111,7 +112,7 @@ static Placement place(const Job *job, const Op *dot, int operand, int axis, int
     /* Only 16-bit elements can be transposed as they are read. */
     if (matrix && element_bytes(type.element) != 2)
         axis = 1 - operand;
-    if (dot_is_open(job, dot) && matrix->unit != UNIT_SQUARES)
+    if (matrix && dot_is_open(job, dot) && matrix->unit != UNIT_SQUARES)
         return placement_swizzled(type, axis);
     /* Threads that multiply by themselves read vectors along N. */
     if (!matrix && operand == DOT_B)
@@ -155,6 +156,10 @@ static void measure(Op *op, void *data) {
         sizes->largest_tile = MAX(sizes->largest_tile, type_count(op->operands[i]->type));
     sizes->reduces |= op->opcode == OP_REDUCE;
     sizes->reduces_rows |= op->opcode == OP_REDUCE && op->operands[0]->type.rank > 1;
+    if (op->parent->owner && is_loop(op->parent->owner)) {
+        sizes->loop_reduces |= op->opcode == OP_REDUCE;
+        sizes->loop_stores |= op->opcode == OP_STORE;
+    }
     if (op->opcode != OP_DOT)
         return;
     const int64_t elements = type_count(op->results[0]->type);

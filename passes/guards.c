@@ -179,7 +179,7 @@ static void wish_aligned(Op *op, void *data) {
     int zeros = trailing_zeros((uint64_t)bytes);
     while (zeros > 0 && !try_wish(wishing, 1, op->operands, axis, zeros))
         zeros--;
-    if (1 << zeros == bytes && wishing->masks)
+    if ((int64_t)1 << zeros == bytes && wishing->masks)
         wish_mask(wishing, access_mask(op), axis, 0);
 }
 

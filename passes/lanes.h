@@ -161,7 +161,7 @@ Value *lanes_read(Lanes *lanes, Value *tile, const At *at);
 /* The same, from the tile's operation even if it is stored. */
 Value *lanes_compute(Lanes *lanes, const Op *op, const At *at);
 /* An elementwise operation on these scalars or vectors. */
-Value *lanes_elementwise(Lanes *lanes, const Op *op, Type type, Value **operands);
+Value *lanes_elementwise(Lanes *lanes, const Op *op, Type type, Value **x);
 void lanes_write(Lanes *lanes, const Value *tile, const At *at, Value *chunk);
 /* Gives a stored tile its storage, still empty. */
 void lanes_reserve(Lanes *lanes, const Value *tile);

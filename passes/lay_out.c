@@ -16,6 +16,7 @@
 
 /* Elements of the largest dot's result for each thread, and the fewest warps that hide its waits. */
 enum { DOT_SHARE = 64, DOT_WARPS = 4 };
+enum { STREAM_THREADS = 256 };
 
 /* In columns, a lone dot of two boxes needs few registers for addresses, and a subgroup with more sums reads less for
  * each. */
@@ -26,9 +27,12 @@ static bool has_registers_to_spare(const KernelSizes *sizes) {
     return spare;
 }
 
-static int choose_threads(const Job *job, const KernelSizes *sizes) {
+static int choose_threads(const Job *job, const Function *function, const KernelSizes *sizes) {
     const Target *target = job->target;
     int64_t threads = sizes->largest_tile / thread_share(sizes);
+    /* A loop that only reduces an aligned row waits for memory, and more threads end its last programs sooner. */
+    if (sizes->loop_reduces && !sizes->loop_stores && !sizes->reduces_rows && !function->tests_alignment)
+        threads = MAX(threads, MIN(2 * threads, STREAM_THREADS));
     /* The largest blocks leave a thread few registers, and a core no other block to run. */
     if (threads == target->max_threads && !sizes->reduces)
         threads /= 2;
@@ -319,7 +323,7 @@ Function *lay_out(const Job *job, Function *function) {
     const KernelSizes sizes = kernel_sizes(job, function);
     const Spread spread = find_spread(job, function);
     function->spread = spread.blocks;
-    function->threads = spread.blocks ? spread.blocks * spread.threads : choose_threads(job, &sizes);
+    function->threads = spread.blocks ? spread.blocks * spread.threads : choose_threads(job, function, &sizes);
     const int64_t strips_bytes = (int64_t)function->threads / function->subgroup_size * STRIP_BYTES;
     if (sizes.fragment_warps && !unit_is_arranged(sizes.open_matrix->unit) &&
         sizes.most_bytes + strips_bytes <= job->target->shared_bytes)

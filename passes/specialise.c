@@ -63,8 +63,7 @@ static int last_earlier(const Liveness *liveness, int position) {
     return position;
 }
 
-static bool producers_can_run(const Specialising *specialising, const Value *value, const Value *delivered) {
-    const Op *op = value->op;
+static bool producers_can_run(const Specialising *specialising, const Op *op, const Value *delivered) {
     if (op->opcode == OP_REDUCE)
         return op->operands[0]->type.rank == 1 && combines_by(op->regions[0], &(Opcode){0});
     if (op->opcode != OP_LOAD)
@@ -72,7 +71,9 @@ static bool producers_can_run(const Specialising *specialising, const Value *val
                (ir_ops[op->opcode].effect == EFFECT_PURE && !op->region_count && op->opcode != OP_DOT);
     /* The consumers wait for a delivered load. They may run past any other before the producers have repeated it. */
     const Liveness *liveness = &specialising->liveness;
-    const bool awaited = delivered->type.rank && (value == delivered || op == load_behind(delivered->op->operands[0]));
+    const bool awaited = op == delivered->op
+                             ? delivered->type.rank > 0
+                             : ir_made_by(delivered, OP_MOVE) && op == load_behind(delivered->op->operands[0]);
     const int last =
         awaited ? last_earlier(liveness, liveness->spans[delivered->id].first) : liveness->positions.count - 1;
     return !load_may_change(specialising->function, specialising->facts, liveness, op, (Span){0, last});
@@ -92,7 +93,7 @@ static bool producers_can_make(Specialising *specialising, Value *tile) {
             continue;
         specialising->traced[value->id] = specialising->traces;
         const bool by_control = ir_ops[op->opcode].effect == EFFECT_REGIONS;
-        if (by_control ? value->type.rank > 0 : !producers_can_run(specialising, value, tile))
+        if (by_control ? value->type.rank > 0 : !producers_can_run(specialising, op, tile))
             return false;
         Value *sources[2];
         for (int i = 0, count = flowing_into(value, sources); i < count; i++)

@@ -1,4 +1,4 @@
-"""Dots on matrix units, with their copies, producers and stores. The inputs are small integers, so results are exact."""
+"""Dots on matrix units, with their copies, producers and stores. Inputs are small integers, so results are exact."""
 
 import functools
 import re

@@ -42,7 +42,9 @@ type Compare = Callable[..., Plan]
 )
 def where(request: pytest.FixtureRequest) -> str:
     """The interpreter, the CPU, and the last of --devices."""
-    return str(request.config.getoption("--devices").split(",")[-1] if request.param == "gpu" else request.param)
+    device = str(request.config.getoption("--devices").split(",")[-1] if request.param == "gpu" else request.param)
+    # With 2D blocks, rows as short as these take the general variant, which is not rewritten.
+    return "level-zero:0:generic" if device == "level-zero" else device
 
 
 @pytest.fixture
