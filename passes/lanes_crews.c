@@ -7,7 +7,7 @@
 #include "passes/lanes.h"
 #include "passes/layouts.h"
 
-enum { REGISTER_STEP = 8, FEWEST_PRODUCER_REGISTERS = 56, WORKING_REGISTERS = 56 };
+enum { REGISTER_STEP = 8, FEWEST_PRODUCER_REGISTERS = 56, WORKING_REGISTERS = 56, ELEMENTWISE_STORE_REGISTERS = 16 };
 enum { NAME_CONSUMERS = 1, NAME_FIRST_TURN };
 /* Programs of uneven length are run in pairs, a long one and a short one, if each block has at least so many. */
 enum { FEWEST_TO_BALANCE = 4 };
@@ -176,6 +176,8 @@ typedef struct {
 static void note_demand(Op *op, void *data) {
     Demand *demand = data;
     demand->turns |= op->opcode == OP_TURN;
+    if (op->opcode == OP_STORE && op->attributes[STORE_STRIPS] && op->attributes[ACCESS_RUN] == 1)
+        demand->registers += ELEMENTWISE_STORE_REGISTERS;
     if (op->opcode == OP_DOT)
         demand->registers += layout_chunks(op->results[0]->layout) * layout_vector(op->results[0]->layout) +
                              (op->attributes[DOT_IN_PLACE] ? 0 : WORKING_REGISTERS);
