@@ -8,7 +8,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { PLOT_WIDTH = 760, PLOT_HEIGHT = 300, PLOT_LEFT = 90, PLOT_BOTTOM = 44, PLOT_MARGIN = 14, LANE_HEIGHT = 26 };
+enum { PLOT_WIDTH = 760, PLOT_HEIGHT = 300, PLOT_LEFT = 90, PLOT_BOTTOM = 44, PLOT_MARGIN = 24, LANE_HEIGHT = 26 };
 
 static const char style[] =
     "body{font:15px/1.45 system-ui,sans-serif;color:#1c2430;background:#fff;max-width:1000px;margin:2em auto;padding:0 "
