@@ -29,8 +29,9 @@ static bool runs_chip(const tile_device *device, const char *chip) {
 /* Most chips share their code generation with a sibling. */
 static bool is_sampled(const Target *target) {
 #ifdef __SANITIZE_ADDRESS__
-    if (target > targets && !strcmp(target[-1].name, target->name))
-        return false;
+    for (const Target *later = target + 1; later < targets + target_count; later++)
+        if (!later->only_by_name && !strcmp(later->name, target->name))
+            return false;
 #endif
     return !target->only_by_name;
 }
