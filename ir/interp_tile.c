@@ -100,14 +100,10 @@ static void give_elements(const Machine *machine, Scalar *registers, const Op *o
         interp_value(machine, registers, op->results[i])[at] = elements[i];
 }
 
-/* Adds in pairs, which keeps a long sum accurate. A warp that holds only padding gives junk. */
+/* Adds in pairs, which keeps a long sum accurate. */
 static void reduce_work(Machine *machine, Scalar *registers, const Step *step, int64_t length) {
     const int64_t count = step->op->operand_count;
     Scalar *work = machine->work;
-    for (int i = 0; i < count && !length; i++) {
-        interp_junk(machine, &work[i], sizeof(Scalar));
-        work[i] = scalar_read(step->op->results[i]->type.element, &work[i]);
-    }
     for (int64_t gap = 1; gap < length; gap *= 2)
         for (int64_t i = 0; i + gap < length; i += 2 * gap)
             combine(machine, registers, step, work + i * count, work + (i + gap) * count);
@@ -119,8 +115,7 @@ const Step *step_reduce(Machine *machine, Scalar *registers, const Step *step) {
     const AxisLayout *layout = op->attributes[REDUCE_PARTIAL] ? &op->layout->axes[op->attributes[REDUCE_AXIS]] : NULL;
     const int64_t warps = layout ? layout->warps : 1;
     const int64_t parts = layout ? op->results[0]->type.shape[op->attributes[REDUCE_AXIS]] : 1;
-    /* What one warp holds at a stretch. */
-    const int64_t run = layout ? (int64_t)layout->lanes * layout->vector << layout->adjacent_bits : split.length;
+    const int64_t run = layout ? axis_stretch(layout) : split.length;
     for (int64_t at = 0; at < step->count; at++) {
         const int64_t outer = at / split.inner / parts, part = at / split.inner % parts, inner = at % split.inner;
         int64_t length = 0;

@@ -2,6 +2,7 @@
 #ifndef TILEC_IR_TYPE_H
 #define TILEC_IR_TYPE_H
 
+#include "base/containers.h"
 #include "base/context.h"
 
 enum { IR_MAX_RANK = 6, IR_MAX_TILE_ELEMENTS = 1 << 20 };
@@ -96,6 +97,16 @@ bool type_same_shape(Type a, Type b);
 typedef struct {
     int32_t vector, lanes, lane_stride, warps, warp_stride, repeats, adjacent_bits;
 } AxisLayout;
+
+/* The elements that one warp holds at a stretch. */
+static inline int64_t axis_stretch(const AxisLayout *axis) {
+    return (int64_t)axis->lanes * axis->vector << axis->adjacent_bits;
+}
+
+/* The warps that hold more than padding. */
+static inline int32_t axis_busy_warps(const AxisLayout *axis, int32_t extent) {
+    return (int32_t)MIN(axis->warps, divide_up(extent, axis_stretch(axis)));
+}
 
 /* At most one axis has a vector above 1. One thread's share at one repeat of each axis is a chunk. */
 typedef struct {

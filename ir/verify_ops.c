@@ -149,7 +149,7 @@ static void verify_combining(const Verifier *verifier, const Op *op) {
     const int axis = expect_axis(verifier, op->attributes[REDUCE_AXIS], shape.rank);
     if (op->opcode == OP_REDUCE && op->attributes[REDUCE_PARTIAL]) {
         REQUIRE(op->layout, "a partial reduction needs a layout");
-        shape.shape[axis] = MIN(op->layout->axes[axis].warps, op->results[0]->type.shape[axis]);
+        shape.shape[axis] = axis_busy_warps(&op->layout->axes[axis], shape.shape[axis]);
     } else if (op->opcode == OP_REDUCE) {
         shape = type_without_axis(shape, axis);
     }

@@ -31,6 +31,12 @@ bool pins_program(const Op *op) {
            (op->opcode == OP_ASSEMBLY && !op->attributes[ASSEMBLY_PURE]);
 }
 
+bool is_scalar_or_row(Type type, int *length) {
+    if (type.rank && !*length)
+        *length = type.shape[0];
+    return type.rank == 0 || (type.rank == 1 && type.shape[0] == *length);
+}
+
 bool is_loop(const Op *op) {
     return op->opcode == OP_FOR || op->opcode == OP_WHILE;
 }

@@ -163,12 +163,10 @@ static void split_reduce(Mapping *mapping, Op *op) {
     rewrite_copy(&rewriter, op);
     Op *partial = op->previous;
     partial->attributes[REDUCE_PARTIAL] = 1;
-    const int64_t run = (int64_t)along.lanes * along.vector << along.adjacent_bits;
-    const int64_t runs = round_up(op->operands[0]->type.shape[axis], run) / run;
     for (int i = 0; i < op->operand_count; i++) {
         Value *parts = op->operands[i] = partial->results[i];
         parts->type = partial->operands[i]->type;
-        parts->type.shape[axis] = (int32_t)MIN(along.warps, runs);
+        parts->type.shape[axis] = axis_busy_warps(&along, parts->type.shape[axis]);
         parts->home = HOME_SHARED;
         parts->layout =
             layout_with_axis(context, op->layout, axis, (AxisLayout){1, 1, 1, along.warps, along.warp_stride, 1, 0});

@@ -53,11 +53,8 @@ static bool is_aligned(Survey *survey, Op *access) {
 
 static void survey_op(Op *op, void *data) {
     Survey *survey = data;
-    for (int i = 0; i < op->result_count; i++) {
-        const Type type = op->results[i]->type;
-        survey->length = survey->length || !type.rank ? survey->length : type.shape[0];
-        survey->legal &= type.rank == 0 || (type.rank == 1 && type.shape[0] == survey->length);
-    }
+    for (int i = 0; i < op->result_count; i++)
+        survey->legal &= is_scalar_or_row(op->results[i]->type, &survey->length);
     survey->legal &= op->opcode != OP_SCAN && (!is_view(op) || op->operands[0]->type.rank == 0);
     const bool moves_row = (op->opcode == OP_LOAD || op->opcode == OP_STORE) && access_type(op).rank == 1;
     /* What is aligned now, such as a row of weights, would then go element by element with a test for each run. */

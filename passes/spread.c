@@ -17,8 +17,7 @@ static void survey_op(Op *op, void *data) {
     Survey *survey = data;
     for (int i = 0; i < op->result_count; i++) {
         const Type type = op->results[i]->type;
-        survey->length = survey->length || !type.rank ? survey->length : type.shape[0];
-        survey->legal &= type.rank == 0 || (type.rank == 1 && type.shape[0] == survey->length);
+        survey->legal &= is_scalar_or_row(type, &survey->length);
         survey->legal &= op->opcode != OP_REDUCE || element_bytes(type.element) >= 4;
     }
     survey->legal &= op->opcode != OP_SCAN && op->opcode != OP_ATOMIC && !pins_program(op) &&
