@@ -1,6 +1,5 @@
 # The compiler's parts, one static library for each folder, and the programs made from them.
 
-pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(jansson REQUIRED IMPORTED_TARGET jansson)
 pkg_check_modules(yaml REQUIRED IMPORTED_TARGET yaml-0.1)
 
@@ -34,8 +33,7 @@ target_link_libraries(tool_objects PRIVATE PkgConfig::jansson)
 # The command without the emitters, for machines that only run and tune bundles.
 add_executable(tilec-lite codegen/bundle.c codegen/plan.c codegen/targets.c codegen/no_emitters.c
                $<TARGET_OBJECTS:tool_objects> $<TARGET_OBJECTS:compiler_part>)
-target_link_libraries(tilec-lite PRIVATE frontend_part passes_part PkgConfig::jansson PkgConfig::zstd)
-install(TARGETS tilec-lite)
+target_link_libraries(tilec-lite PRIVATE frontend_part passes_part PkgConfig::jansson)
 if(NOT TILEC_EMITTERS)
   return()
 endif()
@@ -56,7 +54,7 @@ target_include_directories(llvm SYSTEM INTERFACE ${llvm_include})
 target_link_libraries(llvm INTERFACE ${llvm_libraries} stdc++)
 target_link_options(llvm INTERFACE LINKER:--gc-sections LINKER:--as-needed)
 
-add_part(codegen passes_part runtime_part llvm PkgConfig::spirv_tools PkgConfig::zstd)
+add_part(codegen passes_part runtime_part llvm PkgConfig::spirv_tools)
 target_link_libraries(compiler_part PUBLIC codegen_part)
 
 # One shared library holds the compiler, LLVM and the runtime for both the command and the Python package.
@@ -68,8 +66,7 @@ export_only(libtilec cmake/libtilec.map)
 
 add_executable(tilec $<TARGET_OBJECTS:tool_objects>)
 target_link_libraries(tilec PRIVATE libtilec)
-install(TARGETS tilec libtilec)
-add_custom_target(product DEPENDS tilec tilec-lite tile runtime_part)
+add_custom_target(product DEPENDS tilec tilec-lite tile tile_static)
 
 if(TILEC_PYTHON)
   find_package(Python 3.12 REQUIRED COMPONENTS Interpreter Development.SABIModule)
@@ -78,16 +75,11 @@ if(TILEC_PYTHON)
   target_link_libraries(python_package PRIVATE libtilec Python::SABIModule)
   set(package ${PROJECT_BINARY_DIR}/python/tilec)
   set_target_properties(python_package PROPERTIES OUTPUT_NAME _native PREFIX "" SUFFIX .abi3.so
-                        LIBRARY_OUTPUT_DIRECTORY ${package} C_VISIBILITY_PRESET hidden
-                        INSTALL_RPATH "$ORIGIN/../../lib")
-  file(GLOB package_files CONFIGURE_DEPENDS python/tilec/*.*)
+                        LIBRARY_OUTPUT_DIRECTORY ${package} C_VISIBILITY_PRESET hidden)
+  file(GLOB_RECURSE package_files CONFIGURE_DEPENDS RELATIVE ${PROJECT_SOURCE_DIR}/python/tilec python/tilec/*.py
+       python/tilec/*.pyi python/tilec/py.typed)
   foreach(file IN LISTS package_files)
-    get_filename_component(name ${file} NAME)
-    configure_file(${file} ${package}/${name} COPYONLY)
+    configure_file(python/tilec/${file} ${package}/${file} COPYONLY)
   endforeach()
-  configure_file(python/tilec/_path/triton.py ${package}/_path/triton.py COPYONLY)
-  install(FILES python/tilec/_path/triton.py DESTINATION python/tilec/_path)
-  install(TARGETS python_package DESTINATION python/tilec)
-  install(FILES ${package_files} DESTINATION python/tilec)
   add_dependencies(product python_package)
 endif()

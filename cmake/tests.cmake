@@ -46,7 +46,7 @@ pkg_check_modules(opencl REQUIRED IMPORTED_TARGET OpenCL)
 find_sources(tests/level_zero_driver)
 add_library(level_zero_driver MODULE ${sources})
 target_compile_definitions(level_zero_driver PRIVATE SOFTWARE_FILE="${PROJECT_SOURCE_DIR}/tests/level_zero_driver/software.cl")
-target_link_libraries(level_zero_driver PRIVATE PkgConfig::opencl Threads::Threads)
+target_link_libraries(level_zero_driver PRIVATE PkgConfig::opencl -pthread)
 
 # Without libFuzzer these are only compiled, which keeps them in step with the rest.
 file(GLOB fuzzer_sources CONFIGURE_DEPENDS tests/fuzz/*_fuzzer.c)

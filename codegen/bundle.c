@@ -7,11 +7,11 @@
 #include "runtime/plan_code.h"
 #include "tile/driver.h"
 
+#include <lzma.h>
 #include <string.h>
-#include <zstd.h>
 
-/* Loading a kernel takes the whole of its pack, at about a millisecond for each MiB. */
-enum { PACK_BYTES = 2 << 20, COMPRESSION_LEVEL = 7, SMALLEST_COMPRESSED = 1024 };
+/* Loading a kernel decodes its pack up to the image's end, at about 8 ms for each MiB. */
+enum { PACK_BYTES = 2 << 20, COMPRESSION_PRESET = 1, SMALLEST_COMPRESSED = 1024 };
 
 typedef struct {
     Map numbers;
@@ -70,8 +70,25 @@ static void put_string(Writer *writer, Text *text, const char *string) {
     put_number(writer->context, text, intern_string(writer, string, strlen(string)));
 }
 
-/* Images are stored in packs, because a kernel's variants have much in common that Zstandard finds only side by side.
- */
+static Text compress(Context *context, Text plain) {
+    lzma_options_lzma options;
+    lzma_lzma_preset(&options, COMPRESSION_PRESET);
+    options.dict_size = (uint32_t)MAX(MIN(plain.length, PACK_BYTES), LZMA_DICT_SIZE_MIN);
+    const size_t capacity = 2 * plain.length;
+    char *packed = context_allocate(context, capacity, 1);
+    lzma_stream stream = {.next_in = (const uint8_t *)plain.bytes,
+                          .avail_in = plain.length,
+                          .next_out = (uint8_t *)packed,
+                          .avail_out = capacity};
+    const bool is_done =
+        lzma_alone_encoder(&stream, &options) == LZMA_OK && lzma_code(&stream, LZMA_FINISH) == LZMA_STREAM_END;
+    lzma_end(&stream);
+    if (!is_done)
+        context_fail(context, NOWHERE, "out of memory");
+    return (Text){packed, capacity - stream.avail_out, capacity};
+}
+
+/* Images are stored in packs, because a kernel's variants have much in common that shows only side by side. */
 static void close_pack(Writer *writer) {
     Context *context = writer->context;
     Text pack = writer->open_pack, *records = &writer->packs.records;
@@ -80,13 +97,8 @@ static void close_pack(Writer *writer) {
     const bool compresses =
         writer->compresses && pack.length >= SMALLEST_COMPRESSED && pack.length <= BUNDLE_MAX_PACK_BYTES;
     put_number(context, records, compresses ? pack.length : 0);
-    if (compresses) {
-        const size_t capacity = ZSTD_compressBound(pack.length);
-        char *frame = context_allocate(context, capacity, 1);
-        pack = (Text){frame, ZSTD_compress(frame, capacity, pack.bytes, pack.length, COMPRESSION_LEVEL), capacity};
-        if (ZSTD_isError(pack.length))
-            context_fail(context, NOWHERE, "cannot compress the kernels' code: %s", ZSTD_getErrorName(pack.length));
-    }
+    if (compresses)
+        pack = compress(context, pack);
     put_number(context, records, pack.length);
     put_text(context, records, pack);
     writer->packs.count++;
@@ -208,7 +220,7 @@ static void put_plan(Writer *writer, Text *text, const BundlePlan *plan) {
 }
 
 static void put_section(Writer *writer, Text *text, const BundleSection *section, int entry_count) {
-    writer->compresses = strcmp(section->target, "cpu") != 0; /* which runs with nothing but the C library */
+    writer->compresses = strcmp(section->target, "cpu") != 0; /* whose first call is to take no time */
     writer->kernels = (Table){0};
     writer->kernel_numbers = (Map){0};
     Text plans = {0};

@@ -10,6 +10,8 @@ dependencies:
   - llvmdev=22.1.0
   - zlib=1.3
   - zstd=1.5
+  - liblzma-devel=5.8
+  - liblzma-static=5.8
   - libxml2-devel=2.15
   - spirv-tools=2026.2
   - spirv-headers=1.4.350.0

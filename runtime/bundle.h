@@ -11,7 +11,7 @@ typedef struct {
     const uint8_t *stored;
     size_t stored_bytes;
     size_t bytes;       /* when decoded */
-    bool is_compressed; /* as a Zstandard frame */
+    bool is_compressed; /* as an .lzma stream */
 } Pack;
 
 typedef struct {

@@ -130,33 +130,6 @@ static void read_images(Reader *reader) {
     }
 }
 
-/* Only a GPU's code is compressed, so Zstandard's library is opened like the GPU's own. */
-static tile_status decompress(const Pack *pack, void *to) {
-    void *library;
-    size_t (*function)(void *to, size_t capacity, const void *from, size_t bytes);
-    if (tile_library_open("libzstd.so.1", &library) != TILE_OK ||
-        tile_library_find(library, "ZSTD_decompress", (void *)&function) != TILE_OK)
-        return FAIL(TILE_UNSUPPORTED, "its code is compressed with Zstandard: %s", tile_error());
-    if (function(to, pack->bytes, pack->stored, pack->stored_bytes) != pack->bytes)
-        return FAIL(TILE_BAD_BUNDLE, "the bundle is malformed: its code cannot be decompressed");
-    return TILE_OK;
-}
-
-tile_status tile_image_decode(const Image *image, void *to) {
-    if (!image->pack->is_compressed) {
-        memcpy(to, image->pack->stored + image->offset, image->bytes);
-        return TILE_OK;
-    }
-    char *decoded = malloc(image->pack->bytes);
-    if (!decoded)
-        return OUT_OF_MEMORY();
-    const tile_status status = decompress(image->pack, decoded);
-    if (status == TILE_OK)
-        memcpy(to, decoded + image->offset, image->bytes);
-    free(decoded);
-    return status;
-}
-
 static tile_value read_default(Reader *reader) {
     tile_value value = {.kind = (tile_kind)read_below(reader, TILE_TENSOR, "a default is of an unknown kind")};
     if (value.kind == TILE_STRING)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Packs a stripped, relocatable copy of a build, for a machine that has Python 3.12 or later but no conda or LLVM.
+# Packs an installed copy of a build, with the drivers' loaders and the kernels that tests read, for another machine.
 # usage: pack.sh BUILD ENVIRONMENT KERNELS ARCHIVE; ./dev pack supplies these.
 set -euo pipefail
 build=$1 environment=$2 kernels=$3 archive=$4
@@ -8,16 +8,11 @@ trap 'rm -rf "$folder"' EXIT
 root=$folder/tilec
 
 cmake --install "$build" --prefix "$root" --strip >/dev/null
-cp -r "$environment/include/dlpack" "$root/include/"
 cp -r "$kernels/." "$root/python/"
 
-# The drivers' loaders, and all that they and the compiler take from the environment.
-loaders=("$environment/lib/libvulkan.so.1" "$environment/lib/libze_loader.so.1")
-{
-    printf '%s\n' "${loaders[@]}"
-    ldd "$build/bin/tilec" "${loaders[@]}" | sed -n 's/.* => \(.*\) (0x.*/\1/p' | grep -F "$environment/"
-} | while read -r library; do
-    strip --strip-unneeded -o "$root/lib/$(basename "$library")" "$(realpath "$library")"
+# The drivers' loaders need no library that the compiler does not.
+for loader in libvulkan.so.1 libze_loader.so.1; do
+    strip --strip-unneeded -o "$root/lib/tilec/$loader" "$(realpath "$environment/lib/$loader")"
 done
 
 cat >"$root/exec" <<'SCRIPT'
@@ -25,7 +20,8 @@ cat >"$root/exec" <<'SCRIPT'
 # Runs a command with this copy of tilec and its Python package at hand.
 root=$(cd "$(dirname "$0")" && pwd)
 export PATH="$root/bin:$PATH" PYTHONPATH="$root/python${PYTHONPATH:+:$PYTHONPATH}"
-export LD_LIBRARY_PATH="$root/lib${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
+export CMAKE_PREFIX_PATH="$root" PKG_CONFIG_PATH="$root/lib/pkgconfig${PKG_CONFIG_PATH:+:$PKG_CONFIG_PATH}"
+export LD_LIBRARY_PATH="$root/lib:$root/lib/tilec${LD_LIBRARY_PATH:+:$LD_LIBRARY_PATH}"
 exec "$@"
 SCRIPT
 chmod +x "$root/exec"

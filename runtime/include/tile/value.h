@@ -2,7 +2,9 @@
 #ifndef TILE_VALUE_H
 #define TILE_VALUE_H
 
-#include <dlpack/dlpack.h>
+/* In quotes, to find the copy that is installed beside this file. */
+#include "dlpack/dlpack.h"
+
 #include <stdint.h>
 
 enum { TILE_MAX_RANK = 8 };
