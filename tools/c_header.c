@@ -177,8 +177,8 @@ static void claim_name(Context *context, Map *taken, const char *name, const cha
     *slot = (void *)claimant;
 }
 
-Text c_header_write(Context *context, const char *prefix, const Entry *entries, int count) {
-    const char *symbol = c_header_symbol(context, prefix);
+Text c_header_write(Context *context, HeaderNames names, const Entry *entries, int count) {
+    const char *prefix = names.prefix, *symbol = c_header_symbol(context, prefix);
     Map taken = {0};
     claim_name(context, &taken, symbol, "the bundle");
     claim_name(context, &taken, context_format(context, "%s_open_tilebin", prefix), "the bundle's opener");
@@ -195,7 +195,8 @@ Text c_header_write(Context *context, const char *prefix, const Entry *entries, 
                 "    return tile_bundle_embedded(tile_stream_device(stream), &%s[1], (size_t)%s[0], bundle);\n}\n\n",
                 prefix, prefix, symbol, prefix, symbol, symbol);
     for (int i = 0; i < count; i++) {
-        const char *name = c_header_identifier(context, context_format(context, "%s_%s", prefix, entries[i].name));
+        const char *joined = context_format(context, "%s_%s", prefix, entries[i].name);
+        const char *name = names.prefix_is_function ? prefix : c_header_identifier(context, joined);
         claim_name(context, &taken, name, entries[i].name);
         claim_name(context, &taken, context_format(context, "%s_describe", name), entries[i].name);
         write_entry(context, &text, prefix, name, &entries[i], i);

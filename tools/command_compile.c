@@ -3,8 +3,10 @@
 #include "compiler/launcher.h"
 #include "tools/c_header.h"
 #include "tools/commands.h"
+#include "tools/depfile.h"
 #include "tools/elf_object.h"
 
+#include <elf.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -14,6 +16,8 @@ typedef struct {
     CodeForm form;
     bool is_object;
 } Format;
+
+typedef VEC(OutputFile) OutputFiles;
 
 static const Format formats[] = {
     {.extension = ".tilebin"},
@@ -54,7 +58,7 @@ static Destinations choose_destinations(Context *context, CommandLine *line, con
     return destinations;
 }
 
-static Bytes compile_one_variant(Context *context, CommandLine *line, const Compilation *compilation) {
+static Text compile_one_variant(Context *context, CommandLine *line, const Compilation *compilation) {
     if (!compilation->variant_count)
         context_fail(context, NOWHERE, "%s launches no kernel, so there is no code to write", line->options.path);
     if (line->variant >= compilation->variant_count)
@@ -64,11 +68,22 @@ static Bytes compile_one_variant(Context *context, CommandLine *line, const Comp
     if (compilation->variant_count > 1 && !line->json)
         printf("%s holds variant %d of %d for %s; --variant picks another\n", line->output, line->variant,
                compilation->variant_count, destination_name(context, task->destination));
-    return (Bytes){task->kernel->code.bytes, task->kernel->code.length};
+    Text code = {0};
+    text_append(context, &code, task->kernel->code.bytes, task->kernel->code.length);
+    return code;
 }
 
-static Bytes bytes_of(Text text) {
-    return (Bytes){text.bytes, text.length};
+/* An object is for x86-64, unless the only CPU that it has code for is Arm's. */
+static uint16_t choose_machine(const Bundle *bundle) {
+    uint16_t machine = EM_X86_64;
+    for (int i = 0; i < bundle->section_count; i++) {
+        if (strcmp(bundle->sections[i].target, "cpu") != 0)
+            continue;
+        if (strcmp(bundle->sections[i].chip, "aarch64") != 0)
+            return EM_X86_64;
+        machine = EM_AARCH64;
+    }
+    return machine;
 }
 
 static json_t *untuned_targets(Context *context, const Compilation *compilation) {
@@ -110,37 +125,82 @@ static void report(Context *context, const Compilation *compilation, const Outpu
     command_print_json(context, scope_json(context, json));
 }
 
+/* The source, what it imports, and the tuning results. */
+static Words list_inputs(Context *context, const CommandLine *line, const Compilation *compilation) {
+    Words inputs = {0};
+    int count;
+    const Source *const *sources = frontend_sources(compilation->frontend, &count);
+    for (int i = 0; i < count; i++)
+        VEC_PUSH(context, &inputs, sources[i]->path);
+    for (int i = 0; i < line->tuned_files.count; i++)
+        VEC_PUSH(context, &inputs, line->tuned_files.items[i]);
+    const char *beside = winners_default_path(context, line->options.path);
+    if (!line->tuned_files.count && file_exists(beside))
+        VEC_PUSH(context, &inputs, beside);
+    return inputs;
+}
+
+static void write_outputs(Context *context, const OutputFiles *files, Words inputs) {
+    for (int i = 0; i < files->count; i++) {
+        const char *path = files->items[i].path;
+        for (int j = 0; j < inputs.count; j++)
+            if (file_same(path, inputs.items[j]))
+                context_fail(context, NOWHERE, "writing %s would replace the source", path);
+        for (int j = 0; j < i; j++)
+            if (!strcmp(path, files->items[j].path) || file_same(path, files->items[j].path))
+                context_fail(context, NOWHERE, "%s would be written twice", path);
+    }
+    file_write_all(context, files->items, files->count);
+}
+
+static void add_output(Context *context, OutputFiles *files, const char *path, Text text) {
+    VEC_PUSH(context, files, (OutputFile){.path = path, .body = {text.bytes, text.length}});
+}
+
+static void add_object(Context *context, OutputFiles *files, const CommandLine *line, const Compilation *compilation) {
+    const char *stem = file_with_extension(context, file_name(line->output), "");
+    const HeaderNames names = {c_header_identifier(context, line->out_name ? line->out_name : stem),
+                               .prefix_is_function = line->out_name && line->request.name};
+    const Text bundle = compiler_finish(context, &line->options, compilation);
+    add_output(context, files, line->output,
+               elf_object_write(context, choose_machine(&compilation->bundle), c_header_symbol(context, names.prefix),
+                                bundle));
+    add_output(context, files, file_with_extension(context, line->output, ".h"),
+               c_header_write(context, names, compilation->entries, compilation->entry_count));
+}
+
 void command_compile(Context *context, CommandLine *line) {
     CompileOptions *options = &line->options;
     if (launcher_is_bundle(options->path))
         context_fail(context, NOWHERE, "%s is compiled already; `tilec run` calls it", options->path);
     if (!options->tuning.keeps_candidates && (options->tuning.sweep_count || line->tune.has_knobs))
         command_line_fail(context, line, "--sweep and --knobs are for `tilec tune`, or need --keep-candidates");
+    if (line->out_name && !*line->out_name)
+        command_line_fail(context, line, "--out-name is empty");
+    if (!line->output && line->out_name)
+        line->output = context_format(context, "%s.o", line->out_name);
     if (!line->output)
         line->output = file_with_extension(context, file_name(options->path), ".tilebin");
     const Format *format = choose_format(context, line);
     const Destinations destinations = choose_destinations(context, line, format);
-    const char *stem = file_with_extension(context, file_name(line->output), "");
-    const char *prefix = c_header_identifier(context, line->out_name ? line->out_name : stem);
     options->emit.form = format->form;
     compiler_read_winners(context, options, line->tuned_files.items, line->tuned_files.count);
 
     const Compilation compilation =
         compiler_plan(context, options, line->request.name ? &line->request : NULL, destinations);
-    OutputFile files[2] = {{.path = line->output}, {.path = file_with_extension(context, line->output, ".h")}};
-    files[0].body = format->drivers[0] ? compile_one_variant(context, line, &compilation)
-                                       : bytes_of(compiler_finish(context, options, &compilation));
-    if (format->is_object) {
-        files[0].body = bytes_of(elf_object_write(context, c_header_symbol(context, prefix), files[0].body));
-        files[1].body = bytes_of(c_header_write(context, prefix, compilation.entries, compilation.entry_count));
-    }
-    const int file_count = format->is_object ? 2 : 1;
-    for (int i = 0; i < file_count; i++)
-        if (file_same(files[i].path, options->path))
-            context_fail(context, NOWHERE, "writing %s would replace the source", files[i].path);
-    file_write_all(context, files, file_count);
+    OutputFiles files = {0};
+    if (format->is_object)
+        add_object(context, &files, line, &compilation);
+    else if (format->drivers[0])
+        add_output(context, &files, line->output, compile_one_variant(context, line, &compilation));
+    else
+        add_output(context, &files, line->output, compiler_finish(context, options, &compilation));
+    const Words inputs = list_inputs(context, line, &compilation);
+    if (line->depfile)
+        add_output(context, &files, line->depfile, depfile_write(context, line->output, inputs.items, inputs.count));
+    write_outputs(context, &files, inputs);
     if (line->json)
-        report(context, &compilation, files, file_count);
+        report(context, &compilation, files.items, files.count);
     else
         report_untuned(untuned_targets(context, &compilation));
 }

@@ -39,6 +39,7 @@ enum {
     X(STAGES, 0, "num-stages", "N", SOURCES, "a hint for a kernel")                                                    \
     X(OUT_NAME, 0, "out-name", "PREFIX", COMPILE,                                                                      \
       "what the generated C names start with (default: the output's stem)")                                            \
+    X(DEPFILE, 0, "depfile", "FILE", COMPILE, "also write the files that were read, as a rule for make or ninja")      \
     X(VARIANT, 0, "variant", "N", COMPILE, "which variant goes into a .ptx, .spv, .ll or .s file (default: 0)")        \
     X(TUNED, 0, "tuned", "FILE", SOURCES, "read tuning results here, not beside the source; may repeat")               \
     X(KEEP, 0, "keep-candidates", NULL, COMPILE,                                                                       \
@@ -316,6 +317,7 @@ static void read_option(Reader *reader, OptionName name, const char *value) {
     case OPTION_WARPS: line->request.warps = read_number(reader, name, value, 1, 64); break;
     case OPTION_STAGES: line->request.stages = read_number(reader, name, value, 0, 64); break;
     case OPTION_OUT_NAME: line->out_name = value; break;
+    case OPTION_DEPFILE: line->depfile = value; break;
     case OPTION_VARIANT: line->variant = read_number(reader, name, value, 0, INT_MAX); break;
     case OPTION_TUNED: VEC_PUSH(context, &line->tuned_files, value); break;
     case OPTION_SWEEP: VEC_PUSH(context, &reader->sweeps, read_sweep(reader, value)); break;
@@ -355,6 +357,15 @@ static int code_of(int index) {
     return options[index].letter ? options[index].letter : UCHAR_MAX + 1 + index;
 }
 
+/* The spellings of Triton's ahead-of-time tool that are no letter and no long name of ours. */
+static void respell(int count, char **words) {
+    static const char *const spellings[][2] = {{"-ns", "--num-stages"}, {"-on", "--out-name"}, {"--out-path", "-o"}};
+    for (int i = 1; i < count; i++)
+        for (int j = 0; j < COUNT_OF(spellings); j++)
+            if (!strcmp(words[i], spellings[j][0]))
+                words[i] = (char *)spellings[j][1];
+}
+
 /* Returns the operands, which may stand before, among and after the options. */
 static Words read_options(Reader *reader, int count, char **words) {
     Context *context = reader->context;
@@ -368,6 +379,7 @@ static Words read_options(Reader *reader, int count, char **words) {
             text_printf(context, &letters, "%c%s", options[i].letter, options[i].value ? ":" : "");
     }
 
+    respell(count, words);
     Words operands = {0};
     for (int at = optind, code; (code = getopt_long(count, words, letters.bytes, names, NULL)) != -1; at = optind) {
         int index = 0;

@@ -35,7 +35,7 @@ typedef struct {
     CompileOptions options; /* without winners */
     EntryRequest request;   /* without an example; the name is NULL if every annotated launcher is meant */
     Words targets, tuned_files;
-    const char *output, *out_name;
+    const char *output, *out_name, *depfile;
     int variant;
 
     Words arguments;    /* each NAME=VALUE; for `check` and `merge`, files */

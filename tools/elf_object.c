@@ -22,7 +22,7 @@ static size_t append_aligned(Context *context, Text *file, const void *bytes, si
     return offset;
 }
 
-Text elf_object_write(Context *context, const char *symbol, Bytes contents) {
+Text elf_object_write(Context *context, uint16_t machine, const char *symbol, Text contents) {
     Text names = {0};
     add_name(context, &names, "");
     const uint64_t length = contents.length;
@@ -52,7 +52,7 @@ Text elf_object_write(Context *context, const char *symbol, Bytes contents) {
 
     Elf64_Ehdr header = {.e_ident = {ELFMAG0, ELFMAG1, ELFMAG2, ELFMAG3, ELFCLASS64, ELFDATA2LSB, EV_CURRENT},
                          .e_type = ET_REL,
-                         .e_machine = EM_X86_64,
+                         .e_machine = machine,
                          .e_version = EV_CURRENT,
                          .e_ehsize = sizeof header,
                          .e_shentsize = sizeof sections[0],

@@ -2,10 +2,10 @@
 #ifndef TILEC_TOOLS_ELF_OBJECT_H
 #define TILEC_TOOLS_ELF_OBJECT_H
 
-#include "compiler/files.h"
+#include "base/containers.h"
 
-/* A relocatable x86-64 ELF file with one read-only symbol: the contents' length as a uint64_t, and then the contents.
- */
-Text elf_object_write(Context *context, const char *symbol, Bytes contents);
+/* A relocatable ELF file with one read-only symbol: the contents' length as a uint64_t, and then the contents.
+ * `machine` is one of <elf.h> that is 64-bit and little-endian. */
+Text elf_object_write(Context *context, uint16_t machine, const char *symbol, Text contents);
 
 #endif
