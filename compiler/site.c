@@ -70,7 +70,7 @@ bool site_owns(const TuningSite *site, json_t *config) {
         if (includes(own, config, true) && includes(config, own, true))
             return true;
     }
-    return !json_array_size(site->own);
+    return false;
 }
 
 bool site_is_swept(const TuningSite *site, const char *name) {
@@ -129,11 +129,6 @@ bool site_is_meant_by(const TuningSite *site, const Winner *winner) {
     return site_is_named_by(site, winner) && (!*winner->meaning || !strcmp(winner->meaning, site->meaning));
 }
 
-/* A kernel that lacks constexprs cannot run without a winner, so any winner is better than none. */
-static bool takes_any(const TuningSite *site) {
-    return !json_array_size(site->own);
-}
-
 /* The least of the config's values that covers the size. The kernel may rely on that, as one does that takes a whole
  * row in one block, and then is wrong past it. */
 static int64_t covering_value(json_t *config, int64_t size) {
@@ -149,10 +144,9 @@ static int64_t covering_value(json_t *config, int64_t size) {
 /* Returns whether the winner holds at this site. */
 static bool fill_row(Context *context, const TuningSite *site, const Winner *winner, TableRow *row) {
     if (!site_is_meant_by(site, winner) || (*winner->types && strcmp(winner->types, site->types) != 0) ||
-        (winner->key && !includes(winner->key, site->constants, false)) || (!winner->config && takes_any(site)))
+        (winner->key && !includes(winner->key, site->constants, false)))
         return false;
-    /* Under its own launcher it stays exact even there, so that a candidate in a trial changes one place alone. */
-    const bool is_exact = winner->only && (!takes_any(site) || includes(winner->only, site->other_constants, false));
+    const bool is_exact = winner->only;
     if (is_exact ? !includes(winner->only, site->other_constants, false)
                  : winner->key && winner->config && !site_owns(site, winner->config))
         return false;
@@ -167,8 +161,7 @@ static bool fill_row(Context *context, const TuningSite *site, const Winner *win
         sizes[count] = json_integer_value(size);
         limits[count] = covering_value(winner->config, sizes[count]);
     }
-    const RowReach reach = is_exact ? REACH_EXACT : takes_any(site) ? REACH_ANY : REACH_NEAR;
-    *row = (TableRow){TABLE_NO_WINNER, reach, count, sizes, reach == REACH_NEAR ? limits : NULL};
+    *row = (TableRow){TABLE_NO_WINNER, is_exact ? REACH_EXACT : REACH_NEAR, count, sizes, is_exact ? NULL : limits};
     return count == wanted || !is_exact;
 }
 

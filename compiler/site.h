@@ -41,7 +41,7 @@ int site_add_pick(Context *context, Picks *picks, Pick pick);
 /* The JSON must live as long as the result, and have been given a "target". */
 TuningSite site_parse(Context *context, json_t *json);
 
-/* Whether the config is one of the site's own, leaving the hints aside. Any is, if it has none. */
+/* Whether the config is one of the site's own, leaving the hints aside. */
 bool site_owns(const TuningSite *site, json_t *config);
 bool site_is_swept(const TuningSite *site, const char *name);
 /* The config's num_warps and num_stages as knobs: all, or only those that a sweep has set. */

@@ -247,7 +247,7 @@ static void read_table(Reader *reader, DispatchTable *table) {
     TableRow *rows = read_array(reader, &table->row_count, sizeof *rows);
     for (uint32_t i = 0; i < table->row_count && reader->status == TILE_OK; i++) {
         rows[i].choice = read_below(reader, INT32_MAX, "there is no such choice");
-        rows[i].reach = (RowReach)read_below(reader, REACH_ANY + 1, "there is no such reach");
+        rows[i].reach = (RowReach)read_below(reader, REACH_NEAR + 1, "there is no such reach");
         int64_t *sizes = read_array(reader, &rows[i].count, sizeof *sizes);
         int64_t *limits = allocate(reader, &rows[i].count, sizeof *limits);
         for (uint32_t j = 0; j < rows[i].count; j++) {

@@ -12,7 +12,7 @@
 enum { TABLE_NO_WINNER = 0 };
 
 /* How far a call's sizes may lie from a row's. */
-typedef enum { REACH_EXACT, REACH_NEAR, REACH_ANY } RowReach;
+typedef enum { REACH_EXACT, REACH_NEAR } RowReach;
 
 enum {
     TABLE_NEAR_RATIO = 4, /* in each size */
@@ -54,8 +54,7 @@ static inline double table_distance(const TableRow *row, const int64_t *sizes) {
             continue;
         const double a = fabs((double)sizes[i]) + 1, b = fabs((double)row->sizes[i]) + 1;
         const double ratio = a > b ? a / b : b / a;
-        if (row->reach == REACH_EXACT || (row->reach == REACH_NEAR && ratio > TABLE_NEAR_RATIO) ||
-            sizes[i] > table_limit(row, i))
+        if (row->reach == REACH_EXACT || ratio > TABLE_NEAR_RATIO || sizes[i] > table_limit(row, i))
             return INFINITY;
         const int are_alike = (sizes[i] % TABLE_ROUND_SIZE == 0) == (row->sizes[i] % TABLE_ROUND_SIZE == 0);
         distance *= are_alike ? ratio : 1.5 * ratio;

@@ -16,6 +16,9 @@ from tests.end_to_end import SAMPLES
 from tests.end_to_end.tuning import CANDIDATES, configs, store, stored, tune
 
 
+FIRST_RELEASE = Path(__file__).with_name("tuned_version_1")
+
+
 @pytest.fixture(autouse=True)
 def _sources(tmp_path: Path) -> None:
     for source in (SAMPLES, CANDIDATES):
@@ -123,10 +126,48 @@ def test_a_bare_kernel_then_runs_with_its_winner(command: Command, tmp_path: Pat
     call = "samples.tile affine_kernel x_ptr=ones:fp32:{n} bias_ptr=None y_ptr=zeros:fp32:{n} n={n} scale=4.0"
     call += " --grid cdiv(n,BLOCK) --device interp"
     assert tune(command, f"{call} --size n=99 --sweep affine_kernel.BLOCK=16,32")["best"]["BLOCK"] in (16, 32)
-    for n, more in ((99, []), (99, ["BLOCK=64"]), (1000, [])):
+    for n, more in ((99, []), (1000, ["BLOCK=64"])):
         done = command("run", *call.replace("{n}", str(n)).split(), *more, "--save", "out")
         assert done.returncode == 0, done.stderr
         assert (np.load(tmp_path / "out/y_ptr.npy") == 4).all()
+
+
+ROW_SUMS = """
+@triton.jit
+def row_sum(x, out, n, A: tl.constexpr, B: tl.constexpr):
+    at = tl.arange(0, A * B)
+    tl.store(out, tl.sum(tl.load(x + at, mask=at < n, other=0)))
+
+def launcher(x: "i32[n]", out: "i32[1]"):
+    row_sum[(1,)](x, out, x.numel())
+"""
+
+
+@pytest.mark.parametrize("name", ["row_sum", "launcher"])
+def test_a_kernel_that_needs_swept_values_refuses_other_calls(command: Command, tmp_path: Path, name: str) -> None:
+    """Nothing but the kernel's author knows that A * B must cover the row."""
+    (tmp_path / "sums.tile").write_text(ROW_SUMS)
+    call = f"sums.tile {name} x=ones:i32:{{n}} out=zeros:i32:1 -d interp" + " n={n} --grid 1" * (name == "row_sum")
+    sweep = ["--sweep", "A=4", "--sweep", "B=8"]
+    assert command("tune", *call.split(), "--size", "n=30", *sweep).returncode == 0
+    calls = [call]
+    if name == "launcher":
+        assert command("sums.tile", "-t", "interp").returncode == 0
+        calls.append(call.replace(".tile", ".tilebin"))
+    for words in calls:
+        assert command("run", *words.format(n=30).split()).stdout.endswith("i32[1] 30\n")
+        for n in (33, 5000):
+            done = command("run", *words.format(n=n).split())
+            assert done.returncode == 1
+            assert "error: row_sum needs A, and a swept value holds only for the call that it was" in done.stderr
+
+
+def test_a_file_of_the_first_release_opens(command: Command, tmp_path: Path) -> None:
+    """Its winners must also stay fresh, so the hashes of meanings cannot change either. Never regenerate it."""
+    shutil.copytree(FIRST_RELEASE, tmp_path, dirs_exist_ok=True)
+    assert blocks(tmp_path / "marks.tile", 40, 50, 1000, 1001, 100_000) == [16, 16, 8, 64, 64]
+    done = command("merge", "marks.tuned.json", "-o", "again.json")
+    assert (done.returncode, stored(tmp_path / "again.json")) == (0, stored(tmp_path / "marks.tuned.json"))
 
 
 @pytest.mark.parametrize(

@@ -33,11 +33,11 @@ static void a_call_takes_the_nearest_row_within_reach(void **state) {
     assert_int_equal(choice_for(bundle, INT64_MIN, INT64_MAX), TABLE_NO_WINNER);
 }
 
-static void a_row_may_reach_everywhere_and_leave_sizes_out(void **state) {
-    const TableRow rows[] = {ROW(1, REACH_ANY, 8), ROW(2, REACH_ANY, 1024), ROW(3, REACH_ANY, 1, 1, 1)};
+static void a_row_may_leave_sizes_out(void **state) {
+    const TableRow rows[] = {ROW(1, REACH_NEAR, 8), ROW(2, REACH_NEAR, 1024), ROW(3, REACH_NEAR, 4, 1, 1)};
     const tile_bundle *bundle = bundle_with(*state, rows, COUNT_OF(rows));
-    assert_int_equal(choice_for(bundle, 1, 1), 1);
-    assert_int_equal(choice_for(bundle, 1 << 30, 8), 2);
+    assert_int_equal(choice_for(bundle, 4, 1), 1);
+    assert_int_equal(choice_for(bundle, 2000, 1 << 30), 2);
 }
 
 static void note_lookup(void *data, int table, const int64_t *sizes, int count) {
@@ -46,7 +46,7 @@ static void note_lookup(void *data, int table, const int64_t *sizes, int count) 
 
 static void tables_can_be_traced_and_replaced(void **state) {
     Rig *rig = *state;
-    const tile_bundle *first = bundle_with(rig, (TableRow[]){ROW(1, REACH_ANY, 8)}, 1);
+    const tile_bundle *first = bundle_with(rig, (TableRow[]){ROW(1, REACH_NEAR, 8)}, 1);
     int64_t seen = 0;
     assert_ok(
         tile_trace(tile_bundle_entry(first, 0), VALUES(INT(5), INT(8)), &(tile_tracer){note_lookup, NULL, &seen}));
@@ -54,7 +54,7 @@ static void tables_can_be_traced_and_replaced(void **state) {
     const BundleTables old = tile_bundle_tables(first);
     assert_string_equal(old.items[0].note, "note");
 
-    const DispatchTable table = {"", (TableRow[]){ROW(7, REACH_ANY, 8)}, 1};
+    const DispatchTable table = {"", (TableRow[]){ROW(7, REACH_NEAR, 8)}, 1};
     const Text bytes = bundle_replace_tables(rig->context, old.front, old.front_bytes, &table, 1);
     assert_int_equal(choice_for(rig_open_bundle(rig, bytes), 5, 8), 7);
     assert_fails(tile_describe(rig_entry(rig, lookup, NULL, 0), VALUES(INT(5), INT(8)), &(tile_results){0}),
@@ -64,7 +64,7 @@ static void tables_can_be_traced_and_replaced(void **state) {
 int main(void) {
     const struct CMUnitTest tests[] = {
         RIG_TEST(a_call_takes_the_nearest_row_within_reach),
-        RIG_TEST(a_row_may_reach_everywhere_and_leave_sizes_out),
+        RIG_TEST(a_row_may_leave_sizes_out),
         RIG_TEST(tables_can_be_traced_and_replaced),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
