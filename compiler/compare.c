@@ -12,7 +12,7 @@ static const double tolerances[TILE_DTYPE_COUNT] = {
     [TILE_BF16] = 3e-2,     [TILE_FP32] = 1e-3,  [TILE_FP64] = 1e-9,
 };
 
-enum { BLOCK_ELEMENTS = 1024, PIECE_ELEMENTS = 1 << 20, MEAN_SAMPLES = 1 << 16 };
+enum { BLOCK_ELEMENTS = 1024, PIECE_ELEMENTS = 1 << 19, MEAN_SAMPLES = 1 << 16 };
 
 /* Reads a tensor's floats quickly. */
 typedef struct {
@@ -64,7 +64,7 @@ typedef struct {
     int64_t count;
     bool is_rounded; /* otherwise the bytes must be equal */
     double tolerance, mean;
-    Decoder decoder;      /* of floats, once some are known to differ */
+    Decoder decoder;      /* of floats */
     int64_t *differences; /* the index of each piece's first, or the count */
 } Comparison;
 
@@ -115,20 +115,35 @@ static const char *show_element(Context *context, Element element, const char *d
     return isnan(scalar_to_double(element, bits)) ? "nan" : ir_print_scalar(context, element, bits);
 }
 
-const char *compare_arrays(Context *context, tile_dtype dtype, const void *actual, const void *reference, int64_t count,
-                           double tolerance) {
-    Comparison comparison = {tensor_element(dtype), actual, reference, .count = count};
-    int64_t index = find_difference(context, &comparison);
-    if (index < count && element_is_float(comparison.element)) {
-        comparison.is_rounded = true;
-        comparison.tolerance = tolerance >= 0 ? tolerance : tolerances[dtype];
-        comparison.decoder = decoder_for(context, comparison.element);
-        comparison.mean = mean_size(comparison.decoder, reference, count);
-        index = find_difference(context, &comparison);
+struct Reference {
+    Context *context;
+    Comparison whole; /* with no `actual` */
+};
+
+Reference *compare_open(Context *context, tile_dtype dtype, const void *elements, int64_t count, double tolerance) {
+    Reference *reference = NEW(context, Reference);
+    *reference = (Reference){context,
+                             {tensor_element(dtype), .reference = elements, .count = count,
+                              .tolerance = tolerance >= 0 ? tolerance : tolerances[dtype]}};
+    Comparison *whole = &reference->whole;
+    whole->is_rounded = element_is_float(whole->element);
+    if (whole->is_rounded) {
+        whole->decoder = decoder_for(context, whole->element);
+        whole->mean = mean_size(whole->decoder, elements, count);
     }
+    return reference;
+}
+
+const char *compare_stretch(const Reference *reference, const void *actual, int64_t first, int64_t count) {
+    Context *context = reference->context;
+    Comparison stretch = reference->whole;
+    stretch.actual = actual;
+    stretch.reference += first * element_bytes(stretch.element);
+    stretch.count = count;
+    const int64_t index = find_difference(context, &stretch);
     if (index == count)
         return NULL;
     return context_format(context, " has %s at element %lld " COMPARE_MISMATCH " %s",
-                          show_element(context, comparison.element, actual, index), (long long)index,
-                          show_element(context, comparison.element, reference, index));
+                          show_element(context, stretch.element, actual, index), (long long)first + index,
+                          show_element(context, stretch.element, stretch.reference, index));
 }

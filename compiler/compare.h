@@ -4,14 +4,17 @@
 
 #include "compiler/tensor.h"
 
-/* Compares `count` elements in the host's memory. Returns NULL if they agree, and otherwise what follows the array's
- * name in a sentence about the first difference.
+typedef struct Reference Reference;
+
+/* `count` elements in the host's memory, which must live as long as the context.
  *
- * Integers must be equal. Floats may differ by `tolerance`, or if that is negative by one that suits their type,
+ * Integers must equal them. Floats may differ by `tolerance`, or if that is negative by one that suits their type,
  * relative to the element's size plus the reference's mean size, since a sum that cancels keeps the error of its terms.
  * A NaN agrees with a NaN. */
-const char *compare_arrays(Context *context, tile_dtype dtype, const void *actual, const void *reference, int64_t count,
-                           double tolerance);
+Reference *compare_open(Context *context, tile_dtype dtype, const void *elements, int64_t count, double tolerance);
+/* Compares `count` elements with the reference's from `first` on. Returns NULL if they agree, and otherwise what
+ * follows the array's name in a sentence about the first difference. */
+const char *compare_stretch(const Reference *reference, const void *actual, int64_t first, int64_t count);
 /* Whether the bytes are the same. It is as quick as the machine's memory. */
 bool compare_bytes(Context *context, const void *a, const void *b, size_t bytes);
 

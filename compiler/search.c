@@ -368,18 +368,36 @@ static const Candidate *decide(Search *search) {
     }
 }
 
+/* The default, if there is one, is the first of the search's candidates. */
+static Candidates enter_field(Search *search) {
+    const SearchOptions *options = search->options;
+    Candidates field = {0};
+    if (options->has_default)
+        (void)enter(search, &field, (Pick){0});
+    for (int i = 0; i < options->listed.count; i++)
+        enter(search, &field, options->listed.items[i])->is_listed = true;
+    for (int i = 0; i < options->suggested.count; i++)
+        (void)enter(search, &field, options->suggested.items[i]);
+    for (int i = 0; i < options->favoured.count; i++)
+        enter(search, &field, options->favoured.items[i])->is_favoured = true;
+    if (!options->is_exhaustive && options->listed.count > ALWAYS_TRIED)
+        rule_out(search, field);
+    return field;
+}
+
+Candidates search_first_batch(Context *context, const SearchOptions *options, const Jury *jury) {
+    const Candidates field = enter_field(&(Search){context, options, jury, .result.is_complete = true});
+    Candidates batch = {0};
+    for (int i = 0; i < field.count && batch.count < options->batch_size; i++)
+        if (field.items[i]->fate == FATE_UNTRIED)
+            VEC_PUSH(context, &batch, field.items[i]);
+    return batch;
+}
+
 SearchResult search_run(Context *context, const SearchOptions *options, const Jury *jury) {
     Search search = {context, options, jury, .result.is_complete = true};
-    Candidates field = {0};
-    const Candidate *by_default = options->has_default ? enter(&search, &field, (Pick){0}) : NULL;
-    for (int i = 0; i < options->listed.count; i++)
-        enter(&search, &field, options->listed.items[i])->is_listed = true;
-    for (int i = 0; i < options->suggested.count; i++)
-        enter(&search, &field, options->suggested.items[i]);
-    for (int i = 0; i < options->favoured.count; i++)
-        enter(&search, &field, options->favoured.items[i])->is_favoured = true;
-    if (!options->is_exhaustive && options->listed.count > ALWAYS_TRIED)
-        rule_out(&search, field);
+    const Candidates field = enter_field(&search);
+    const Candidate *by_default = options->has_default ? search.result.candidates.items[0] : NULL;
     try_all(&search, field);
 
     for (int configs = VARIED_CONFIGS; options->knobs && search.result.is_complete; configs = 1) {

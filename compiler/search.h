@@ -76,6 +76,9 @@ typedef struct {
 /* Even when it is overdue, it goes on until one of the listed candidates has run. */
 SearchResult search_run(Context *context, const SearchOptions *options, const Jury *jury);
 
+/* What that would build first. It asks the jury only for estimates. */
+Candidates search_first_batch(Context *context, const SearchOptions *options, const Jury *jury);
+
 /* The candidate itself, or the one that it is a twin of. */
 static inline const Candidate *search_original(const Candidate *candidate) {
     return candidate->twin ? candidate->twin : candidate;

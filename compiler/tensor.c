@@ -4,8 +4,9 @@
 
 #include <assert.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { HOST_ALIGNMENT = 64 };
+enum { HOST_ALIGNMENT = 64, HUGE_PAGE_BYTES = 2 << 20 };
 
 static const DLDevice host = {kDLCPU, 0};
 
@@ -21,9 +22,14 @@ void tensor_set(Tensor *tensor, const DLTensor *from) {
     tensor->view = (DLTensor){data, from->device, from->ndim, from->dtype, tensor->shape, tensor->strides, 0};
 }
 
-static char *allocate_aligned(Context *context, size_t bytes) {
-    char *memory = context_allocate(context, bytes + HOST_ALIGNMENT, 1);
-    return memory + -(uintptr_t)memory % HOST_ALIGNMENT;
+char *tensor_allocate(Context *context, size_t bytes) {
+    const size_t alignment = bytes >= 2 * (size_t)HUGE_PAGE_BYTES ? HUGE_PAGE_BYTES : HOST_ALIGNMENT;
+    char *memory = context_allocate(context, bytes + alignment, 1);
+    memory += -(uintptr_t)memory % alignment;
+    /* Touching small pages for the first time takes longer than filling them. */
+    if (alignment == HUGE_PAGE_BYTES)
+        (void)madvise(memory, bytes - bytes % HUGE_PAGE_BYTES, MADV_HUGEPAGE);
+    return memory;
 }
 
 int64_t tensor_packed_bytes(tile_dtype dtype, int rank, const int64_t *shape) {
@@ -43,7 +49,7 @@ Tensor *tensor_create(Context *context, tile_dtype dtype, int rank, const int64_
     const int64_t bytes = tensor_packed_bytes(dtype, rank, shape);
     if (bytes < 0)
         context_fail(context, NOWHERE, "an array of %s is too large", tensor_describe(context, tensor));
-    tensor->view.data = allocate_aligned(context, (size_t)bytes);
+    tensor->view.data = tensor_allocate(context, (size_t)bytes);
     return tensor;
 }
 
@@ -168,7 +174,7 @@ void tensor_convert(const Tensor *to, const Tensor *from) {
 const Tensor *tensor_fetch(Context *context, const Device *device, const Tensor *tensor, tile_dtype dtype) {
     if (tensor->view.device.device_type != kDLCPU) {
         const Extent extent = tensor_extent(tensor);
-        char *memory = allocate_aligned(context, extent.bytes);
+        char *memory = tensor_allocate(context, extent.bytes);
         scope_check(context, tile_download(device->stream, memory, extent.begin, extent.bytes));
         Tensor *copy = NEW(context, Tensor);
         tensor_set(copy, &tensor->view);

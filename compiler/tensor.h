@@ -16,6 +16,8 @@ typedef struct {
 void tensor_set(Tensor *tensor, const DLTensor *from);
 /* The size of a packed tensor, or -1 if none can have this shape. */
 int64_t tensor_packed_bytes(tile_dtype dtype, int rank, const int64_t *shape);
+/* Zeros in the host's memory, aligned for any tensor, that live as long as the context. */
+char *tensor_allocate(Context *context, size_t bytes);
 /* A packed tensor of zeros in host memory that lives as long as the context. Fails if it is too large. */
 Tensor *tensor_create(Context *context, tile_dtype dtype, int rank, const int64_t *shape);
 

@@ -7,6 +7,7 @@
 #include "compiler/parallel.h"
 #include "tools/commands.h"
 #include "tools/tune/jury.h"
+#include "tools/tune/scouts.h"
 
 #include <errno.h>
 #include <limits.h>
@@ -16,7 +17,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { BATCH_SIZE = 48, LEAST_BATCH_SIZE = 4, MOST_FAVOURED = 6 };
+enum { BATCH_SIZE = 48, LEAST_BATCH_SIZE = 4, MOST_FAVOURED = 6, THREADS_PER_SCOUT = 4, MOST_SCOUTS = 4 };
 
 typedef struct {
     Context *context;
@@ -26,6 +27,7 @@ typedef struct {
     TunedCalls calls;
     bool shards_configs; /* there are too few calls to share out */
     Court court;
+    Scouts *scouts;
     Progress progress;
     Advisory *sweeps;
     double deadline;
@@ -242,20 +244,30 @@ typedef struct {
 
 static Hearing *hearing_of(Context *context, Sitting *sitting) {
     const Tuner *tuner = sitting->tuner;
-    if (!sitting->hearing && !tuner->bundle)
+    if (sitting->hearing)
+        return sitting->hearing;
+    if (!tuner->bundle)
         runner_begin(tuner->court.runner, context, tuner->progress.call);
-    if (!sitting->hearing)
-        sitting->hearing = jury_open(context, &tuner->court, sitting->contest);
-    return sitting->hearing;
+    scouts_arrive(tuner->scouts, tuner->progress.call);
+    return sitting->hearing = jury_open(context, &tuner->court, sitting->contest);
+}
+
+static const char *place_key(Context *context, const Place *place) {
+    return context_format(context, "%s %s %s", place->site.kernel, place->site.types,
+                          scope_json_text(context, site_key(context, &place->site, place->sizes), 0));
+}
+
+static bool needs_tuning(Context *context, const Tuner *tuner, const Place *place) {
+    const char *key = place_key(context, place);
+    return !map_find(&tuner->done, key, strlen(key)) && !has_stored_winner(context, tuner, place);
 }
 
 static void tune_place(Context *context, Sitting *sitting, int index) {
     Tuner *tuner = sitting->tuner;
     const Place *place = &sitting->contest->places.items[index];
     const TuningSite *site = &place->site;
-    const char *key = context_format(context, "%s %s %s", site->kernel, site->types,
-                                     scope_json_text(context, site_key(context, site, place->sizes), 0));
-    if (map_find(&tuner->done, key, strlen(key)) || has_stored_winner(context, tuner, place))
+    const char *key = place_key(context, place);
+    if (!needs_tuning(context, tuner, place))
         return;
     tuner->progress.kernel = site->kernel;
     tuner->progress.settled = tuner->progress.built = 0;
@@ -290,6 +302,26 @@ static void tune_call(Context *context, void *data) {
     tuner->place_count += sitting.contest->places.count;
     for (int i = 0; i < sitting.contest->places.count; i++)
         tune_place(context, &sitting, i);
+}
+
+static void rehearse_call(Context *context, void *data, int call) {
+    Tuner *tuner = data;
+    tuner->line->options.frontend.notes = NULL;
+    const Contest *contest =
+        contest_open(context, tuner->line, &tuner->calls.items[call], NULL, tuner->court.runner, tuner->sweeps);
+    for (int i = 0; i < contest->places.count; i++) {
+        if (!needs_tuning(context, tuner, &contest->places.items[i]))
+            continue;
+        const SearchOptions options = plan_search(context, tuner, &contest->places.items[i]);
+        jury_rehearse(context, &tuner->court, contest, i, &options);
+    }
+}
+
+/* Compiling would disturb the timing of any device but a GPU. */
+static int scout_count(const Tuner *tuner) {
+    if (tuner->bundle || !tuner->line->options.emit.cache_folder || !runner_device(tuner->court.runner).is_gpu)
+        return 0;
+    return MIN(tuner->court.threads / THREADS_PER_SCOUT, MOST_SCOUTS);
 }
 
 /* One of several calls that fails is reported, and the rest go on. */
@@ -423,6 +455,7 @@ void command_tune(Context *context, CommandLine *line) {
     tuner.court.progress = &tuner.progress;
     tuner.court.runner = runner_open(context, line, tuner.calls, emit->cache_folder);
     tuner.court.journal = open_journal(context, &tuner);
+    tuner.scouts = scouts_open(context, scout_count(&tuner), tuner.calls.count, rehearse_call, &tuner);
     tune_calls(context, &tuner);
     conclude(context, &tuner);
 }

@@ -151,10 +151,15 @@ static void need_reference(Hearing *hearing) {
     }
 }
 
-Hearing *jury_open(Context *context, const Court *court, const Contest *contest) {
+static Hearing *create_hearing(Context *context, const Court *court, const Contest *contest) {
     Hearing *hearing = NEW(context, Hearing);
     *hearing = (Hearing){context, *court, contest, .picks = NEW_ARRAY(context, Pick, contest->places.count)};
     choose_reference(hearing, 0);
+    return hearing;
+}
+
+Hearing *jury_open(Context *context, const Court *court, const Contest *contest) {
+    Hearing *hearing = create_hearing(context, court, contest);
     /* A candidate is built with the reference's configs at the other places. With no others it need not wait. */
     if (contest->places.count > 1)
         need_reference(hearing);
@@ -267,4 +272,11 @@ Jury jury_for(Hearing *hearing, int place, const char *name, double deadline) {
     hearing->name = name;
     hearing->deadline = deadline;
     return (Jury){recall, estimate_all, build_all, load_all, check, time_candidate, settle, is_overdue, hearing};
+}
+
+void jury_rehearse(Context *context, const Court *court, const Contest *contest, int place,
+                   const SearchOptions *options) {
+    Hearing *hearing = create_hearing(context, court, contest);
+    const Jury jury = jury_for(hearing, place, "", 0);
+    take_steps(hearing, search_first_batch(context, options, &jury), hearing->reference, compile);
 }

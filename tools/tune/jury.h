@@ -27,4 +27,8 @@ Jury jury_for(Hearing *hearing, int place, const char *name, double deadline);
 /* From now on the place has this pick. Without a config, that is the default. */
 void jury_fix(Hearing *hearing, int place, Pick pick);
 
+/* Compiles what a search at this place will start with, which leaves it in the code cache. It needs no worker. */
+void jury_rehearse(Context *context, const Court *court, const Contest *contest, int place,
+                   const SearchOptions *options);
+
 #endif

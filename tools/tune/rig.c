@@ -10,7 +10,9 @@ enum {
     MARGIN_BYTES = 16 << 10,
     MARGIN_FILL = 0xA5,
     POISON = 0xFF,
-    ALWAYS_COMPARED_BYTES = 4 << 20,
+    FETCHED_BYTES = 8 << 20, /* at once; a larger array is sampled, in so many stretches of this length: */
+    STRETCHES = 64,
+    STRETCH_BYTES = 32 << 10,
     MOST_TIMED_RUNS = 31,
 };
 
@@ -34,6 +36,7 @@ typedef struct {
     int block;
     size_t offset, bytes;
     tile_dtype dtype;
+    const Reference *reference;
 } Span;
 
 struct Rig {
@@ -49,7 +52,7 @@ struct Rig {
     void *workspace;
     size_t workspace_bytes;
     char *download;
-    size_t download_bytes;
+
     double last_run; /* by the host's clock */
 };
 
@@ -88,7 +91,7 @@ static void place_argument(Rig *rig, Areas areas, int index) {
     copy->view.data = block->memory + ((const char *)original->view.data - block->expected);
     VEC_PUSH(rig->context, &rig->spans,
              (Span){rig->arguments.names[index], area, (size_t)(extent.begin - block->expected), extent.bytes,
-                    tensor_dtype(original)});
+                    tensor_dtype(original), NULL});
 }
 
 static void release_workspace(void *handle) {
@@ -129,7 +132,7 @@ static void add_results(Rig *rig, const tile_results *results) {
         Block block = allocate_block(rig, context_format(rig->context, "result%d", i), result->storage_bytes, 0);
         block.is_written = true;
         rig->outputs[i] = (tile_output){NULL, block.memory, block.bytes};
-        VEC_PUSH(rig->context, &rig->spans, (Span){block.name, rig->blocks.count, 0, block.bytes, result->dtype});
+        VEC_PUSH(rig->context, &rig->spans, (Span){block.name, rig->blocks.count, 0, block.bytes, result->dtype, NULL});
         VEC_PUSH(rig->context, &rig->blocks, block);
     }
     rig->output_count = results->count;
@@ -160,15 +163,11 @@ static void prepare(Rig *rig, const tile_entry *entry, const tile_value *values,
     call->reset_data = rig;
 }
 
-/* Valid until the next. */
+/* At most FETCHED_BYTES, which are valid until the next. A fresh page costs the host more than a download to it. */
 static const char *fetch(Rig *rig, const char *memory, size_t bytes) {
     if (rig->device->uses_host_memory)
         return memory;
-    if (bytes > rig->download_bytes) {
-        for (int i = 0; i < rig->blocks.count; i++)
-            rig->download_bytes = MAX(rig->download_bytes, MAX(bytes, rig->blocks.items[i].bytes));
-        rig->download = context_allocate(rig->context, rig->download_bytes, 1);
-    }
+    rig->download = rig->download ? rig->download : tensor_allocate(rig->context, FETCHED_BYTES);
     scope_check(rig->context, tile_download(rig->device->stream, rig->download, memory, bytes));
     return rig->download;
 }
@@ -199,41 +198,56 @@ static void run_afresh(Rig *rig, const tile_entry *entry, const tile_value *valu
         check_margins(rig, &rig->blocks.items[i]);
 }
 
+static bool is_as_expected(Rig *rig, const Block *block) {
+    for (size_t done = 0; done < block->bytes; done += FETCHED_BYTES) {
+        const size_t bytes = MIN(block->bytes - done, (size_t)FETCHED_BYTES);
+        if (!compare_bytes(rig->context, fetch(rig, block->memory + done, bytes), block->expected + done, bytes))
+            return false;
+    }
+    return true;
+}
+
 void rig_set_reference(Rig *rig, const tile_entry *entry, const tile_value *values) {
     run_afresh(rig, entry, values);
     for (int i = 0; i < rig->blocks.count; i++) {
         Block *block = &rig->blocks.items[i];
-        if (block->pristine &&
-            compare_bytes(rig->context, fetch(rig, block->memory, block->bytes), block->expected, block->bytes))
+        if (block->pristine && is_as_expected(rig, block))
             continue;
         const size_t shift = (uintptr_t)block->memory % KEPT_ALIGNMENT;
-        char *copy = (char *)context_allocate(rig->context, shift + block->bytes, 1) + shift;
+        char *copy = tensor_allocate(rig->context, shift + block->bytes) + shift;
         scope_check(rig->context, tile_download(rig->device->stream, copy, block->memory, block->bytes));
         block->expected = copy;
         block->is_written = true;
     }
+    for (Span *span = rig->spans.items; span < rig->spans.items + rig->spans.count; span++)
+        span->reference =
+            compare_open(rig->context, span->dtype, rig->blocks.items[span->block].expected + span->offset,
+                         (int64_t)span->bytes / tile_dtype_bytes(span->dtype), rig->tolerance);
 }
 
-static void compare_block(Rig *rig, int index) {
-    const Block *block = &rig->blocks.items[index];
-    const char *actual = fetch(rig, block->memory, block->bytes);
-    for (int i = 0; i < rig->spans.count; i++) {
-        const Span *span = &rig->spans.items[i];
-        const char *difference =
-            span->block != index
-                ? NULL
-                : compare_arrays(rig->context, span->dtype, actual + span->offset, block->expected + span->offset,
-                                 (int64_t)span->bytes / tile_dtype_bytes(span->dtype), rig->tolerance);
-        if (difference)
-            context_fail(rig->context, NOWHERE, "%s%s", span->name, difference);
+static void compare_part(Rig *rig, const Span *span, size_t first, size_t bytes) {
+    const char *actual = fetch(rig, rig->blocks.items[span->block].memory + span->offset + first, bytes);
+    const int size = tile_dtype_bytes(span->dtype);
+    const char *difference = compare_stretch(span->reference, actual, (int64_t)first / size, (int64_t)bytes / size);
+    if (difference)
+        context_fail(rig->context, NOWHERE, "%s%s", span->name, difference);
+}
+
+static void compare_span(Rig *rig, const Span *span, bool is_thorough) {
+    if (is_thorough || span->bytes <= FETCHED_BYTES) {
+        for (size_t done = 0; done < span->bytes; done += FETCHED_BYTES)
+            compare_part(rig, span, done, MIN(span->bytes - done, (size_t)FETCHED_BYTES));
+        return;
     }
+    const size_t size = (size_t)tile_dtype_bytes(span->dtype), last = (span->bytes - STRETCH_BYTES) / size;
+    for (size_t i = 0; i < STRETCHES; i++)
+        compare_part(rig, span, last * i / (STRETCHES - 1) * size, STRETCH_BYTES);
 }
 
 void rig_check(Rig *rig, const tile_entry *entry, const tile_value *values, bool is_thorough) {
     run_afresh(rig, entry, values);
-    for (int i = 0; i < rig->blocks.count; i++)
-        if (is_thorough || rig->blocks.items[i].is_written || rig->blocks.items[i].bytes <= ALWAYS_COMPARED_BYTES)
-            compare_block(rig, i);
+    for (int i = 0; i < rig->spans.count; i++)
+        compare_span(rig, &rig->spans.items[i], is_thorough);
 }
 
 double rig_time(Rig *rig, const tile_entry *entry, const tile_value *values, double seconds, double *pace) {

@@ -12,7 +12,7 @@
 typedef struct Rig Rig;
 
 /* The arguments lie on the host, and must live as long as `memory`, which is the rig's. The tolerance is that of
- * compare_arrays. */
+ * compare_open. */
 Rig *rig_open(Context *memory, const Device *device, const Arguments *arguments, double tolerance);
 
 /* The rig's arguments for the entry's parameters, by name. Those that it lacks are left out. */
@@ -20,7 +20,7 @@ const tile_value *rig_bind(Context *context, const Rig *rig, const tile_entry *e
 
 /* The rest run in the rig's own context, and fail it for a fault of the candidate's. */
 void rig_set_reference(Rig *rig, const tile_entry *entry, const tile_value *values);
-/* Unless it is thorough, it skips the large arguments that the reference leaves as they were. */
+/* Unless it is thorough, it compares only a sample of each large array. */
 void rig_check(Rig *rig, const tile_entry *entry, const tile_value *values, bool is_thorough);
 /* The median of the runs that fit in about so many seconds. `pace` is what one costs the host, and is kept up to date;
  * it starts as zero. */

@@ -74,8 +74,10 @@ static DeviceFacts start_worker(Runner *runner, Context *context) {
         context_fail_again(context, failure);
     }
     DeviceFacts facts;
-    json_unpack(scope_json(context, json_loads(reply.bytes.bytes, 0, NULL)), "[s, s, s]", &facts.name, &facts.target,
-                &facts.model);
+    int is_gpu;
+    json_unpack(scope_json(context, json_loads(reply.bytes.bytes, 0, NULL)), "[s, s, s, b]", &facts.name, &facts.target,
+                &facts.model, &is_gpu);
+    facts.is_gpu = is_gpu;
     return facts;
 }
 

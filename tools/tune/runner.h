@@ -21,6 +21,7 @@ typedef struct {
 
 typedef struct {
     const char *name, *target, *model;
+    bool is_gpu;
 } DeviceFacts;
 
 /* Starts a worker, which ends with the context. Tuners that give the same `lock_folder`, which may be NULL, take turns

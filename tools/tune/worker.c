@@ -156,8 +156,8 @@ static void serve(Context *context, void *data) {
     Worker *worker = data;
     const Device *device = worker->device = device_open(context, worker->line->device);
     context_defer(context, end_call, worker);
-    json_t *facts = json_pack("[s, s, o]", device->name, destination_name(context, &device->destination),
-                              scope_json_string(context, device->info->name));
+    json_t *facts = json_pack("[s, s, o, b]", device->name, destination_name(context, &device->destination),
+                              scope_json_string(context, device->info->name), device->info->is_gpu);
     (void)channel_send(worker->socket, &(Message){MESSAGE_DONE, .bytes = json_bytes(context, facts)});
     while (worker->socket >= 0)
         scope_run(context, serve_request, worker);
