@@ -64,6 +64,38 @@ PyObject *native_copy(PyObject *module, PyObject *arguments) {
     return (PyObject *)array;
 }
 
+static bool read_axes(PyObject *tuple, int64_t *items, int count) {
+    for (int i = 0; i < count && !PyErr_Occurred(); i++) {
+        PyObject *item = PyTuple_GetItem(tuple, i);
+        items[i] = item ? PyLong_AsLongLong(item) : 0;
+    }
+    return !PyErr_Occurred();
+}
+
+/* outline(device, dtype, shape, strides, address) */
+PyObject *native_outline(PyObject *module, PyObject *arguments) {
+    DeviceObject *device;
+    const char *type_name;
+    PyObject *shape, *strides;
+    unsigned long long address;
+    if (!PyArg_ParseTuple(arguments, "O&sO!O!K", native_as_device, &device, &type_name, &PyTuple_Type, &shape,
+                          &PyTuple_Type, &strides, &address))
+        return NULL;
+    const tile_dtype dtype = tensor_dtype_named(type_name);
+    const Py_ssize_t rank = PyTuple_Size(shape);
+    if (dtype == TILE_DTYPE_COUNT || rank > TILE_MAX_RANK)
+        return PyErr_Format(((State *)PyModule_GetState(module))->items[STATE_ERROR],
+                            "a tensor has more than %d axes, or a type that tilec lacks", TILE_MAX_RANK);
+    Tensor tensor;
+    if (!read_axes(shape, tensor.shape, (int)rank) || !read_axes(strides, tensor.strides, (int)rank))
+        return NULL;
+    ArrayObject *array = native_array_new(device);
+    if (array)
+        tensor_set(&array->tensor, &(DLTensor){(void *)(uintptr_t)address, device->device->info->dlpack, (int32_t)rank,
+                                               tile_dtype_to_dlpack(dtype), tensor.shape, tensor.strides, 0});
+    return (PyObject *)array;
+}
+
 static PyObject *tuple_of(const int64_t *items, int count) {
     PyObject *tuple = PyTuple_New(count);
     for (int i = 0; tuple && i < count; i++) {

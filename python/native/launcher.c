@@ -270,9 +270,13 @@ static void hand_over_storage(Invocation *invocation, int index, ArrayObject *ar
     }
 }
 
+static bool returns_tuple(const Call *call) {
+    return call->results.count > 1 || compiler_returns_tuple(call->entry);
+}
+
 static PyObject *all_results(Invocation *invocation) {
     Call *call = &invocation->call;
-    const bool is_tuple = call->results.count > 1 || compiler_returns_tuple(call->entry);
+    const bool is_tuple = returns_tuple(call);
     if (!is_tuple && !call->results.count)
         return Py_NewRef(Py_None);
     Family family;
@@ -356,6 +360,38 @@ static PyObject *launcher_save(PyObject *self, PyObject *const *objects, Py_ssiz
     return ask(&invocation, self, objects + 1, count - 1, names, save_call);
 }
 
+static json_t *result_json(const tile_result *result) {
+    switch (result->kind) {
+    case TILE_BOOL: return json_boolean(result->integer);
+    case TILE_INT: return json_integer(result->integer);
+    case TILE_FLOAT: return json_real(result->real);
+    case TILE_TENSOR: break;
+    default: return json_null();
+    }
+    json_t *shape = json_array(), *strides = json_array();
+    for (int axis = 0; axis < result->rank; axis++) {
+        json_array_append_new(shape, json_integer(result->shape[axis]));
+        json_array_append_new(strides, json_integer(result->strides[axis]));
+    }
+    return json_pack("[s, o, o]", tile_dtype_name(result->dtype), shape, strides);
+}
+
+static void describe_call(Context *context, void *data) {
+    Invocation *invocation = data;
+    Call *call = &invocation->call;
+    (void)bind_values(context, invocation);
+    launcher_prepare(context, invocation->binding->launcher, invocation->values, call);
+    json_t *results = scope_json(context, json_array());
+    for (int i = 0; i < call->results.count; i++)
+        json_array_append(results, scope_json(context, result_json(&call->results.items[i])));
+    set_answer(context, invocation, json_pack("[b, O]", returns_tuple(call), results));
+}
+
+static PyObject *launcher_describe(PyObject *self, PyObject *const *objects, Py_ssize_t count, PyObject *names) {
+    Invocation invocation;
+    return ask(&invocation, self, objects, count, names, describe_call);
+}
+
 static PyObject *launcher_forget(PyObject *self, PyObject *unused) {
     (void)unused;
     if (((LauncherObject *)self)->bindings)
@@ -425,6 +461,9 @@ static const PyMethodDef launcher_methods[] = {
     {"_save", METHOD(launcher_save), METH_FASTCALL | METH_KEYWORDS,
      "Takes the stems and the limit of saved_call_write as a tuple, and then a call. Returns JSON: the device, each "
      "parameter's name or null if it is left out, and the words."},
+    {"_describe", METHOD(launcher_describe), METH_FASTCALL | METH_KEYWORDS,
+     "Runs nothing. Returns JSON: whether the call returns a tuple, and its results, a tensor as its dtype, shape and "
+     "strides."},
     {"_forget", launcher_forget, METH_NOARGS, "Makes the next call read the winners and compile anew."},
     {"_choose", METHOD(launcher_choose), METH_FASTCALL | METH_KEYWORDS,
      "Only plans the call. Returns JSON: the label of its first launch's config or null, and a winner's knobs."},

@@ -207,6 +207,7 @@ static const PyMethodDef module_methods[] = {
     {"connect", connect_package, METH_VARARGS, NULL},
     {"dtype_name", dtype_name, METH_O, NULL},
     {"copy", native_copy, METH_VARARGS, NULL},
+    {"outline", native_outline, METH_VARARGS, NULL},
     {"bind", METHOD(native_bind), METH_VARARGS | METH_KEYWORDS, NULL},
     {0},
 };

@@ -62,6 +62,8 @@ extern const PyType_Spec native_array_spec;
 /* The caller sets the tensor, and the owner or the storage. */
 ArrayObject *native_array_new(DeviceObject *device);
 PyObject *native_copy(PyObject *module, PyObject *arguments);
+/* An Array with an address but no memory, which only Launcher._describe may be given. */
+PyObject *native_outline(PyObject *module, PyObject *arguments);
 
 /* The library that a tensor came from, to which results go. */
 typedef struct {

@@ -1,6 +1,7 @@
 """Devices, arrays and dtypes, and what other libraries' objects mean to a call."""
 
 import importlib
+import math
 import numbers
 import operator
 import sys
@@ -60,6 +61,16 @@ def _to_numpy(source: Array, held_as: str, dtype: Any, copy: bool | None) -> Any
     return numpy.asarray(numpy.from_dlpack(array(source, "cpu", held_as)), dtype)
 
 
+def _to_jax(source: Array) -> Any:
+    """JAX takes no gaps between elements."""
+    return sys.modules["jax"].numpy.from_dlpack(source if _is_packed(source) else array(source, source.device))
+
+
+def _is_packed(source: Array) -> bool:
+    shape = source.shape
+    return all(shape[axis] == 1 or stride == math.prod(shape[axis + 1 :]) for axis, stride in enumerate(source.strides))
+
+
 class _Kind(NamedTuple):
     """How the extension treats objects of one type. native/exchange.c reads these by position."""
 
@@ -79,7 +90,7 @@ def _kind_of(cls: type) -> _Kind:
     libraries = [base.__module__.partition(".")[0] for base in cls.__mro__]
     if hasattr(cls, "__dlpack__"):
         library = next((name for name in ("torch", "cupy", "numpy") if name in libraries), None)
-        from_dlpack = sys.modules[library].from_dlpack if library else None
+        from_dlpack = sys.modules[library].from_dlpack if library else _to_jax if "jaxlib" in libraries else None
         return _Kind(None, getattr(cls, "__dlpack_c_exchange_api__", None), from_dlpack, library == "numpy")
     if issubclass(cls, numbers.Integral):
         return _Kind(operator.index)
