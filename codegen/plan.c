@@ -319,6 +319,9 @@ static void encode_op(Encoder *encoder, const Op *op) {
         put(encoder, constant(encoder, op->attributes[0] != 0));
         break;
     case OP_ALLOCATE: encode_plainly(encoder, PLAN_ALLOCATE, op); break;
+    case OP_LOG_ADDRESS:
+        PUT(encoder, PLAN_OPEN_LOG, define(encoder, op->results[0]), string(encoder, op->text, strlen(op->text)));
+        break;
     case OP_LIBM: encode_plainly(encoder, libm[op->attributes[0]], op); break;
     case OP_OFFSET:
         encode_plainly(encoder, PLAN_OFFSET, op);

@@ -5,6 +5,7 @@
 #include "tile/cuda.h"
 
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -166,6 +167,11 @@ static bool is_index(const char *text) {
     return *text && !text[strspn(text, "0123456789")];
 }
 
+static void print_line(void *stream, const char *line) {
+    (void)fprintf(stream, "%s\n", line);
+    (void)fflush(stream);
+}
+
 Device *device_open(Context *context, const char *name) {
     Device *device = NEW(context, Device);
     device->pool = NEW(context, Pool);
@@ -183,6 +189,7 @@ Device *device_open(Context *context, const char *name) {
     else
         open_native(context, device, name, NULL);
 
+    tile_device_use_printer(device->handle, (tile_printer){print_line, stdout});
     device->info = tile_device_get_info(device->handle);
     device->uses_host_memory = device->info->dlpack.device_type == kDLCPU;
     scope_check(context, tile_stream_open(device->handle, &device->stream));

@@ -77,6 +77,7 @@ struct Evaluator {
     Host *host;
     Map instances;
     Builder *kernel; /* NULL outside kernels */
+    bool debugs;     /* the kernel checks its assertions on every device */
     bool on_trial;   /* running a top-level statement that may not be needed, and so must not launch */
     bool combining;  /* inside a reduction's function, where both sides of a branch are computed */
 };

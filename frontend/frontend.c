@@ -2,6 +2,7 @@
 #include "frontend/annotations.h"
 #include "frontend/check.h"
 #include "frontend/host.h"
+#include "frontend/log.h"
 #include "frontend/modules.h"
 #include "tile/tile.h"
 
@@ -180,6 +181,7 @@ Entry frontend_compile(Frontend *frontend, const EntryRequest *request) {
     if (!entry.returns_tuple && entry.result_kinds[0] == 1u << TILE_NONE)
         entry.result_count = 0;
     entry.host = evaluator->host->builder.function;
+    log_finish(entry.host, &evaluator->host->log_texts);
     return entry;
 }
 

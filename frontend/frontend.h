@@ -84,7 +84,7 @@ typedef struct {
 typedef struct {
     const char *name; /* of a launcher or a kernel */
     const Target *target;
-    bool checks_claims; /* whether assertions and hints become `check` operations, and a kernel can print */
+    bool checks_claims; /* for the tile-level interpreter, which has `check` and `print`, and checks every hint */
 
     /* With `by_example` the function is compiled for this call, and ends with a miss on calls that need other code.
      * Otherwise it serves every call that the launcher's annotations, or the kernel's signature, allow. */

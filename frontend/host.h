@@ -24,7 +24,8 @@ struct Host {
     Bounds bounds;
     Exploration *exploration; /* the innermost */
     int paths;
-    Map labels; /* from an argument's value to the expression that the user would write for it */
+    Map labels;     /* from an argument's value to the expression that the user would write for it */
+    Text log_texts; /* of all that its kernels print and assert */
     Entry *entry;
     unsigned *result_kinds; /* NULL until a path has returned */
 };

@@ -1,11 +1,14 @@
 /* The primitives that join a launcher to its kernels: instantiation, launches, and choices among configs. */
 #include "frontend/control.h"
 #include "frontend/host.h"
+#include "frontend/log.h"
 #include "frontend/modules.h"
 
 struct Instance {
     Function *function;
-    bool *reaches_address; /* by parameter */
+    bool *reaches_address; /* by parameter, but for the log */
+    int argument_count;
+    bool has_log; /* as one more parameter */
 };
 
 /* parameter(number, dtype) */
@@ -99,7 +102,7 @@ static void add_parameters(Evaluator *evaluator, Function *function, const Objec
             add_parameters(evaluator, function, *structure_part(object, i), name);
 }
 
-static Instance *build_instance(Evaluator *evaluator, const Object *kernel, Object *arguments) {
+static Instance *build_instance(Evaluator *evaluator, const Object *kernel, Object *arguments, bool debugs) {
     const Node *node = kernel->closure->node;
     Function *function = ir_function(evaluator->context, node->name, LEVEL_TILE);
     function->location = module_in_library(kernel->closure->module) ? evaluator->where : node->where;
@@ -114,22 +117,26 @@ static Instance *build_instance(Evaluator *evaluator, const Object *kernel, Obje
 
     Builder builder = ir_builder(evaluator->context, function);
     evaluator->kernel = &builder;
+    evaluator->debugs = debugs;
     call_body(evaluator, kernel, scope);
     evaluator->kernel = NULL;
     ir_yield(&builder, 0, NULL);
     Instance *instance = NEW(evaluator->context, Instance);
-    *instance = (Instance){function, find_reaching_parameters(evaluator->context, function)};
+    *instance = (Instance){function, find_reaching_parameters(evaluator->context, function),
+                           .argument_count = function->body->parameters.count};
+    instance->has_log =
+        !evaluator->request->checks_claims && log_lower(evaluator->context, function, &evaluator->host->log_texts);
     return instance;
 }
 
-/* instantiate(kernel, a constant or a parameter for each of its parameters) -> compiled */
+/* instantiate(kernel, a constant or a parameter for each of its parameters, whether to check assertions) -> compiled */
 static Object *instantiate(Evaluator *evaluator, Object **arguments) {
     Text key = {0};
-    write_key(evaluator, &key, arguments[0]);
-    write_key(evaluator, &key, arguments[1]);
+    for (int i = 0; i < 3; i++)
+        write_key(evaluator, &key, arguments[i]);
     Instance *instance = map_find(&evaluator->instances, key.bytes, key.length);
     if (!instance) {
-        instance = build_instance(evaluator, arguments[0], arguments[1]);
+        instance = build_instance(evaluator, arguments[0], arguments[1], arguments[2]->integer);
         *map_slot(evaluator->context, &evaluator->instances, key.bytes, key.length) = instance;
     }
     Values passed = {0};
@@ -145,7 +152,7 @@ static Object *instantiate(Evaluator *evaluator, Object **arguments) {
 static Object *reaching(Evaluator *evaluator, Object **arguments) {
     const Instance *instance = arguments[0]->instance;
     Values roots = {0};
-    for (int i = 0; i < instance->function->body->parameters.count; i++)
+    for (int i = 0; i < instance->argument_count; i++)
         if (instance->reaches_address[i])
             VEC_PUSH(evaluator->context, &roots, arguments[0]->passed[i]);
     for (int i = 0; i < arguments[1]->items.count; i++)
@@ -174,10 +181,16 @@ static Op *build_on_integers(Evaluator *evaluator, Opcode opcode, const Objects 
 static Object *launch(Evaluator *evaluator, Object **arguments) {
     if (host_is_replaying(evaluator))
         return evaluator->none;
+    const Instance *instance = arguments[0]->instance;
+    Value *log = instance->has_log
+                     ? ir_value(host_builder(evaluator), OP_LOG_ADDRESS, type_scalar(ELEMENT_PTR), 0, NULL, NULL)
+                     : NULL;
     Op *op = build_on_integers(evaluator, OP_LAUNCH, &arguments[1]->items);
-    op->kernel = arguments[0]->instance->function;
-    for (int i = 0; i < op->kernel->body->parameters.count; i++)
+    op->kernel = instance->function;
+    for (int i = 0; i < instance->argument_count; i++)
         ir_add_operand(evaluator->context, op, arguments[0]->passed[i]);
+    if (log)
+        ir_add_operand(evaluator->context, op, log);
     op->text = arguments[2]->length ? arguments[2]->text : NULL;
     return evaluator->none;
 }
@@ -224,7 +237,7 @@ static Object *choose(Evaluator *evaluator, Object **arguments) {
 
 const Primitive launch_primitives[] = {
     {"parameter", "H.d", parameter},
-    {"instantiate", "Hfq", instantiate},
+    {"instantiate", "Hfqi", instantiate},
     {"reaching", "Hkqq", reaching},
     {"launch", "Hkqs", launch},
     {"explore", "H.", explore},

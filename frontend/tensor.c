@@ -320,7 +320,7 @@ void tensor_warn(Evaluator *evaluator, Value *condition, const char *message) {
 }
 
 void tensor_claim(Evaluator *evaluator, Object *tensor, Object *message) {
-    if (!evaluator->request->checks_claims || evaluator->combining)
+    if ((!evaluator->request->checks_claims && !evaluator->debugs) || evaluator->combining)
         return;
     Value *holds = tensor_cast(evaluator, tensor, object_dtype(evaluator, ELEMENT_I1), false)->value;
     ir_op(tensor_builder(evaluator), OP_CHECK, 1, &holds)->text = object_plain_text(evaluator, message);

@@ -458,6 +458,7 @@ void verify_rule(const Verifier *verifier, const Op *op) {
         expect_scalar(verifier, op, 0, ELEMENT_I64);
         expect_result(verifier, op, type_scalar(ELEMENT_PTR));
         break;
+    case OP_LOG_ADDRESS: expect_result(verifier, op, type_scalar(ELEMENT_PTR)); break;
     case OP_REQUIRE: expect_scalar(verifier, op, 0, ELEMENT_I1); break;
     case OP_LAUNCH:
     case OP_DISPATCH: verify_launch(verifier, op); break;

@@ -297,7 +297,11 @@ static tile_status call(tile_stream *stream, const Entry *entry, const tile_memo
     }
     TRY(load_kernels(run));
     EACH_DISPATCH(dispatch, run) {
+        if (run->log)
+            TRY(tile_log_clear(stream));
         TRY(launch(stream, dispatch));
+        if (run->log)
+            TRY(tile_log_read(stream, &dispatch->kernel->info));
     }
     return TILE_OK;
 }

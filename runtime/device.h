@@ -14,6 +14,7 @@ struct tile_device {
     void *state; /* the driver's */
     tile_device_info info;
     atomic_int references;
+    tile_printer printer;
 
     /* Only a driver that can leave work unfinished has its streams listed. This lock is taken before a stream's. */
     pthread_mutex_t streams_lock;
@@ -50,7 +51,14 @@ void tile_device_release_memory(tile_device *device, void *address);
 
 /* Makes a stream around a driver's, which it closes even if it fails. */
 tile_status tile_stream_adopt(tile_device *device, void *state, tile_stream **stream);
-/* Makes stream->workspace at least this large, without waiting. The caller holds the stream's lock. */
+/* The caller of the rest holds the stream's lock. */
+/* Makes stream->workspace at least this large, without waiting. */
 tile_status tile_stream_reserve(tile_stream *stream, size_t bytes);
+tile_status tile_stream_copy(tile_stream *stream, tile_direction direction, void *to, const void *from, size_t bytes);
+tile_status tile_stream_fill(tile_stream *stream, void *to, uint8_t byte, size_t bytes);
+
+/* Before and after each launch of a call that has a log. Reading waits, prints, and fails if an assertion has. */
+tile_status tile_log_clear(tile_stream *stream);
+tile_status tile_log_read(tile_stream *stream, const tile_kernel *kernel);
 
 #endif

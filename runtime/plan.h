@@ -57,6 +57,8 @@ typedef struct {
     uint32_t first_allocation, storage_count;
     Buffer dispatches;
     size_t dispatch_count, dispatches_bytes;
+    uint64_t log; /* the storage in which kernels print, or zero */
+    const char *log_texts;
 
     /* Allocations below this number have their true addresses, and the rest have stand-ins that are well aligned. */
     uint32_t placed_count;
@@ -78,6 +80,7 @@ void tile_plan_run_free(PlanRun *run);
 
 /* The instructions that leave something behind, with their operands as plan_code.h lists them. */
 tile_status tile_plan_allocate(PlanRun *run, int64_t bytes, uint64_t *pointer);
+tile_status tile_plan_open_log(PlanRun *run, uint32_t texts, uint64_t *pointer);
 tile_status tile_plan_dispatch(PlanRun *run, const uint32_t *operands);
 tile_status tile_plan_return_tensor(PlanRun *run, const uint32_t *operands);
 /* Result `index`, now of this kind and otherwise blank. */

@@ -109,7 +109,8 @@ enum {
     X(RETURN_FLOAT, "nr")                                                                                              \
     X(RETURN_DTYPE, "nt")                                                                                              \
     X(RETURN_TENSOR, "nt*") /* storage, offset in elements, sizes, strides */                                          \
-    X(DISPATCH, "k*")       /* three grid sizes, then a value for each parameter */
+    X(DISPATCH, "k*")       /* three grid sizes, then a value for each parameter */                                    \
+    X(OPEN_LOG, "rs")       /* the call's one log (log_format.h), and the texts of its records */
 
 typedef enum {
 #define X(name, operands) PLAN_##name,

@@ -102,7 +102,7 @@ tile_status tile_plan_recall_or_run(PlanRun *run) {
     PlanRecord *record = atomic_exchange(slot, NULL);
     const bool is_known = record && record->key_words == words && !memcmp(record->contents, key, words * sizeof *key);
     const tile_status status = is_known ? recall(run, record) : tile_plan_run(run);
-    if (!is_known && status == TILE_OK && !run->saw_whole_address && !run->saw_allocation_address &&
+    if (!is_known && status == TILE_OK && !run->log && !run->saw_whole_address && !run->saw_allocation_address &&
         run->dispatch_count <= MOST_DISPATCHES) {
         free(record);
         record = make_record(run, key, words);

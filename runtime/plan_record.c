@@ -1,5 +1,6 @@
 /* What a plan's run takes in and leaves behind: its arguments, allocations, results and dispatches. */
 #include "runtime/device.h"
+#include "runtime/log_format.h"
 #include "runtime/tensor.h"
 
 #include <inttypes.h>
@@ -41,6 +42,7 @@ tile_status tile_plan_begin(PlanRun *run, const Entry *entry, const tile_value *
     if (argument_count < 0 || argument_count > info->parameter_count)
         return FAIL(TILE_INVALID, "%s takes %d arguments, not %d", info->name, info->parameter_count, argument_count);
     run->entry = entry;
+    run->log = 0;
     run->results = results;
     run->first_allocation = run->placed_count = 1 + (uint32_t)info->parameter_count;
     TRY(reserve_storages(run, run->first_allocation));
@@ -77,6 +79,14 @@ tile_status tile_plan_allocate(PlanRun *run, int64_t bytes, uint64_t *pointer) {
     uint64_t address = number < run->placed_count ? storage->address : (uint64_t)number << STAND_IN_ADDRESS_SHIFT;
     *storage = (Storage){.address = address, .owner = -1, .bytes = (uint64_t)bytes};
     *pointer = number;
+    return TILE_OK;
+}
+
+tile_status tile_plan_open_log(PlanRun *run, uint32_t texts, uint64_t *pointer) {
+    if (!run->log)
+        TRY(tile_plan_allocate(run, LOG_WORDS * sizeof(uint64_t), &run->log));
+    run->log_texts = run->entry->bundle->strings[texts];
+    *pointer = run->log;
     return TILE_OK;
 }
 

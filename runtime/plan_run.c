@@ -285,6 +285,7 @@ static tile_status execute(PlanRun *run, const uint32_t *code, Register *registe
         STEP(LOOKUP, 3 + at[3], TRY(look_up(run, at + 2, &INTEGER(1))));
         STEP(CORES, 1, INTEGER(1) = run->entry->bundle->device->info.cores);
         STEP(ALLOCATE, 2, TRY(tile_plan_allocate(run, INTEGER(2), &POINTER(1))));
+        STEP(OPEN_LOG, 2, TRY(tile_plan_open_log(run, at[2], &POINTER(1))));
         STEP(OFFSET, 4, TRY(move_pointer(run, POINTER(2), INTEGER(3), INTEGER(4), &POINTER(1))));
         STEP(OVERLAP, 3, INTEGER(1) = storages_overlap(run, POINTER(2), POINTER(3)));
         STEP(ROOM, 3, TRY(room_beside(run, POINTER(2), INTEGER(3), &INTEGER(1))));
@@ -309,6 +310,7 @@ tile_status tile_plan_run(PlanRun *run) {
     run->storage_count = run->first_allocation;
     run->dispatch_count = run->dispatches_bytes = 0;
     run->saw_allocation_address = run->saw_whole_address = false;
+    run->log = 0;
     run->results->count = 0;
     memcpy(run->registers.bytes, plan->constants, plan->constant_count * sizeof *plan->constants);
     TRY(execute(run, plan->code, run->registers.bytes));

@@ -109,7 +109,7 @@ tile_status tile_synchronize(tile_stream *stream) {
     RETURN_LOCKED(stream, synchronize(stream));
 }
 
-static tile_status copy(tile_stream *stream, tile_direction direction, void *to, const void *from, size_t bytes) {
+tile_status tile_stream_copy(tile_stream *stream, tile_direction direction, void *to, const void *from, size_t bytes) {
     if (bytes == 0)
         return TILE_OK;
     if (!to || !from)
@@ -124,18 +124,18 @@ static tile_status copy(tile_stream *stream, tile_direction direction, void *to,
 }
 
 tile_status tile_upload(tile_stream *stream, void *device_to, const void *host_from, size_t bytes) {
-    RETURN_LOCKED(stream, copy(stream, TILE_UPLOAD, device_to, host_from, bytes));
+    RETURN_LOCKED(stream, tile_stream_copy(stream, TILE_UPLOAD, device_to, host_from, bytes));
 }
 
 tile_status tile_download(tile_stream *stream, void *host_to, const void *device_from, size_t bytes) {
-    RETURN_LOCKED(stream, copy(stream, TILE_DOWNLOAD, host_to, device_from, bytes));
+    RETURN_LOCKED(stream, tile_stream_copy(stream, TILE_DOWNLOAD, host_to, device_from, bytes));
 }
 
 tile_status tile_copy(tile_stream *stream, void *to, const void *from, size_t bytes) {
-    RETURN_LOCKED(stream, copy(stream, TILE_WITHIN_DEVICE, to, from, bytes));
+    RETURN_LOCKED(stream, tile_stream_copy(stream, TILE_WITHIN_DEVICE, to, from, bytes));
 }
 
-static tile_status fill(tile_stream *stream, void *to, uint8_t byte, size_t bytes) {
+tile_status tile_stream_fill(tile_stream *stream, void *to, uint8_t byte, size_t bytes) {
     if (bytes == 0)
         return TILE_OK;
     if (!to)
@@ -147,14 +147,14 @@ static tile_status fill(tile_stream *stream, void *to, uint8_t byte, size_t byte
 }
 
 tile_status tile_fill(tile_stream *stream, void *to, uint8_t byte, size_t bytes) {
-    RETURN_LOCKED(stream, fill(stream, to, byte, bytes));
+    RETURN_LOCKED(stream, tile_stream_fill(stream, to, byte, bytes));
 }
 
 static tile_status flush_cache(tile_stream *stream) {
     size_t bytes = stream->device->info.flush_bytes;
     if (!stream->flush_memory)
         TRY(tile_allocate(stream->device, bytes, &stream->flush_memory));
-    return fill(stream, stream->flush_memory, 0x5a, bytes);
+    return tile_stream_fill(stream, stream->flush_memory, 0x5a, bytes);
 }
 
 tile_status tile_flush_cache(tile_stream *stream) {

@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import inspect
 import operator
+import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from types import MappingProxyType, SimpleNamespace
@@ -113,8 +114,9 @@ def grid_sizes(grid: Grid, named: dict[str, Any]) -> tuple[int, ...]:
 
 
 class JITFunction[T](KernelInterface[T]):
-    def __init__(self, fn: Callable[..., Any], **options: Any) -> None:
-        """The options steer Triton's own specialisation, which never changes a result."""
+    def __init__(self, fn: Callable[..., Any], debug: bool | None = None, **options: Any) -> None:
+        """The other options steer Triton's own specialisation, which never changes a result."""
+        self.debug = debug or os.environ.get("TRITON_DEBUG", "").lower() in ("1", "true", "on", "yes")
         self.fn, self.source = fn, Source(fn)
         self.__name__, self.__qualname__ = fn.__name__, fn.__qualname__
         self.__module__, self.__doc__ = fn.__module__, fn.__doc__
@@ -158,7 +160,7 @@ class JITFunction[T](KernelInterface[T]):
             raise TypeError(f"{self.__name__}: {error}") from None
 
     def write_arguments(self, program: Program, named: Mapping[str, Any]) -> dict[str, str]:
-        texts = {}
+        texts = {"debug": "True"} if self.debug and "debug" not in self.arg_names else {}
         for name, value in named.items():
             try:
                 texts[name] = program.argument(value) if name in self._run_time_names else program.constant(value)
@@ -274,7 +276,7 @@ def jit(fn: Callable[..., Any], **options: Any) -> JITFunction[Any]: ...
 def jit(fn: None = None, **options: Any) -> Callable[[Callable[..., Any]], JITFunction[Any]]: ...
 def jit(fn: Callable[..., Any] | None = None, **options: Any) -> Any:
     """Makes a kernel of a function in Triton's language. Launch it with `kernel[grid](...)`."""
-    return JITFunction if fn is None else JITFunction(fn)
+    return functools.partial(JITFunction, **options) if fn is None else JITFunction(fn, **options)
 
 
 def heuristics(values: Mapping[str, Callable[[dict[str, Any]], Any]]) -> Callable[[Any], Heuristics]:

@@ -13,6 +13,8 @@ import tilec
 from tests.conftest import LoadSource
 from tests.frontend.test_kernel_language import Array, check, run
 
+type Capture = pytest.CaptureFixture[str]
+
 
 def arrays_of(dtype: str) -> Callable[[Any], Array]:
     return lambda values: np.array(values, dtype)
@@ -188,7 +190,9 @@ def test_only_the_interpreter_checks_claims(load_source: LoadSource, claim: str,
     assert out[0] == 6
 
 
-def test_printing(load_source: LoadSource, device: str, capfd: pytest.CaptureFixture[str]) -> None:
+@pytest.mark.long(on=("level-zero",))
+@pytest.mark.wide(on=("vulkan",))
+def test_printing(load_source: LoadSource, device: str, capfd: Capture) -> None:
     body = """
         x = tl.load(p + tl.arange(0, 2))
         tl.static_print("compiling", x, 2 + 3)
@@ -209,7 +213,71 @@ def test_printing(load_source: LoadSource, device: str, capfd: pytest.CaptureFix
         "pid (0, 0, 0) both: (operand 0) 0x0000000a",
         "pid (0, 0, 0) both: (operand 1) 0xfffffff6",
         "pid (0, 0, 0) done",
-    ] * (device == "interp")
+    ]
+
+
+@pytest.mark.parametrize("device", ["cpu", "interp:cuda:sm_90a"])
+def test_every_type_prints_as_on_the_interpreter(load_source: LoadSource, device: str, capfd: Capture) -> None:
+    text = """
+        @triton.jit
+        def k(p):
+            x = tl.load(p + tl.arange(0, 2)[:, None] * 3 + tl.arange(0, 3)) * (tl.program_id(1) + 1)
+            for dtype in (tl.int1, tl.int8, tl.uint16, tl.int64, tl.float8e4nv, tl.bfloat16, tl.float64):
+                print("x", x.to(dtype))
+                print("bits", x.to(dtype), hex=True)
+            print("address", p + 1)
+    """
+    p, outputs = f32([0, -1.1, 300, 1e-3, 2**40, -0.0]), []
+    for one in ("interp", device):
+        load_source(text, one).k[(1, 2)](p)
+        outputs.append(sorted(capfd.readouterr().out.splitlines()))
+    assert outputs[0] == outputs[1]
+    assert "pid (0, 1, 0) idx [0, 2] x: 600" in outputs[1]
+
+
+@pytest.mark.long
+def test_too_much_output_is_cut(load_source: LoadSource, capfd: Capture) -> None:
+    load_source("@triton.jit\ndef k(): print('', tl.arange(0, 2**20))", "cpu").k[(1,)]()
+    *_, last, note = capfd.readouterr().out.splitlines()
+    assert (last, note[:40]) == ("pid (0, 0, 0) idx [524270] : 524270", "the rest of this launch's output is lost")
+
+
+GUARDED = """
+    @triton.jit{options}
+    def k(out, indices, n):
+        for i in range(n):
+            at = tl.load(indices + tl.program_id(0) * 6 + i * 2 + tl.arange(0, 2)[None, :])
+            if i < 100:
+                tl.device_assert(at < 8, "too far")
+            tl.store(out + at, 1)
+        tl.store(out + 8 + tl.program_id(0), 1)
+
+    def twice(out, indices):
+        k[(2,)](out, indices, 3{launch})
+        k[(1,)](out[10:], indices, 3{launch})
+"""
+
+
+@pytest.mark.long(on=("vulkan", "level-zero"))
+@pytest.mark.parametrize(
+    ("options", "launch", "env"),
+    [
+        ("(debug=True)", "", {}),
+        ("", ", debug=True", {}),
+        ("", "", {"TRITON_DEBUG": "1"}),
+    ],
+)
+def test_a_failed_assertion_ends_its_program_and_the_call(
+    load_source: LoadSource, device: str, options: str, launch: str, env: dict[str, str]
+) -> None:
+    twice = load_source(GUARDED.format(options=options, launch=launch), device, env=env).twice
+    out = np.zeros(20, np.int32)
+    twice(out, i32([0, 1] * 6))
+    assert np.flatnonzero(out).tolist() == [0, 1, 8, 9, 10, 11, 18]
+    out[:] = 0
+    with pytest.raises(tilec.Error, match=r"source.tile:7:13: error: assertion failed: too far \(in k, program \(1, 0"):
+        twice(out, i32([0, 0, 0, 0, 0, 0, 1, 1, 2, 2**30, 3, 3]))
+    assert set(np.flatnonzero(out)) <= {0, 1, 8}
 
 
 def test_dots_of_amd_fp8(load_source: LoadSource) -> None:

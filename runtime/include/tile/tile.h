@@ -19,7 +19,7 @@ extern "C" {
 
 typedef enum {
     TILE_OK,
-    TILE_INVALID,      /* a wrong argument, or a check of the launcher's that failed */
+    TILE_INVALID,      /* a wrong argument, or a check of the launcher's or a kernel's that failed */
     TILE_MISS,         /* the call may be right, but the bundle was not compiled for it or for this device */
     TILE_BAD_BUNDLE,   /* unreadable, truncated, altered, or of another version */
     TILE_NO_DEVICE,    /* no such device, or no driver for it */
@@ -79,6 +79,16 @@ typedef struct {
 
 /* Replaces them. None of the device's streams may be in use meanwhile. */
 TILE_API tile_status tile_device_use_threads(tile_device *device, tile_threads threads);
+
+/* Takes what kernels print, a line at a time and without its end. It runs inside tile_call, and must not use the
+ * stream. */
+typedef struct {
+    void (*print)(void *data, const char *line);
+    void *data;
+} tile_printer;
+
+/* Without one, nothing is shown. None of the device's streams may be in use meanwhile. */
+TILE_API void tile_device_use_printer(tile_device *device, tile_printer printer);
 
 /* Device memory, aligned to 64 bytes. Only on the CPU can the host use the address, and there any memory will do as
  * device memory. Zero bytes give NULL. */
@@ -203,8 +213,9 @@ TILE_API tile_status tile_describe(const tile_entry *entry, const tile_value *ar
                                    tile_results *results);
 
 /* Runs the entry on the stream, whose device must be the bundle's. Every check is made and every kernel loaded before
- * anything is launched. It does not wait for a GPU; on the CPU the work is done when it returns. It allocates only to
- * load kernels and to grow the stream's workspace. `memory` and `results` may be NULL. */
+ * anything is launched. It does not wait for a GPU, unless its kernels print or check assertions; on the CPU the work
+ * is done when it returns. It allocates only to load kernels and to grow the stream's workspace. `memory` and `results`
+ * may be NULL. */
 TILE_API tile_status tile_call(tile_stream *stream, const tile_entry *entry, const tile_value *arguments,
                                int argument_count, const tile_memory *memory, tile_results *results);
 
