@@ -52,6 +52,18 @@ void text_printf(Context *context, Text *text, const char *format, ...) {
     }
 }
 
+static bool is_word_character(char c) {
+    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
+}
+
+const char *text_identifier(Context *context, const char *text) {
+    char *name = context_format(context, "%s%s", *text >= '0' && *text <= '9' ? "kernels_" : "", text);
+    for (char *at = name; *at; at++)
+        if (!is_word_character(*at))
+            *at = '_';
+    return name;
+}
+
 struct MapEntry {
     const void *key;
     size_t length;

@@ -30,6 +30,9 @@ typedef struct {
 void text_append(Context *context, Text *text, const void *bytes, size_t length);
 void text_printf(Context *context, Text *text, const char *format, ...) PRINTF_LIKE(3, 4);
 
+/* The text as an identifier of C, with an underscore for each byte that cannot be in one. */
+const char *text_identifier(Context *context, const char *text);
+
 /* From byte strings, which it copies, to pointers. It cannot be listed, so no output depends on its order. */
 typedef struct {
     struct MapEntry *entries;

@@ -110,7 +110,8 @@ def examine(ocloc: str, kernel: str, chip: str, knobs: list[str], folder: Path) 
     run(ocloc, "compile", "-file", code, "-spirv_input", "-device", chip, *flags, *output)
     run(ocloc, "disasm", "-file", folder / "kernel.bin", "-dump", folder)
     facts = dict(re.findall(r"(\w+): +(\d+)", (folder / ".ze_info").read_text()))
-    loop = main_loop((folder / ".text.tile_kernel.asm").read_text())
+    (listing,) = [path for path in folder.glob(".text.*.asm") if "Intel_Symbol_Table" not in path.name]
+    loop = main_loop(listing.read_text())
     return Report(
         kernel,
         chip,

@@ -26,7 +26,9 @@ set(private_folder lib/tilec)
 
 function(install_program target folder component)
   file(RELATIVE_PATH way /prefix/${folder} /prefix/${private_folder})
-  set_target_properties(${target} PROPERTIES INSTALL_RPATH "$ORIGIN/${way}")
+  # This makes room for the installed path. CMake would do so with empty entries, which stand for the current folder.
+  set_target_properties(${target} PROPERTIES INSTALL_RPATH "${CMAKE_LIBRARY_OUTPUT_DIRECTORY};$ORIGIN/${way}"
+                        INSTALL_RPATH_USE_LINK_PATH ON BUILD_WITH_INSTALL_RPATH ON)
   install(TARGETS ${target} DESTINATION ${folder} COMPONENT ${component})
   set_installed_search_path(${target} ${folder} ${component} "$ORIGIN/${way}")
 endfunction()

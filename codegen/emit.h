@@ -18,7 +18,7 @@ typedef VEC(CodeLine) CodeLines;
 typedef struct {
     const void *bytes;
     size_t length;
-    size_t entry; /* CPU: the offset of the CpuKernel in the image */
+    size_t entry; /* the offset in the image of the CpuKernel, or of a GPU's entry point's name */
 
     /* Only if the kernel `keeps_lines`. */
     CodeLines lines;            /* CPU */

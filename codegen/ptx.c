@@ -1,5 +1,6 @@
 /* A kernel as a PTX entry: its declaration, the ids and addresses that it starts from, and its image. */
 #include "codegen/arguments.h"
+#include "codegen/entry_name.h"
 #include "codegen/ptx_internal.h"
 #include "ir/builder.h"
 #include "passes/legalise.h"
@@ -115,7 +116,7 @@ static void declare_entry(LlvmEmitter *emitter, const Target *target) {
     LLVMTypeRef types[PARAMETER_COUNT] = {pointer, pointer, llvm_type(emitter, type_scalar(ELEMENT_U64))};
     LLVMTypeRef signature =
         LLVMFunctionType(LLVMVoidTypeInContext(emitter->llvm), types, ptx->maps.count ? PARAMETER_COUNT : 1, false);
-    emitter->function = LLVMAddFunction(emitter->module, "tile_kernel", signature);
+    emitter->function = LLVMAddFunction(emitter->module, entry_name(emitter->context, kernel), signature);
     LLVMSetFunctionCallConv(emitter->function, LLVMPTXKernelCallConv);
     const uint32_t block_bytes = argument_offsets(emitter->context, kernel)[kernel->body->parameters.count];
     declare_constant_bytes(emitter, PARAMETER_BLOCK, round_up(block_bytes, sizeof(uint64_t)), sizeof(uint64_t));
@@ -214,20 +215,26 @@ static Text shift_high_halves(Context *context, Text ptx) {
     return mended;
 }
 
-static Code make_image(Context *context, const Ptx *facts, Text ptx, Code cubin) {
+static Code make_image(Context *context, const Ptx *facts, Text ptx, const char *name, Code cubin) {
     const BoxMaps maps = facts->maps;
+    const size_t text_bytes = ptx.length + 1 + strlen(name);
     const CudaImage head = {facts->capability >= PTX_HOPPER, (uint16_t)maps.count,
-                            (uint32_t)round_up((int64_t)ptx.length + 1, sizeof(uint64_t))};
+                            (uint32_t)round_up((int64_t)text_bytes + 1, sizeof(uint64_t))};
     Text image = {0};
     text_append(context, &image, &head, sizeof head);
     for (int i = 0; i < maps.count; i++)
         text_append(context, &image, &maps.items[i], sizeof(BoxMap));
+    const size_t entry = image.length + ptx.length + 1;
     text_append(context, &image, ptx.bytes, ptx.length);
-    text_append(context, &image, &(uint64_t){0}, head.ptx_bytes - ptx.length);
+    text_printf(context, &image, "%c%s", '\0', name);
+    text_append(context, &image, &(uint64_t){0}, head.ptx_bytes - text_bytes);
     if (cubin.length)
         text_append(context, &image, cubin.bytes, cubin.length);
-    return (Code){
-        .bytes = image.bytes, .length = image.length, .registers = cubin.registers, .spill_bytes = cubin.spill_bytes};
+    return (Code){.bytes = image.bytes,
+                  .length = image.length,
+                  .entry = entry,
+                  .registers = cubin.registers,
+                  .spill_bytes = cubin.spill_bytes};
 }
 
 Code emit_ptx(Context *context, Function *kernel, const Target *target, CodeForm form, const char *assembler) {
@@ -249,6 +256,6 @@ Code emit_ptx(Context *context, Function *kernel, const Target *target, CodeForm
                                              : shift_high_halves(context, llvm_compile(emitter, LLVMAssemblyFile));
     if (form != CODE_IMAGE)
         return (Code){.bytes = text.bytes, .length = text.length};
-    return make_image(context, &ptx, text,
+    return make_image(context, &ptx, text, entry_name(context, kernel),
                       assembler ? ptx_assemble(context, assembler, target->chip, text, kernel) : (Code){0});
 }

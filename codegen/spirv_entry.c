@@ -1,5 +1,6 @@
 /* The entry point of a SPIR-V module, as runtime/kernel_abi.h has it: arguments, built-in variables and modes. */
 #include "codegen/arguments.h"
+#include "codegen/entry_name.h"
 #include "codegen/spirv_internal.h"
 
 /* A field of the header or a parameter, in the order of the argument block. */
@@ -189,7 +190,9 @@ void spirv_end_entry(SpirvEmitter *emitter, uint32_t function) {
     const int start = module->sections[SECTION_ENTRY].count;
     spirv_put(module, SECTION_ENTRY, SpvOpEntryPoint,
               WORDS(is_shader ? SpvExecutionModelGLCompute : SpvExecutionModelKernel, function));
-    spirv_extend_with_string(module, SECTION_ENTRY, start, is_shader ? "main" : "tile_kernel");
+    module->name_word = module->sections[SECTION_ENTRY].count;
+    spirv_extend_with_string(module, SECTION_ENTRY, start,
+                             is_shader ? "main" : entry_name(module->context, emitter->kernel));
     spirv_extend(module, SECTION_ENTRY, start, module->interface.count, module->interface.items);
 
     spirv_put(module, SECTION_MODES, SpvOpExecutionMode,

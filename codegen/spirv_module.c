@@ -245,5 +245,8 @@ Code spirv_finish(SpirvModule *module, Location where) {
         if (module->sections[i].count)
             end = mempcpy(end, module->sections[i].items, (size_t)module->sections[i].count * sizeof *words);
     validate(module, words, count, where);
-    return (Code){.bytes = words, .length = count * sizeof *words};
+    size_t name_word = COUNT_OF(header) + (size_t)module->name_word;
+    for (int i = 0; i < SECTION_ENTRY; i++)
+        name_word += (size_t)module->sections[i].count;
+    return (Code){.bytes = words, .length = count * sizeof *words, .entry = name_word * sizeof *words};
 }

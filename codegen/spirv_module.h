@@ -34,6 +34,7 @@ typedef struct {
     uint32_t last_id;
     uint32_t scalar_types[ELEMENT_COUNT];
     bool has_float[ELEMENT_COUNT];
+    int name_word; /* where in SECTION_ENTRY the entry point's name starts */
 } SpirvModule;
 
 /* The two arguments that the functions below take for a list. */

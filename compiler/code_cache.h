@@ -1,8 +1,7 @@
 /* A folder of emitted code, kept between processes.
  *
  * Code is found by a hash of the lowered IR that it came from, so a change to a source, an import or an option is
- * noticed by construction. A key picks one of a fixed number of files, which bounds the folder with no bookkeeping.
- * Neither function fails for a fault of the folder's: a damaged or unwritable cache only costs time. */
+ * noticed by construction. runtime/disk_cache.h keeps the files, and no fault of theirs fails the context. */
 #ifndef TILEC_COMPILER_CODE_CACHE_H
 #define TILEC_COMPILER_CODE_CACHE_H
 

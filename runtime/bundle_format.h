@@ -2,12 +2,7 @@
 #ifndef TILE_BUNDLE_FORMAT_H
 #define TILE_BUNDLE_FORMAT_H
 
-#include <stddef.h>
-#include <stdint.h>
-
-#define XXH_INLINE_ALL
-#define XXH_NO_XXH3
-#include <xxhash.h>
+#include "runtime/checksum.h"
 
 /* The high bit and the line end show up a transfer as text. */
 #define BUNDLE_MAGIC "\x89TILE\r\n\x1a"
@@ -33,7 +28,7 @@ typedef struct {
 typedef enum { CHUNK_STRINGS, CHUNK_IMAGES, CHUNK_ENTRIES, CHUNK_SECTIONS, CHUNK_TABLES, CHUNK_OPTIONAL = 64 } ChunkTag;
 
 static inline uint64_t bundle_checksum(const void *bundle, size_t length) {
-    return XXH64((const char *)bundle + sizeof(BundleHeader), length - sizeof(BundleHeader), 0);
+    return checksum((const char *)bundle + sizeof(BundleHeader), length - sizeof(BundleHeader));
 }
 
 #endif

@@ -304,8 +304,10 @@ tile_status tile_bundle_read(tile_bundle *bundle, size_t length) {
         return FAIL(TILE_BAD_BUNDLE, "the bundle is truncated: it ends in its header");
     memcpy(&header, bundle->bytes, sizeof header);
     if (header.version != BUNDLE_VERSION)
-        return FAIL(TILE_BAD_BUNDLE, "the bundle is of version %u, and this libtile reads version %d; compile it again",
-                    header.version, BUNDLE_VERSION);
+        return FAIL(
+            TILE_BAD_BUNDLE,
+            "the bundle is of version %u, and this libtile reads version %d; update libtile, or compile it again",
+            header.version, BUNDLE_VERSION);
     if (length != header.length)
         return FAIL(TILE_BAD_BUNDLE, "the bundle is %s: it has %zu bytes and should have %u",
                     length < header.length ? "truncated" : "too long", length, header.length);

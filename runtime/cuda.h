@@ -45,23 +45,34 @@ static inline tile_status cuda_check(const CudaDevice *device, CuResult result, 
 
 /* What cuda_leave must put back. */
 typedef struct {
-    bool has_pushed;
+    tile_status status; /* unless it is TILE_OK, the context is not current */
+    bool has_pushed, has_relaxed;
     int capture_mode;
 } CudaVisit;
+
+static inline tile_status cuda_make_current(const CudaDevice *device, CudaVisit *visit) {
+    CuContext *current;
+    TRY(CALL(device, CtxGetCurrent, &current));
+    if (current != device->context) {
+        TRY(CALL(device, CtxPushCurrent, device->context));
+        visit->has_pushed = true;
+    }
+    TRY(CALL(device, ThreadExchangeStreamCaptureMode, &visit->capture_mode));
+    visit->has_relaxed = true;
+    return TILE_OK;
+}
 
 /* Makes the device's context current. It also allows loading and allocating while a graph is being captured, which
  * CUDA forbids by default only because the graph will not repeat them. */
 static inline CudaVisit cuda_enter(const CudaDevice *device) {
-    CuContext *current = NULL;
-    device->cu.CtxGetCurrent(&current);
-    CudaVisit visit = {current != device->context && device->cu.CtxPushCurrent(device->context) == CU_SUCCESS,
-                       CU_CAPTURE_RELAXED};
-    device->cu.ThreadExchangeStreamCaptureMode(&visit.capture_mode);
+    CudaVisit visit = {.capture_mode = CU_CAPTURE_RELAXED};
+    visit.status = cuda_make_current(device, &visit);
     return visit;
 }
 
 static inline void cuda_leave(const CudaDevice *device, CudaVisit visit) {
-    device->cu.ThreadExchangeStreamCaptureMode(&visit.capture_mode);
+    if (visit.has_relaxed)
+        device->cu.ThreadExchangeStreamCaptureMode(&visit.capture_mode);
     if (visit.has_pushed)
         device->cu.CtxPopCurrent(&(CuContext *){NULL});
 }
@@ -69,7 +80,7 @@ static inline void cuda_leave(const CudaDevice *device, CudaVisit visit) {
 /* The end of a function that does one thing in the device's context. */
 #define RETURN_IN_CONTEXT(device, call)                                                                                \
     const CudaVisit visit = cuda_enter(device);                                                                        \
-    const tile_status outcome = (call);                                                                                \
+    const tile_status outcome = visit.status == TILE_OK ? (call) : visit.status;                                       \
     cuda_leave(device, visit);                                                                                         \
     return outcome
 

@@ -78,11 +78,12 @@ static tile_status describe(CudaDevice *device, tile_device_info *info) {
 /* Retaining the primary context keeps it alive also where it is the caller's current one. */
 static tile_status find_context(CudaDevice *device) {
     CuContext *current, *primary;
-    CuDevice owner;
+    CuDevice owner = -1;
     TRY(CALL(device, CtxGetCurrent, &current));
+    if (current)
+        TRY(CALL(device, CtxGetDevice, &owner));
     TRY(CALL(device, DevicePrimaryCtxRetain, &primary, device->handle));
-    const bool has_own = current && device->cu.CtxGetDevice(&owner) == CU_SUCCESS && owner == device->handle;
-    device->context = has_own ? current : primary;
+    device->context = owner == device->handle ? current : primary;
     device->is_primary = device->context == primary;
     return device->is_primary ? TILE_OK : CALL(device, DevicePrimaryCtxRelease, device->handle);
 }

@@ -1,5 +1,5 @@
 /* Loading and launching kernels with CUDA. An image is as runtime/kernel_abi.h describes it. */
-#include "runtime/bundle_format.h"
+#include "runtime/checksum.h"
 #include "runtime/cuda.h"
 #include "runtime/spirv_module.h"
 
@@ -83,7 +83,7 @@ static tile_status set_up_kernel(CudaDevice *device, const tile_kernel *kernel, 
     if (head->map_count)
         TRY(allocate_anchor(device));
     TRY(load_module(device, head, bytes, &loaded->module));
-    TRY(CALL(device, ModuleGetFunction, &loaded->function, loaded->module, "tile_kernel"));
+    TRY(CALL(device, ModuleGetFunction, &loaded->function, loaded->module, (const char *)head + kernel->entry));
     TRY(CALL(device, FuncSetAttribute, loaded->function, CU_FUNCTION_SHARED_BYTES, (int)kernel->shared_bytes));
     if (kernel->cluster > PORTABLE_CLUSTER)
         TRY(CALL(device, FuncSetAttribute, loaded->function, CU_FUNCTION_ALLOWS_LARGE_CLUSTERS, true));
@@ -112,7 +112,7 @@ tile_status tile_cuda_load(void *opened, const tile_kernel *kernel, const void *
     made->map_count = head->map_count;
     memcpy(made->maps, head + 1, head->map_count * sizeof(BoxMap));
     const CudaVisit visit = cuda_enter(device);
-    tile_status status = set_up_kernel(device, kernel, head, bytes, made);
+    tile_status status = visit.status == TILE_OK ? set_up_kernel(device, kernel, head, bytes, made) : visit.status;
     cuda_leave(device, visit);
     if (status == TILE_OK)
         *loaded = made;
@@ -155,7 +155,7 @@ static tile_status find_map(CudaStream *stream, BoxMap map, const char *block, C
     if (map.width_offset)
         memcpy(&map.width, block + map.width_offset, sizeof map.width);
     map.pitch_offset = map.width_offset = 0;
-    CudaCachedMap *cached = &stream->maps[XXH64(&map, sizeof map, 0) % CUDA_CACHED_MAPS];
+    CudaCachedMap *cached = &stream->maps[checksum(&map, sizeof map) % CUDA_CACHED_MAPS];
     if (memcmp(&cached->map, &map, sizeof map) != 0) {
         TRY(encode_map(stream->device, &map, encoded));
         *cached = (CudaCachedMap){*encoded, map};

@@ -13,14 +13,16 @@ typedef struct CudaMapping {
     struct CudaMapping *next;
 } CudaMapping;
 
+static tile_status allocate(const CudaDevice *device, size_t bytes, void **address) {
+    CuAddress allocated;
+    TRY(CALL(device, MemAlloc, &allocated, bytes));
+    *address = pointer_to(allocated);
+    return TILE_OK;
+}
+
 tile_status tile_cuda_allocate(void *opened, size_t bytes, void **address) {
     const CudaDevice *device = opened;
-    CuAddress allocated = 0;
-    const CudaVisit visit = cuda_enter(device);
-    tile_status status = CALL(device, MemAlloc, &allocated, bytes);
-    cuda_leave(device, visit);
-    *address = pointer_to(allocated);
-    return status;
+    RETURN_IN_CONTEXT(device, allocate(device, bytes, address));
 }
 
 static void free_mapping(const CudaDevice *device, CudaMapping *mapping) {
@@ -90,7 +92,7 @@ tile_status tile_cuda_allocate_compressible(tile_device *device, size_t bytes, v
     if (!mapping)
         return OUT_OF_MEMORY();
     const CudaVisit visit = cuda_enter(cuda);
-    tile_status status = map_compressible(cuda, bytes, mapping);
+    tile_status status = visit.status == TILE_OK ? map_compressible(cuda, bytes, mapping) : visit.status;
     if (status != TILE_OK)
         free_mapping(cuda, mapping);
     cuda_leave(cuda, visit);
@@ -129,7 +131,7 @@ tile_status tile_cuda_keep_in_cache(tile_stream *stream, const void *address, si
     CudaStream *cuda = stream->state;
     pthread_mutex_lock(&stream->lock);
     const CudaVisit visit = cuda_enter(cuda->device);
-    tile_status status = set_window(cuda, address, bytes);
+    tile_status status = visit.status == TILE_OK ? set_window(cuda, address, bytes) : visit.status;
     cuda_leave(cuda->device, visit);
     pthread_mutex_unlock(&stream->lock);
     return status;

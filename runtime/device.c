@@ -140,7 +140,7 @@ void tile_device_drain(tile_device *device) {
         return;
     pthread_mutex_lock(&device->streams_lock);
     for (tile_stream *stream = device->streams; stream; stream = stream->next)
-        (void)tile_synchronize(stream); /* a lost device says so again to the stream's owner */
+        tile_stream_drain(stream);
     pthread_mutex_unlock(&device->streams_lock);
 }
 

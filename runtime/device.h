@@ -32,7 +32,9 @@ struct tile_stream {
     tile_stream *next;
     bool only_records; /* its work runs when the caller chooses, so waiting for it shows nothing */
 
-    pthread_mutex_t lock; /* over `state` and all below */
+    pthread_mutex_t lock;   /* over `state` and all below */
+    tile_status unreported; /* the failure of a wait that the stream's owner did not ask for */
+    char unreported_message[MESSAGE_BYTES];
     PlanRun run;
     void *workspace;
     size_t workspace_bytes;
@@ -52,6 +54,10 @@ void tile_device_release_memory(tile_device *device, void *address);
 /* Makes a stream around a driver's, which it closes even if it fails. */
 tile_status tile_stream_adopt(tile_device *device, void *state, tile_stream **stream);
 /* The caller of the rest holds the stream's lock. */
+/* Waits for the stream's work. A failure is kept for the next tile_stream_report. */
+void tile_stream_drain(tile_stream *stream);
+/* Returns stream->unreported, which is a failure, and forgets it. The caller holds the stream's lock. */
+tile_status tile_stream_report(tile_stream *stream);
 /* Makes stream->workspace at least this large, without waiting. */
 tile_status tile_stream_reserve(tile_stream *stream, size_t bytes);
 tile_status tile_stream_copy(tile_stream *stream, tile_direction direction, void *to, const void *from, size_t bytes);

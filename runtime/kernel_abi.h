@@ -7,12 +7,14 @@
  * program's id is `origin` plus its block's number in the dispatch, and its scratch memory starts at `scratch` plus
  * scratch_bytes times its block's position in the dispatch, counted with x fastest.
  *
- * Vulkan: the entry point is "main". The block is the push constants if it has at most KERNEL_PUSH_BYTES bytes;
+ * A GPU kernel's `entry` is the offset in its image of the entry point's name, which ends with a zero byte.
+ *
+ * Vulkan: that name is "main". The block is the push constants if it has at most KERNEL_PUSH_BYTES bytes;
  *     otherwise the push constants are the 8-byte device address of the block.
- * Level Zero: the entry point is "tile_kernel". Its arguments are the header's six u32, the scratch pointer, and then
+ * Level Zero: the arguments are the header's six u32, the scratch pointer, and then
  *     one for each parameter.
- * CUDA: the image starts with a CudaImage. The entry point is "tile_kernel". Its first argument is the block, and its
- *     second and third, if it has box maps, are those as an array of CUtensorMap and their anchor.
+ * CUDA: the image starts with a CudaImage. The first argument is the block, and the
+ *     second and third, if there are box maps, are those as an array of CUtensorMap and their anchor.
  *     All its shared memory is dynamic.
  * CPU: the image is position-independent and needs no relocation. Its entry is a CpuKernel. */
 #ifndef TILE_KERNEL_ABI_H
@@ -30,8 +32,8 @@ typedef struct {
     uint64_t scratch;
 } KernelHeader;
 
-/* After this come `map_count` BoxMaps, the PTX with a zero byte at its end, and the cubin if there is one. The PTX's
- * size is a multiple of 8. */
+/* After this come `map_count` BoxMaps, the PTX and the entry point's name, each with a zero byte at its end, and
+ * the cubin if there is one. `ptx_bytes` counts the name too, and is a multiple of 8. */
 typedef struct {
     uint16_t waits; /* for the kernel before it in the stream, so it may be started before that has ended */
     uint16_t map_count;

@@ -4,7 +4,7 @@
 #include "runtime/device.h"
 #include "runtime/kernel_abi.h"
 
-#include "runtime/native_cache.h"
+#include "runtime/disk_cache.h"
 #include "tile/level_zero.h"
 
 #include <inttypes.h>
@@ -69,34 +69,35 @@ static tile_status create_module(LevelZeroDevice *device, uint32_t format, const
     return status;
 }
 
-static void save_module(const LevelZeroDevice *device, NativeKey key, ZeModule *module) {
+static void save_module(const LevelZeroDevice *device, CacheKey key, ZeModule *module) {
     size_t bytes = 0;
     if (device->ze.ModuleGetNativeBinary(module, &bytes, NULL) != ZE_SUCCESS || bytes == 0)
         return;
     uint8_t *code = malloc(bytes);
     if (code && device->ze.ModuleGetNativeBinary(module, &bytes, code) == ZE_SUCCESS)
-        tile_native_cache_store(key, code, bytes);
+        tile_disk_cache_store(tile_native_cache_folder(), key, code, bytes);
     free(code);
 }
 
 static tile_status find_module(LevelZeroDevice *device, const void *image, size_t bytes, ZeModule **module) {
-    const NativeKey key = {device->compiler_uuid, image, bytes};
+    const CacheKey key = {device->compiler_uuid, image, bytes};
     size_t native_bytes;
-    void *native = tile_native_cache_find(key, &native_bytes);
+    void *native = tile_disk_cache_find(tile_native_cache_folder(), key, &native_bytes);
     const bool is_found = native && create_module(device, ZE_MODULE_NATIVE, native, native_bytes, module) == TILE_OK;
     free(native);
     if (is_found)
         return TILE_OK;
     TRY(create_module(device, ZE_MODULE_SPIRV, image, bytes, module));
-    if (tile_native_cache_is_on())
+    if (tile_native_cache_folder())
         save_module(device, key, *module);
     return TILE_OK;
 }
 
-static tile_status create_kernel(LevelZeroDevice *device, const tile_kernel *kernel, LoadedKernel *loaded) {
+static tile_status create_kernel(LevelZeroDevice *device, const tile_kernel *kernel, const char *image,
+                                 LoadedKernel *loaded) {
     ZeKernel *handle;
     TRY(ZE_CALL(device, KernelCreate, loaded->module,
-                &(ZeKernelDescription){.type = ZE_TYPE_KERNEL, .name = "tile_kernel"}, &handle));
+                &(ZeKernelDescription){.type = ZE_TYPE_KERNEL, .name = image + kernel->entry}, &handle));
     loaded->handle = handle;
     TRY(ZE_CALL(device, KernelSetGroupSize, handle, kernel->threads, 1, 1));
     /* A kernel may load an address, and follow it to memory that no argument names. */
@@ -126,7 +127,7 @@ static tile_status level_zero_load(void *opened, const tile_kernel *kernel, cons
     *made = (LoadedKernel){.lock = PTHREAD_MUTEX_INITIALIZER};
     tile_status status = find_module(device, image, bytes, &made->module);
     if (status == TILE_OK)
-        status = create_kernel(device, kernel, made);
+        status = create_kernel(device, kernel, image, made);
     if (status == TILE_OK)
         *loaded = made;
     else

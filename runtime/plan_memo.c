@@ -4,7 +4,7 @@
  * Guards look only at an address's low bits, so those are in the key, and a run that saw a whole address is not kept.
  * What a run leaves holds no address. Threads never wait for each other here: one that finds a slot taken runs the
  * plan. */
-#include "runtime/bundle_format.h"
+#include "runtime/checksum.h"
 #include "runtime/plan.h"
 #include "runtime/tensor.h"
 
@@ -45,7 +45,7 @@ static size_t make_key(const PlanRun *run, uint64_t *key) {
 }
 
 static uint32_t slot_of(const uint64_t *key, size_t words) {
-    return (uint32_t)(XXH64(key, words * sizeof *key, 0) % PLAN_MEMO_SLOTS);
+    return (uint32_t)(checksum(key, words * sizeof *key) % PLAN_MEMO_SLOTS);
 }
 
 /* The key, the results, the allocations and the dispatches follow each other. */

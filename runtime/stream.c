@@ -1,6 +1,7 @@
 /* Streams: their workspace, copies and clock. Where a driver leaves one of these out, the host's is used. */
 #include "runtime/device.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -9,7 +10,7 @@ enum { SMALLEST_WORKSPACE_BYTES = 64 << 10 };
 /* The body of a function that holds the stream's lock around one call. */
 #define RETURN_LOCKED(stream, call)                                                                                    \
     pthread_mutex_lock(&(stream)->lock);                                                                               \
-    tile_status status = (call);                                                                                       \
+    tile_status status = (stream)->unreported ? tile_stream_report(stream) : (call);                                   \
     pthread_mutex_unlock(&(stream)->lock);                                                                             \
     return status
 
@@ -52,7 +53,7 @@ void tile_stream_close(tile_stream *stream) {
     tile_device *device = stream->device;
     if (device->driver->synchronize) {
         if (!device->driver->drain)
-            (void)tile_synchronize(stream);
+            tile_stream_drain(stream);
         else if (stream->workspace || stream->flush_memory)
             (void)device->driver->drain(device->state);
         pthread_mutex_lock(&device->streams_lock);
@@ -103,6 +104,22 @@ static tile_status synchronize(tile_stream *stream) {
     if (!stream->device->driver->drain && !stream->only_records) /* or a recording may use them again */
         release_outgrown(stream);
     return TILE_OK;
+}
+
+void tile_stream_drain(tile_stream *stream) {
+    pthread_mutex_lock(&stream->lock);
+    const tile_status status = synchronize(stream);
+    if (status != TILE_OK && stream->unreported == TILE_OK) {
+        stream->unreported = status;
+        snprintf(stream->unreported_message, sizeof stream->unreported_message, "%s", tile_error());
+    }
+    pthread_mutex_unlock(&stream->lock);
+}
+
+tile_status tile_stream_report(tile_stream *stream) {
+    const tile_status status = stream->unreported;
+    stream->unreported = TILE_OK;
+    return tile_fail(status, "earlier work on the stream failed: %s", stream->unreported_message);
 }
 
 tile_status tile_synchronize(tile_stream *stream) {

@@ -1,7 +1,7 @@
 /* The Vulkan driver: opening a device, and making pipelines of kernels.
  * A device that is not the caller's has an instance of its own. */
 #include "runtime/device.h"
-#include "runtime/native_cache.h"
+#include "runtime/disk_cache.h"
 #include "runtime/vulkan.h"
 
 #include <stdlib.h>
@@ -161,25 +161,26 @@ static tile_status create_pipeline(VulkanDevice *device, const tile_kernel *kern
 }
 
 /* Each kernel has a pipeline cache of its own, so that no file grows. Returns none if nothing is to be kept. */
-static VkPipelineCache open_cache(VulkanDevice *device, NativeKey key, bool *is_new) {
+static VkPipelineCache open_cache(VulkanDevice *device, CacheKey key, bool *is_new) {
     VkPipelineCacheCreateInfo info = {.sType = VK_STRUCTURE_TYPE_PIPELINE_CACHE_CREATE_INFO};
-    void *data = tile_native_cache_find(key, &info.initialDataSize);
+    void *data = tile_disk_cache_find(tile_native_cache_folder(), key, &info.initialDataSize);
     VkPipelineCache cache = VK_NULL_HANDLE;
     info.pInitialData = data;
-    if (!tile_native_cache_is_on() || device->vk.CreatePipelineCache(device->handle, &info, NULL, &cache) != VK_SUCCESS)
+    if (!tile_native_cache_folder() ||
+        device->vk.CreatePipelineCache(device->handle, &info, NULL, &cache) != VK_SUCCESS)
         cache = VK_NULL_HANDLE;
     *is_new = cache && !data;
     free(data);
     return cache;
 }
 
-static void save_cache(VulkanDevice *device, NativeKey key, VkPipelineCache cache) {
+static void save_cache(VulkanDevice *device, CacheKey key, VkPipelineCache cache) {
     size_t bytes = 0;
     if (device->vk.GetPipelineCacheData(device->handle, cache, &bytes, NULL) != VK_SUCCESS || bytes == 0)
         return;
     void *data = malloc(bytes);
     if (data && device->vk.GetPipelineCacheData(device->handle, cache, &bytes, data) == VK_SUCCESS)
-        tile_native_cache_store(key, data, bytes);
+        tile_disk_cache_store(tile_native_cache_folder(), key, data, bytes);
     free(data);
 }
 
@@ -197,7 +198,7 @@ tile_status tile_vulkan_load(void *opened, const tile_kernel *kernel, const void
     VkShaderModule module;
     TRY(VULKAN_CALL(device, CreateShaderModule, device->handle, &info, NULL, &module));
     VkPipeline pipeline = VK_NULL_HANDLE;
-    const NativeKey key = {device->adapter.core.properties.pipelineCacheUUID, image, bytes};
+    const CacheKey key = {device->adapter.core.properties.pipelineCacheUUID, image, bytes};
     bool is_new;
     VkPipelineCache cache = open_cache(device, key, &is_new);
     tile_status status = create_pipeline(device, kernel, size, module, cache, &pipeline);

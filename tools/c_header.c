@@ -18,18 +18,6 @@ static const Representation representations[] = {
     [TILE_TENSOR] = {"const DLTensor *", "TILE_TENSOR", "tensor"},
 };
 
-static bool is_word_character(char c) {
-    return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || (c >= '0' && c <= '9') || c == '_';
-}
-
-const char *c_header_identifier(Context *context, const char *text) {
-    char *name = context_format(context, "%s%s", *text >= '0' && *text <= '9' ? "kernels_" : "", text);
-    for (char *at = name; *at; at++)
-        if (!is_word_character(*at))
-            *at = '_';
-    return name;
-}
-
 const char *c_header_symbol(Context *context, const char *prefix) {
     return context_format(context, "%s_tilebin", prefix);
 }
@@ -62,7 +50,7 @@ typedef struct {
 } Pieces;
 
 static const char *parameter_name(Context *context, const char *name, int index) {
-    const bool is_plain = name[0] != '_' && !strcmp(c_header_identifier(context, name), name);
+    const bool is_plain = name[0] != '_' && !strcmp(text_identifier(context, name), name);
     return is_plain ? context_format(context, "%s_", name) : context_format(context, "argument%d", index);
 }
 
@@ -196,7 +184,7 @@ Text c_header_write(Context *context, HeaderNames names, const Entry *entries, i
                 prefix, prefix, symbol, prefix, symbol, symbol);
     for (int i = 0; i < count; i++) {
         const char *joined = context_format(context, "%s_%s", prefix, entries[i].name);
-        const char *name = names.prefix_is_function ? prefix : c_header_identifier(context, joined);
+        const char *name = names.prefix_is_function ? prefix : text_identifier(context, joined);
         claim_name(context, &taken, name, entries[i].name);
         claim_name(context, &taken, context_format(context, "%s_describe", name), entries[i].name);
         write_entry(context, &text, prefix, name, &entries[i], i);

@@ -4,9 +4,6 @@
 
 #include "frontend/frontend.h"
 
-/* The text as a C identifier, with an underscore for each character that cannot be in one. */
-const char *c_header_identifier(Context *context, const char *text);
-
 /* The symbol that the header expects, as elf_object_write lays it out. The prefix is an identifier. */
 const char *c_header_symbol(Context *context, const char *prefix);
 

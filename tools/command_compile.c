@@ -159,7 +159,7 @@ static void add_output(Context *context, OutputFiles *files, const char *path, T
 
 static void add_object(Context *context, OutputFiles *files, const CommandLine *line, const Compilation *compilation) {
     const char *stem = file_with_extension(context, file_name(line->output), "");
-    const HeaderNames names = {c_header_identifier(context, line->out_name ? line->out_name : stem),
+    const HeaderNames names = {text_identifier(context, line->out_name ? line->out_name : stem),
                                .prefix_is_function = line->out_name && line->request.name};
     const Text bundle = compiler_finish(context, &line->options, compilation);
     add_output(context, files, line->output,

@@ -9,8 +9,8 @@
 #include <string.h>
 #include <time.h>
 
-enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, NO_BINARY = 209 };
-enum { CORES = 132, SHARED_BYTES = 227 << 10, PAGE_BYTES = 2 << 20, CONTEXT_DEPTH = 4 };
+enum { INVALID_VALUE = 1, INVALID_CONTEXT = 201, NO_BINARY = 209, NOT_FOUND = 500 };
+enum { CORES = 132, SHARED_BYTES = 227 << 10, PAGE_BYTES = 2 << 20, CONTEXT_DEPTH = 4, NAME_BYTES = 256 };
 
 struct CuContext {
     int unused;
@@ -22,6 +22,7 @@ struct CuFunction {
 
 struct CuModule {
     CuFunction function;
+    char name[NAME_BYTES]; /* of the entry point; empty for a cubin */
 };
 
 struct CuEvent {
@@ -147,10 +148,12 @@ CuResult cuThreadExchangeStreamCaptureMode(int *mode) {
 
 CuResult cuModuleLoadDataEx(CuModule **module, const void *image, unsigned count, int *options, void **values) {
     const bool is_cubin = !strncmp(image, "\177ELF", 4);
-    if (is_cubin ? getenv("CUDA_DRIVER_IS_OLD") != NULL : !strstr(image, ".entry tile_kernel"))
+    if (is_cubin ? getenv("CUDA_DRIVER_IS_OLD") != NULL : !strstr(image, ".entry "))
         return NO_BINARY;
     note("load %s\n", is_cubin ? "cubin" : "PTX");
     *module = calloc(1, sizeof **module);
+    if (!is_cubin)
+        (void)sscanf(strstr(image, ".entry "), ".entry %255[^(]", (*module)->name);
     return in_context();
 }
 
@@ -160,7 +163,7 @@ CuResult cuModuleUnload(CuModule *module) {
 }
 CuResult cuModuleGetFunction(CuFunction **function, CuModule *module, const char *name) {
     *function = &module->function;
-    return in_context();
+    return module->name[0] && strcmp(module->name, name) != 0 ? NOT_FOUND : in_context();
 }
 
 CuResult cuFuncSetAttribute(CuFunction *function, int attribute, int value) {

@@ -152,7 +152,7 @@ def test_native_code_is_kept_and_damage_is_survived(command: Command, tmp_path: 
         return result.stdout
 
     first = run()
-    (kept,) = (tmp_path / "cache").iterdir()
+    (kept,) = (tmp_path / "cache").glob("*/*")
     whole, inode = kept.read_bytes(), kept.stat().st_ino
     assert run() == first and kept.stat().st_ino == inode
     damaged = whole[:-1] + bytes([whole[-1] ^ 1])

@@ -193,7 +193,7 @@ def test_the_cache(tmp_path: Path, monkeypatch: pytest.MonkeyPatch) -> None:
         x = np.zeros(1, np.int32)
         tilec.load(tmp_path / "a.tile").bump[1](x)
         assert x[0] == amount
-        return {path: path.stat().st_ino for path in cache.iterdir()}
+        return {path: path.stat().st_ino for path in cache.glob("*/*")}
 
     first = bump(5)
     assert len(first) == 1

@@ -188,8 +188,8 @@ static void every_flipped_bit_is_refused(void **state) {
             if (at < offsetof(BundleHeader, version))
                 assert_string_equal(tile_error(), "this is not a tilec bundle");
             else if (at == offsetof(BundleHeader, version) && bit == 2)
-                assert_string_equal(tile_error(),
-                                    "the bundle is of version 3, and this libtile reads version 1; compile it again");
+                assert_string_equal(tile_error(), "the bundle is of version 3, and this libtile reads version 1; "
+                                                  "update libtile, or compile it again");
             else if (at >= offsetof(BundleHeader, checksum))
                 assert_string_equal(tile_error(), "the bundle is damaged: its checksum is wrong");
         }
