@@ -313,12 +313,10 @@ tile_status tile_call(tile_stream *stream, const tile_entry *entry, const tile_v
     if (called->bundle->device && called->bundle->device != stream->device)
         return FAIL(TILE_INVALID, "cannot call %s: its bundle is not on the stream's device", entry->name);
     tile_results unwanted;
-    pthread_mutex_lock(&stream->lock);
-    tile_status status = stream->unreported ? tile_stream_report(stream)
-                                            : tile_plan_begin(&stream->run, called, arguments, argument_count,
-                                                              results ? results : &unwanted);
+    tile_status status = tile_stream_enter(stream);
+    if (status == TILE_OK)
+        status = tile_plan_begin(&stream->run, called, arguments, argument_count, results ? results : &unwanted);
     if (status == TILE_OK)
         status = call(stream, called, memory ? memory : &no_memory);
-    pthread_mutex_unlock(&stream->lock);
-    return status;
+    return tile_stream_leave(stream, status);
 }

@@ -126,13 +126,11 @@ static tile_status set_window(CudaStream *stream, const void *address, size_t by
     return TILE_OK;
 }
 
+static tile_status keep_in_cache(CudaStream *stream, const void *address, size_t bytes) {
+    RETURN_IN_CONTEXT(stream->device, set_window(stream, address, bytes));
+}
+
 tile_status tile_cuda_keep_in_cache(tile_stream *stream, const void *address, size_t bytes) {
     TRY(tile_device_require(stream->device, &tile_cuda_driver, "keep memory in its cache"));
-    CudaStream *cuda = stream->state;
-    pthread_mutex_lock(&stream->lock);
-    const CudaVisit visit = cuda_enter(cuda->device);
-    tile_status status = visit.status == TILE_OK ? set_window(cuda, address, bytes) : visit.status;
-    cuda_leave(cuda->device, visit);
-    pthread_mutex_unlock(&stream->lock);
-    return status;
+    RETURN_LOCKED(stream, keep_in_cache(stream->state, address, bytes));
 }

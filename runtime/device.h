@@ -33,6 +33,7 @@ struct tile_stream {
     bool only_records; /* its work runs when the caller chooses, so waiting for it shows nothing */
 
     pthread_mutex_t lock;   /* over `state` and all below */
+    bool has_failed;        /* what its earlier commands have done is unknown until it has been waited for */
     tile_status unreported; /* the failure of a wait that the stream's owner did not ask for */
     char unreported_message[MESSAGE_BYTES];
     PlanRun run;
@@ -54,10 +55,18 @@ void tile_device_release_memory(tile_device *device, void *address);
 /* Makes a stream around a driver's, which it closes even if it fails. */
 tile_status tile_stream_adopt(tile_device *device, void *state, tile_stream **stream);
 /* The caller of the rest holds the stream's lock. */
-/* Waits for the stream's work. A failure is kept for the next tile_stream_report. */
+/* Takes the stream's lock, even if it fails, and settles what an earlier failure has left. */
+tile_status tile_stream_enter(tile_stream *stream);
+/* Gives the lock back and returns the status, which is that of the work done meanwhile. */
+tile_status tile_stream_leave(tile_stream *stream, tile_status status);
+
+/* The end of a function that makes one call with the stream's lock held. */
+#define RETURN_LOCKED(stream, call)                                                                                    \
+    const tile_status entered = tile_stream_enter(stream);                                                             \
+    return tile_stream_leave(stream, entered == TILE_OK ? (call) : entered)
+
+/* Waits for the stream's work. A failure is kept for the stream's next use. */
 void tile_stream_drain(tile_stream *stream);
-/* Returns stream->unreported, which is a failure, and forgets it. The caller holds the stream's lock. */
-tile_status tile_stream_report(tile_stream *stream);
 /* Makes stream->workspace at least this large, without waiting. */
 tile_status tile_stream_reserve(tile_stream *stream, size_t bytes);
 tile_status tile_stream_copy(tile_stream *stream, tile_direction direction, void *to, const void *from, size_t bytes);

@@ -20,7 +20,8 @@ typedef struct {
     ZeEventPool *pool;
     ZeEvent *idle;
     bool is_busy;
-    uint64_t *marks; /* in host memory that the device can write */
+    bool is_signalling; /* `idle` has been asked for and not reset, as after a wait that failed */
+    uint64_t *marks;    /* in host memory that the device can write */
 } Stream;
 
 typedef struct {
@@ -193,10 +194,12 @@ static tile_status level_zero_synchronize(void *opened) {
     Stream *stream = opened;
     if (!stream->is_busy && !stream->is_wrapped)
         return TILE_OK;
-    TRY(ZE_CALL(stream->device, CommandListAppendBarrier, stream->list, stream->idle, 0, NULL));
+    if (!stream->is_signalling)
+        TRY(ZE_CALL(stream->device, CommandListAppendBarrier, stream->list, stream->idle, 0, NULL));
+    stream->is_signalling = true;
     TRY(ZE_CALL(stream->device, EventHostSynchronize, stream->idle, UINT64_MAX));
     TRY(ZE_CALL(stream->device, EventHostReset, stream->idle));
-    stream->is_busy = false;
+    stream->is_busy = stream->is_signalling = false;
     return TILE_OK;
 }
 

@@ -7,13 +7,6 @@
 
 enum { SMALLEST_WORKSPACE_BYTES = 64 << 10 };
 
-/* The body of a function that holds the stream's lock around one call. */
-#define RETURN_LOCKED(stream, call)                                                                                    \
-    pthread_mutex_lock(&(stream)->lock);                                                                               \
-    tile_status status = (stream)->unreported ? tile_stream_report(stream) : (call);                                   \
-    pthread_mutex_unlock(&(stream)->lock);                                                                             \
-    return status
-
 tile_status tile_stream_adopt(tile_device *device, void *state, tile_stream **stream) {
     tile_stream *opened = calloc(1, sizeof *opened);
     if (!opened) {
@@ -106,20 +99,37 @@ static tile_status synchronize(tile_stream *stream) {
     return TILE_OK;
 }
 
+static tile_status recover(tile_stream *stream) {
+    const tile_status status = stream->unreported;
+    stream->unreported = TILE_OK;
+    if (status != TILE_OK)
+        return tile_fail(status, "earlier work on the stream failed: %s", stream->unreported_message);
+    TRY(synchronize(stream));
+    stream->has_failed = false;
+    stream->mark_count = 0; /* some may never have reached the device */
+    return TILE_OK;
+}
+
+tile_status tile_stream_enter(tile_stream *stream) {
+    pthread_mutex_lock(&stream->lock);
+    return stream->has_failed ? recover(stream) : TILE_OK;
+}
+
+tile_status tile_stream_leave(tile_stream *stream, tile_status status) {
+    stream->has_failed |= status == TILE_DEVICE_ERROR || status == TILE_NO_MEMORY;
+    pthread_mutex_unlock(&stream->lock);
+    return status;
+}
+
 void tile_stream_drain(tile_stream *stream) {
     pthread_mutex_lock(&stream->lock);
     const tile_status status = synchronize(stream);
     if (status != TILE_OK && stream->unreported == TILE_OK) {
+        stream->has_failed = true;
         stream->unreported = status;
         snprintf(stream->unreported_message, sizeof stream->unreported_message, "%s", tile_error());
     }
     pthread_mutex_unlock(&stream->lock);
-}
-
-tile_status tile_stream_report(tile_stream *stream) {
-    const tile_status status = stream->unreported;
-    stream->unreported = TILE_OK;
-    return tile_fail(status, "earlier work on the stream failed: %s", stream->unreported_message);
 }
 
 tile_status tile_synchronize(tile_stream *stream) {
