@@ -1,5 +1,6 @@
 #include "compiler/destination.h"
 
+#include "base/spelling.h"
 #include "codegen/targets.h"
 #include "ir/print.h"
 
@@ -40,17 +41,22 @@ void destination_add_all(Context *context, Destinations *destinations) {
 /* With no chip, the target's first. */
 static const Target *find(Context *context, const char *name, const char *chip) {
     Text chips = {0};
+    Spelling of_name = {.typed = name}, of_chip = {.typed = chip};
     for (int i = 0; i < target_count; i++) {
+        spelling_offer(&of_name, targets[i].name);
         if (strcmp(targets[i].name, name) != 0)
             continue;
         if (!chip || !strcmp(targets[i].chip, chip))
             return &targets[i];
+        spelling_offer(&of_chip, targets[i].chip);
         text_printf(context, &chips, "%s%s", chips.length ? ", " : "", targets[i].chip);
     }
     if (!chips.length)
         context_fail(context, NOWHERE,
-                     "'%s' is no target or device; there are cpu, cuda, vulkan, level-zero and interp", name);
-    context_fail(context, NOWHERE, "%s has no chip '%s'; it has %s", name, chip, chips.bytes);
+                     "'%s' is no target or device; there are cpu, cuda, vulkan, level-zero and interp%s", name,
+                     spelling_hint(context, &of_name));
+    context_fail(context, NOWHERE, "%s has no chip '%s'; it has %s%s", name, chip, chips.bytes,
+                 spelling_hint(context, &of_chip));
 }
 
 /* Ends the text at its first colon and returns what followed, or NULL. */

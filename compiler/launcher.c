@@ -1,5 +1,6 @@
 #include "compiler/launcher.h"
 
+#include "base/spelling.h"
 #include "compiler/code_cache.h"
 #include "compiler/files.h"
 #include "compiler/scope.h"
@@ -39,10 +40,20 @@ static void close_bundle(void *bundle) {
     tile_bundle_close(bundle);
 }
 
+const tile_entry *launcher_find_entry(Context *context, const tile_bundle *bundle, const char *name) {
+    const tile_entry *entry;
+    if (tile_bundle_find(bundle, name, &entry) == TILE_OK)
+        return entry;
+    Spelling spelling = {.typed = name};
+    for (int i = 0; (entry = tile_bundle_entry(bundle, i)); i++)
+        spelling_offer(&spelling, entry->name);
+    context_fail(context, NOWHERE, "%s%s", tile_error(), spelling_hint(context, &spelling));
+}
+
 static void add_compiled(Context *memory, Launcher *launcher, tile_bundle *bundle) {
     context_defer(memory, close_bundle, bundle);
     Compiled *compiled = NEW(memory, Compiled);
-    scope_check(memory, tile_bundle_find(bundle, launcher->request.name, &compiled->entry));
+    compiled->entry = launcher_find_entry(memory, bundle, launcher->request.name);
     compiled->next = launcher->newest;
     launcher->newest = compiled;
 }
@@ -111,6 +122,13 @@ static const char *describe_signature(Context *context, const tile_entry *signat
     return text.bytes;
 }
 
+static const char *suggest_parameter(Context *context, const tile_entry *signature, const char *name) {
+    Spelling spelling = {.typed = name};
+    for (int i = 0; i < signature->parameter_count; i++)
+        spelling_offer(&spelling, signature->parameters[i].name);
+    return spelling_hint(context, &spelling);
+}
+
 static int find_parameter(Context *context, const tile_entry *signature, const char *name, int position) {
     if (!name && position >= signature->parameter_count)
         context_fail(context, NOWHERE, "too many arguments for %s", describe_signature(context, signature));
@@ -119,7 +137,8 @@ static int find_parameter(Context *context, const tile_entry *signature, const c
     for (int i = 0; i < signature->parameter_count; i++)
         if (!strcmp(signature->parameters[i].name, name))
             return i;
-    context_fail(context, NOWHERE, "%s has no parameter '%s'", describe_signature(context, signature), name);
+    context_fail(context, NOWHERE, "%s has no parameter '%s'%s", describe_signature(context, signature), name,
+                 suggest_parameter(context, signature, name));
 }
 
 void launcher_bind(Context *context, const tile_entry *signature, const Arguments *arguments, tile_value *values,

@@ -18,6 +18,8 @@ typedef struct {
 typedef struct Launcher Launcher;
 
 bool launcher_is_bundle(const char *path);
+/* Fails if the bundle has no such entry. */
+const tile_entry *launcher_find_entry(Context *context, const tile_bundle *bundle, const char *name);
 
 /* options->path is a source or a bundle. The request gives the name and, for a bare kernel, the grid and the hints. The
  * launcher lives as long as the context, and the options, the request's strings and the device must too. */

@@ -88,13 +88,6 @@ tile_dtype tensor_dtype_named(const char *name) {
     return TILE_DTYPE_COUNT;
 }
 
-const char *tensor_dtype_names(Context *context) {
-    Text names = {0};
-    for (tile_dtype dtype = 0; dtype < TILE_DTYPE_COUNT; dtype++)
-        text_printf(context, &names, "%s%s", dtype ? ", " : "", tile_dtype_name(dtype));
-    return names.bytes;
-}
-
 Element tensor_element(tile_dtype dtype) {
     _Static_assert((int)ELEMENT_F8E4 == TILE_FP8E4NV && (int)ELEMENT_F64 == TILE_FP64, "the two lists agree");
     return (Element)dtype;

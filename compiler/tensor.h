@@ -24,8 +24,6 @@ Tensor *tensor_create(Context *context, tile_dtype dtype, int rank, const int64_
 tile_dtype tensor_dtype(const Tensor *tensor);
 /* Takes "fp16", or "float16" after an optional "torch.", "tl." or "np.". TILE_DTYPE_COUNT if there is no such type. */
 tile_dtype tensor_dtype_named(const char *name);
-/* Their short names as a list, for messages. */
-const char *tensor_dtype_names(Context *context);
 Element tensor_element(tile_dtype dtype);
 /* The type itself if numpy has it, and otherwise fp32, which holds all its values. */
 tile_dtype tensor_numpy_dtype(tile_dtype dtype);

@@ -32,7 +32,7 @@ typedef struct {
 
     pthread_mutex_t lock; /* guards the rest */
     pthread_cond_t turned;
-    int next_task, next_turn;
+    int next_task, next_turn, done;
     bool failed;
 } Queue;
 
@@ -164,6 +164,13 @@ static bool take_task(Worker *worker, bool last_failed) {
     return taken;
 }
 
+static void count_done(Queue *queue) {
+    pthread_mutex_lock(&queue->lock);
+    if (queue->options->progress)
+        queue->options->progress(queue->options->progress_data, ++queue->done, queue->count);
+    pthread_mutex_unlock(&queue->lock);
+}
+
 static void *work(void *data) {
     Worker *worker = data;
     for (bool failed = false; take_task(worker, failed);) {
@@ -177,6 +184,7 @@ static void *work(void *data) {
             context_destroy(worker->scratch);
         if (!worker->has_turned)
             take_turn(worker);
+        count_done(worker->queue);
     }
     return NULL;
 }

@@ -18,6 +18,9 @@ typedef struct {
     CodeForm form;            /* a bundle needs CODE_IMAGE */
     const char *cache_folder; /* or NULL */
     bool keeps_lines;         /* as in Function */
+                              /* If set, hears of each task that is done, on any thread but on one at a time. */
+    void (*progress)(void *data, int done, int count);
+    void *progress_data;
 } EmitOptions;
 
 /* Variants that lower to the same IR share one Code. The results live in the context. Neither they nor the error, which

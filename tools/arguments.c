@@ -1,5 +1,6 @@
 #include "tools/arguments.h"
 
+#include "base/spelling.h"
 #include "compiler/code_cache.h"
 #include "tools/array_files.h"
 #include "tools/seeded.h"
@@ -76,10 +77,16 @@ static const char *read_string(const Reader *reader, const char *text) {
 
 static tile_dtype read_dtype(const Reader *reader, const char *text) {
     const tile_dtype dtype = tensor_dtype_named(text);
-    if (dtype == TILE_DTYPE_COUNT)
-        refuse(reader, context_format(reader->context, "'%s' is not one of the types %s", text,
-                                      tensor_dtype_names(reader->context)));
-    return dtype;
+    if (dtype != TILE_DTYPE_COUNT)
+        return dtype;
+    Spelling spelling = {.typed = text};
+    Text names = {0};
+    for (tile_dtype other = 0; other < TILE_DTYPE_COUNT; other++) {
+        spelling_offer(&spelling, tile_dtype_name(other));
+        text_printf(reader->context, &names, "%s%s", other ? ", " : "", tile_dtype_name(other));
+    }
+    refuse(reader, context_format(reader->context, "'%s' is not one of the types %s%s", text, names.bytes,
+                                  spelling_hint(reader->context, &spelling)));
 }
 
 /* A shape is sizes joined by "x", and an empty one is a scalar's. Returns the rank. */

@@ -1,6 +1,9 @@
 /* One table lists the options, the commands that take each, and its line of help. */
 #include "tools/command_line.h"
 
+#include "base/spelling.h"
+#include "compiler/files.h"
+
 #include <errno.h>
 #include <getopt.h>
 #include <limits.h>
@@ -18,7 +21,7 @@ enum {
     CHECK = 1 << COMMAND_CHECK,
     CALLS = RUN | VERIFY | PROFILE | TUNE,
     SOURCES = COMPILE | CALLS,
-    EVERY = SOURCES | MERGE | CHECK | 1 << COMMAND_DEVICES,
+    EVERY = SOURCES | MERGE | CHECK | 1 << COMMAND_LIST | 1 << COMMAND_DEVICES,
 };
 
 /* X(name, letter, long name, value, commands, help) */
@@ -104,46 +107,70 @@ static const struct {
     const char *name;
     const char *operands;
     int fewest, most;
-    const char *help;
+    const char *help, *examples;
 } commands[COMMAND_COUNT] = {
-    [COMMAND_COMPILE] = {"compile", "one FILE", 1, 1,
-                         "usage: tilec [OPTION]... FILE          compile a file's annotated launchers\n"
-                         "       tilec run FILE NAME ARG...      call a launcher or a kernel\n"
-                         "       tilec verify FILE NAME ARG...   look for faults, and compare the devices' results\n"
-                         "       tilec profile FILE NAME ARG...  say what limits its speed, line by line\n"
-                         "       tilec tune FILE NAME ARG...     find and store its fastest config\n"
-                         "       tilec merge FILE... -o OUT      join tuning results, or put them into a bundle\n"
-                         "       tilec check FILE_OR_FOLDER...   say which kernels compile, and why others do not\n"
-                         "       tilec devices                   list the devices\n\n"
-                         "Each command has its own --help. The output's extension says what to write:\n"
-                         "  .tilebin       a bundle (the default)\n"
-                         "  .o             the same to link with libtile, and a C header beside it\n"
-                         "  .ptx .spv      one variant's code, for one target\n"
-                         "  .ll .s         likewise\n"},
+    [COMMAND_COMPILE] =
+        {"compile", "one FILE", 1, 1,
+         "usage: tilec [OPTION]... FILE          compile a file's annotated launchers\n"
+         "       tilec run FILE NAME ARG...      call a launcher or a kernel\n"
+         "       tilec verify FILE NAME ARG...   look for faults, and compare the devices' results\n"
+         "       tilec profile FILE NAME ARG...  say what limits its speed, line by line\n"
+         "       tilec tune FILE NAME ARG...     find and store its fastest config\n"
+         "       tilec merge FILE... -o OUT      join tuning results, or put them into a bundle\n"
+         "       tilec check FILE_OR_FOLDER...   say which kernels compile, and why others do not\n"
+         "       tilec list BUNDLE               say what a bundle holds\n"
+         "       tilec devices                   list the devices\n\n"
+         "Each command has its own --help.\n\n"
+         "FILE is a Python module with @triton.jit kernels, and launchers: the plain functions that call them.\n"
+         "tilec reads it and never runs Python. To be compiled, a launcher says what it takes:\n"
+         "  def softmax(x: \"fp32|fp16[rows, cols]\"): ...\n\n"
+         "The output's extension says what to write:\n"
+         "  .tilebin         a bundle for libtile, tilec run or tilec.load (the default)\n"
+         "  .o               the same to link with libtile, and a C header beside it\n"
+         "  .ptx .spv .ll .s one variant's code, for one target\n",
+         "  tilec softmax.tile                      # softmax.tilebin, for every target\n"
+         "  tilec softmax.tile -t cpu -o softmax.o  # and softmax.h\n"
+         "  tilec add.tile -n add_kernel -s '*fp32, *fp32, *fp32, i32, 1024' -g 'cdiv(n, 1024)' -o add.ptx\n"},
     [COMMAND_RUN] = {"run", "FILE NAME ARG...", 2, INT_MAX,
                      "usage: tilec run FILE NAME ARG... [OPTION]...\n\n"
-                     "Calls a function of a source or a .tilebin.\n" ARGUMENT_HELP},
+                     "Calls a function of a source or a .tilebin.\n" ARGUMENT_HELP,
+                     "  tilec run softmax.tile softmax x=randn:fp32:64x1000 --time\n"
+                     "  tilec run add.tile add x=ones:fp32:8 y=rand:fp32:8 --device interp --save out\n"},
     [COMMAND_VERIFY] =
         {"verify", "FILE NAME ARG...", 2, INT_MAX,
          "usage: tilec verify FILE NAME ARG... [OPTION]...\n\n"
-         "Checks a call in the interpreter, and then each device's results against the interpreter's.\n" ARGUMENT_HELP},
+         "Checks a call in the interpreter, and then each device's results against the interpreter's. It finds\n"
+         "accesses out of bounds, races, memory that was never written, false hints, and where a NaN "
+         "starts.\n" ARGUMENT_HELP,
+         "  tilec verify softmax.tile softmax x=randn:fp32:8x1000 --device cpu\n"},
     [COMMAND_PROFILE] =
         {"profile", "FILE NAME ARG...", 2, INT_MAX,
          "usage: tilec profile FILE NAME ARG... [OPTION]...\n\n"
-         "Times a call against the device's limits, and says where the time goes and what would help.\n" ARGUMENT_HELP},
+         "Times a call against the device's limits, and says where the time goes and what would help.\n" ARGUMENT_HELP,
+         "  tilec profile softmax.tile softmax x=randn:fp32:256x1000 --html report.html\n"},
     [COMMAND_TUNE] = {"tune", "FILE NAME ARG...", 1, INT_MAX,
                       "usage: tilec tune FILE NAME ARG... [OPTION]...\n"
                       "       tilec tune FILE [--calls CALLS] [OPTION]...\n\n"
-                      "Checks and times each config, and stores the fastest for later compiles.\n" ARGUMENT_HELP},
+                      "Checks and times each config, and stores the fastest beside FILE, where later commands find "
+                      "it.\n" ARGUMENT_HELP,
+                      "  tilec tune softmax.tile softmax x=randn:fp32:64x{n} --size n=128..512 --budget 1m\n"
+                      "  tilec tune add.tile add x=rand:fp32:9999 y=rand:fp32:9999 --sweep BLOCK=256,1024\n"},
     [COMMAND_MERGE] = {"merge", "FILE...", 1, INT_MAX,
                        "usage: tilec merge FILE... -o OUT\n\n"
                        "Joins .tuned.json files, keeping the better of two winners. If the first FILE is a .tilebin\n"
-                       "that keeps its candidates, OUT is that bundle with the others' winners.\n"},
+                       "that keeps its candidates, OUT is that bundle with the others' winners.\n",
+                       "  tilec merge softmax.tuned.json add.tuned.json -o all.tuned.json\n"},
     [COMMAND_CHECK] = {"check", "FILE_OR_FOLDER...", 1, INT_MAX,
                        "usage: tilec check FILE_OR_FOLDER... [OPTION]...\n\n"
-                       "Checks each kernel's names, calls and constructs on every branch, without types.\n"},
+                       "Checks each kernel's names, calls and constructs on every branch, without types.\n",
+                       "  tilec check . --target cuda\n"},
+    [COMMAND_LIST] = {"list", "one BUNDLE", 1, 1,
+                      "usage: tilec list BUNDLE [--json]\n\n"
+                      "Lists a .tilebin's entries, and each chip's variants. It needs no device.\n",
+                      "  tilec list softmax.tilebin\n"},
     [COMMAND_DEVICES] = {"devices", "no operands", 0, 0,
-                         "usage: tilec devices [--json]\n\nLists the devices, with the chips whose code each runs.\n"},
+                         "usage: tilec devices [--json]\n\nLists the devices, with the chips whose code each runs.\n",
+                         "  tilec devices --json  # also every chip that --target takes\n"},
 };
 
 static bool is_taken(const Option *option, Command command) {
@@ -152,7 +179,7 @@ static bool is_taken(const Option *option, Command command) {
 
 const char *command_line_help(Context *context, Command command) {
     Text text = {0};
-    text_printf(context, &text, "%s\noptions:\n", commands[command].help);
+    text_printf(context, &text, "%s\nexamples:\n%s\noptions:\n", commands[command].help, commands[command].examples);
     for (const Option *option = options; option < options + OPTION_COUNT; option++) {
         if (!is_taken(option, command))
             continue;
@@ -286,14 +313,16 @@ static void print_ir(void *data, const char *pass, const char *text) {
 
 static void read_print_after(const Reader *reader, const char *pass) {
     Text known = {0};
+    Spelling spelling = {.typed = pass};
     bool found = !strcmp(pass, "all");
     for (const char *const *name = passes_names; *name; name++) {
         found |= !strcmp(*name, pass);
+        spelling_offer(&spelling, *name);
         text_printf(reader->context, &known, "%s, ", *name);
     }
     if (!found)
-        command_line_fail(reader->context, reader->line, "there is no pass '%s'; --print-after takes %sor all", pass,
-                          known.bytes);
+        command_line_fail(reader->context, reader->line, "there is no pass '%s'%s; --print-after takes %sor all", pass,
+                          spelling_hint(reader->context, &spelling), known.bytes);
     reader->line->options.passes.print = print_ir;
     reader->line->options.passes.print_after = pass;
 }
@@ -366,6 +395,22 @@ static void respell(int count, char **words) {
                 words[i] = (char *)spellings[j][1];
 }
 
+/* `index` is the option's if another command takes it, and else OPTION_COUNT. */
+static _Noreturn void refuse_option(const Reader *reader, const char *word, int index) {
+    Context *context = reader->context;
+    const char *name = word + strspn(word, "-");
+    Spelling spelling = {.typed = context_copy(context, name, strcspn(name, "="))};
+    for (int i = 0; i < OPTION_COUNT; i++)
+        if (is_taken(&options[i], reader->line->command))
+            spelling_offer(&spelling, options[i].name);
+    if (spelling.nearest)
+        spelling.nearest = context_format(context, "--%s", spelling.nearest);
+    if (index == OPTION_COUNT)
+        command_line_fail(context, reader->line, "there is no option %s%s", word, spelling_hint(context, &spelling));
+    command_line_fail(context, reader->line, "there is no option %s here, but `tilec %s` has it", word,
+                      commands[__builtin_ctz(options[index].commands)].name);
+}
+
 /* Returns the operands, which may stand before, among and after the options. */
 static Words read_options(Reader *reader, int count, char **words) {
     Context *context = reader->context;
@@ -390,7 +435,7 @@ static Words read_options(Reader *reader, int count, char **words) {
         else if (code == ':')
             command_line_fail(context, reader->line, "%s needs a value", words[at]);
         else if (index == OPTION_COUNT || !is_taken(&options[index], reader->line->command))
-            command_line_fail(context, reader->line, "there is no option %s here", words[at]);
+            refuse_option(reader, words[at], index);
         else
             read_option(reader, index, optarg ? optarg : "");
     }
@@ -419,16 +464,31 @@ static void read_operands(Context *context, CommandLine *line, Words operands) {
         command_line_fail(context, line, "--signature and --grid need --kernel-name");
 }
 
+/* A first word that is no command is the file to compile, unless it looks much more like a command. */
+static Command read_command(Context *context, CommandLine *line, const char *word) {
+    Spelling spelling = {.typed = word};
+    for (Command command = 0; command < COMMAND_COUNT; command++) {
+        if (!strcmp(word, commands[command].name))
+            return command;
+        spelling_offer(&spelling, commands[command].name);
+    }
+    if (*word && *word != '-' && !strpbrk(word, "./") && !file_exists(word))
+        command_line_fail(context, line, "'%s' is no command or file%s", word, spelling_hint(context, &spelling));
+    return COMMAND_COUNT;
+}
+
 void command_line_read(Context *context, CommandLine *line, int count, char **words) {
     line->tolerance = -1;
     line->options.passes.level = 3;
-    for (Command command = 0; command < COMMAND_COUNT && count > 1; command++)
-        if (!strcmp(words[1], commands[command].name)) {
-            line->command = command;
-            count--;
-            words++;
-            break;
-        }
+    line->help = count > 1 && !strcmp(words[1], "help");
+    count -= line->help;
+    words += line->help;
+    const Command command = count > 1 ? read_command(context, line, words[1]) : COMMAND_COUNT;
+    if (command != COMMAND_COUNT) {
+        line->command = command;
+        count--;
+        words++;
+    }
 
     line->device = line->command == COMMAND_VERIFY ? NULL : "auto";
     Reader reader = {.context = context, .line = line};

@@ -12,6 +12,7 @@ typedef enum {
     COMMAND_TUNE,
     COMMAND_MERGE,
     COMMAND_CHECK,
+    COMMAND_LIST,
     COMMAND_DEVICES,
     COMMAND_COUNT
 } Command;

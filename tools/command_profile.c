@@ -5,6 +5,7 @@
 #include "tools/commands.h"
 #include "tools/fields.h"
 #include "tools/profile_page.h"
+#include "tools/terminal.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -68,8 +69,10 @@ static void print_report(Context *context, const json_t *report, const OtherRun 
     }
     print_lines(report);
     print_schedule(context, report);
-    EACH_ITEM (advice, report, "advice")
-        printf("\n%s\n", field_text(advice, "text"));
+    EACH_ITEM (advice, report, "advice") {
+        puts("");
+        terminal_report(stdout, field_text(advice, "text"));
+    }
 }
 
 void command_profile(Context *context, CommandLine *line) {

@@ -6,6 +6,7 @@
 #include "compiler/files.h"
 #include "compiler/parallel.h"
 #include "tools/commands.h"
+#include "tools/terminal.h"
 #include "tools/tune/jury.h"
 #include "tools/tune/scouts.h"
 
@@ -189,8 +190,9 @@ static json_t *search_place(Context *context, Tuner *tuner, const Contest *conte
     if (!has_given_config(contest, &place->site))
         check_default(context, &place->site, &result);
     if (!best) {
-        report_clear(&tuner->progress);
-        (void)fprintf(stderr, "tilec: warning: in this shard, %s\n", describe_loss(context, &place->site, &result));
+        terminal_clear_progress();
+        terminal_report(stderr, context_format(context, "warning: in this shard, %s",
+                                               describe_loss(context, &place->site, &result)));
         return NULL;
     }
     json_t *record = site_record(context, &place->site, place->sizes, runner_device(tuner->court.runner).model,
@@ -224,7 +226,7 @@ static void publish(Context *context, Tuner *tuner, const char *name, json_t *ou
         journal_add(context, tuner->court.journal, name, json_incref(outcome));
     else
         tuner->is_complete = false;
-    report_clear(&tuner->progress);
+    terminal_clear_progress();
     if (!tuner->line->json)
         report_table(context, outcome);
 }
@@ -333,13 +335,14 @@ static void tune_calls(Context *context, Tuner *tuner) {
         }
         tuner->progress.call = i;
         const char *error = scope_try(context, tune_call, tuner);
-        report_clear(&tuner->progress);
+        terminal_clear_progress();
         if (error && tuner->calls.count == 1) {
             journal_remove(tuner->court.journal);
             context_fail_again(context, error);
         }
         if (error)
-            (void)fprintf(stderr, "tilec: in %s:\n%s\n", calls_text(context, &tuner->calls.items[i]), error);
+            terminal_report(stderr, context_format(context, "tilec: in %s:\n%s",
+                                                   calls_text(context, &tuner->calls.items[i]), error));
         tuner->failure_count += error != NULL;
     }
 }
@@ -446,7 +449,7 @@ void command_tune(Context *context, CommandLine *line) {
     take_shard(context, &tuner);
     open_files(context, &tuner);
     tuner.sweeps = advice_open(context, &line->options.tuning);
-    tuner.progress = (Progress){isatty(STDERR_FILENO), .call_count = tuner.calls.count};
+    tuner.progress = (Progress){.call_count = tuner.calls.count};
 
     line->options.unused_defines = tuner.calls.count > 1 || line->tune.only_missing;
     EmitOptions *emit = &line->options.emit;

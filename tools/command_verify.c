@@ -1,11 +1,11 @@
-/* tilec verify: findings and mismatches go to standard error as any other fault does, and the summary to standard
- * output.
- */
+/* tilec verify: findings and mismatches go to standard error as any other fault does, and the summary to
+ * standard output. */
 #include "compiler/inspect/verification.h"
 #include "tools/arguments.h"
 #include "tools/array_files.h"
 #include "tools/commands.h"
 #include "tools/fields.h"
+#include "tools/terminal.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -70,11 +70,10 @@ static void print_device(Context *context, const json_t *device) {
                             : "ran, with nothing to compare");
     EACH_ITEM (output, device, "outputs")
         print_output(context, output);
-    (void)fflush(stdout);
     if (mismatch)
-        (void)fprintf(stderr, "%s\n", field_text(mismatch, "text"));
+        terminal_report(stderr, field_text(mismatch, "text"));
     else if (json_is_false(ok))
-        (void)fprintf(stderr, "%s\n", reason);
+        terminal_report(stderr, reason);
 }
 
 static void print_report(Context *context, const json_t *report) {
@@ -86,9 +85,8 @@ static void print_report(Context *context, const json_t *report) {
         else
             printf("%s: checked %.0f program%s\n", field_text(launch, "kernel"), programs, programs == 1 ? "" : "s");
     }
-    (void)fflush(stdout);
     EACH_ITEM (finding, report, "findings")
-        (void)fprintf(stderr, "%s\n", field_text(finding, "text"));
+        terminal_report(stderr, field_text(finding, "text"));
     if (!json_is_true(json_object_get(report, "safe")))
         puts("no device was run, since the kernel could crash it or give other results each time");
     EACH_ITEM (device, report, "devices")
@@ -117,7 +115,6 @@ void command_verify(Context *context, CommandLine *line) {
         command_print_json(context, report);
     else
         print_report(context, report);
-    (void)fflush(stdout);
     if (!json_is_true(json_object_get(report, "ok")))
         context_fail(context, NOWHERE, "%s did not pass", line->request.name);
 }

@@ -12,10 +12,13 @@ void command_profile(Context *context, CommandLine *line);
 void command_tune(Context *context, CommandLine *line);
 void command_merge(Context *context, CommandLine *line);
 void command_check(Context *context, CommandLine *line);
+void command_list(Context *context, CommandLine *line);
 void command_devices(Context *context, CommandLine *line);
 
 /* Prints the value on a line of its own. */
 void command_print_json(Context *context, const json_t *json);
+/* A new value, as a config's label has it. A tensor, and a float that is not finite, are null. */
+json_t *command_value_json(Context *context, tile_value value);
 /* From here on, a fault in memory ends the command with an error that blames a kernel. */
 void command_expect_kernels(void);
 /* As in "1.25 ms". */

@@ -1,6 +1,9 @@
 /* The tilec command. It exits with 0, with 1 for a fault in its input, or with 2 for a wrong command line. */
+#include "compiler/call.h"
 #include "tools/commands.h"
+#include "tools/terminal.h"
 
+#include <math.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -10,6 +13,17 @@ enum { STATUS_FAULT = 1, STATUS_USAGE = 2 };
 
 void command_print_json(Context *context, const json_t *json) {
     puts(scope_json_text(context, json, 0));
+}
+
+json_t *command_value_json(Context *context, tile_value value) {
+    switch (value.kind) {
+    case TILE_BOOL: return json_boolean(value.integer);
+    case TILE_INT: return json_integer(value.integer);
+    case TILE_FLOAT: return isfinite(value.real) ? json_real(value.real) : json_null();
+    case TILE_STRING: return scope_json_string(context, value.string);
+    case TILE_DTYPE: return json_string(tile_dtype_name(value.dtype));
+    default: return json_null();
+    }
 }
 
 const char *command_format_seconds(Context *context, double seconds) {
@@ -30,7 +44,6 @@ static void report_memory_fault(int signal_number) {
 }
 
 void command_expect_kernels(void) {
-
     (void)signal(SIGSEGV, report_memory_fault);
     (void)signal(SIGBUS, report_memory_fault);
 }
@@ -39,17 +52,32 @@ typedef struct {
     int count;
     char **words;
     CommandLine line;
+    double start; /* by call_clock */
 } Invocation;
+
+static void show_progress(void *data, int done, int count) {
+    const double quiet_seconds = 0.3;
+    if (call_clock() < ((const Invocation *)data)->start + quiet_seconds)
+        return;
+    if (done < count)
+        terminal_show_progress((double)done / count, "compiling variant %d of %d", done + 1, count);
+    else
+        terminal_clear_progress();
+}
 
 static void carry_out(Context *context, void *data) {
     static void (*const commands[COMMAND_COUNT])(Context *, CommandLine *) = {
         [COMMAND_COMPILE] = command_compile, [COMMAND_RUN] = command_run,     [COMMAND_VERIFY] = command_verify,
         [COMMAND_PROFILE] = command_profile, [COMMAND_TUNE] = command_tune,   [COMMAND_CHECK] = command_check,
-        [COMMAND_DEVICES] = command_devices, [COMMAND_MERGE] = command_merge,
+        [COMMAND_DEVICES] = command_devices, [COMMAND_MERGE] = command_merge, [COMMAND_LIST] = command_list,
     };
     Invocation *invocation = data;
     CommandLine *line = &invocation->line;
     command_line_read(context, line, invocation->count, invocation->words);
+    if (line->command == COMMAND_COMPILE && !line->options.passes.print) {
+        line->options.emit.progress = show_progress;
+        line->options.emit.progress_data = invocation;
+    }
     if (line->help)
         (void)fputs(command_line_help(context, line->command), stdout);
     else if (line->version)
@@ -68,12 +96,11 @@ int main(int count, char **words) {
         (void)fputs("tilec: error: out of memory\n", stderr);
         return STATUS_FAULT;
     }
-    Invocation invocation = {.count = count, .words = words};
+    Invocation invocation = {.count = count, .words = words, .start = call_clock()};
     int status = 0;
     if (!context_protect(context, carry_out, &invocation)) {
-        const char *message = context_error(context);
-        const bool has_place = scope_reason(message) == message;
-        (void)fprintf(stderr, "%s%s\n", has_place ? "" : "tilec: ", message);
+        terminal_clear_progress();
+        terminal_report(stderr, context_error(context));
         status = invocation.line.is_wrong ? STATUS_USAGE : STATUS_FAULT;
     }
     context_destroy(context);

@@ -1,6 +1,7 @@
 """The tilec command: compiling, running and listing."""
 
 import json
+import shutil
 import struct
 import subprocess
 from pathlib import Path
@@ -11,7 +12,7 @@ import pytest
 
 import tilec
 from bench import references
-from tests.conftest import Command
+from tests.conftest import Command, native_environment
 from tests.end_to_end import ADD, SAMPLES, SOFTMAX
 
 ADD_KERNEL = ("--kernel-name", "add_kernel", "--signature", "*fp32, *fp32, *fp32, i32, 1024", "--grid", "cdiv(n, 1024)")
@@ -44,10 +45,23 @@ def test_a_bundle_holds_every_target_and_runs(command: Command, tmp_path: Path, 
     np.testing.assert_array_equal(total, x + y)
 
 
-def test_the_output_does_not_depend_on_threads(command: Command, tmp_path: Path) -> None:
-    for jobs in (1, 5):
-        succeed(command, SOFTMAX, "--target", "vulkan:generic", "--jobs", jobs, "-o", f"{jobs}.tilebin")
-    assert (tmp_path / "1.tilebin").read_bytes() == (tmp_path / "5.tilebin").read_bytes()
+@pytest.mark.parametrize(
+    ("source", "targets"),
+    [
+        (SOFTMAX, "vulkan:generic"),
+        pytest.param(ADD, "cpu,cuda,vulkan,level-zero", marks=pytest.mark.long),
+    ],
+)
+def test_the_same_input_gives_the_same_bytes(command: Command, tmp_path: Path, source: Path, targets: str) -> None:
+    """Whatever the threads, the cache, the source's folder and the contents of fresh memory."""
+    (tmp_path / "far/away").mkdir(parents=True)
+    for jobs, folder in ((1, "."), (5, "far/away")):
+        shutil.copy(source, tmp_path / folder)
+        variables = {"MALLOC_PERTURB_": str(jobs), "TILEC_CACHE": str(tmp_path / "cache")}
+        words = ["tilec", source.name, "-t", targets, f"-j{jobs}", "-o", "out.o"]
+        subprocess.run(words, cwd=tmp_path / folder, env=native_environment() | variables, check=True)
+    for name in ("out.o", "out.h"):
+        assert (tmp_path / name).read_bytes() == (tmp_path / "far/away" / name).read_bytes()
 
 
 @pytest.mark.parametrize(("target", "environment"), [("vulkan", "vulkan1.3"), ("level-zero", "spv1.6")])

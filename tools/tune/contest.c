@@ -1,6 +1,6 @@
 #include "tools/tune/contest.h"
 
-#include "compiler/scope.h"
+#include "tools/commands.h"
 
 #include <string.h>
 
@@ -37,24 +37,12 @@ static bool has_parameter(const tile_entry *signature, const char *name) {
     return false;
 }
 
-/* As a config's label has it. */
-static json_t *value_json(Context *context, tile_value value) {
-    switch (value.kind) {
-    case TILE_BOOL: return json_boolean(value.integer);
-    case TILE_INT: return json_integer(value.integer);
-    case TILE_FLOAT: return json_real(value.real);
-    case TILE_STRING: return scope_json_string(context, value.string);
-    case TILE_DTYPE: return json_string(tile_dtype_name(value.dtype));
-    default: return json_null();
-    }
-}
-
 /* Takes out the arguments that are no parameters. They may be the values of a config. */
 static Arguments *take_given(Context *context, Contest *contest, const tile_entry *signature, const Arguments *all) {
     Arguments *passed = NEW(context, Arguments);
     for (int i = 0; i < all->count; i++) {
         if (all->values[i].kind != TILE_TENSOR && !has_parameter(signature, all->names[i])) {
-            json_object_set_new(contest->given, all->names[i], value_json(context, all->values[i]));
+            json_object_set_new(contest->given, all->names[i], command_value_json(context, all->values[i]));
             continue;
         }
         passed->names[passed->count] = all->names[i];
@@ -83,7 +71,7 @@ static void take_swept_defines(Context *context, Contest *contest) {
         }
         const char *word = context_format(context, "%s=%s", define.name, define.value);
         const Arguments *read = arguments_read(context, &(ArgumentText){.words = {&word, 1, 1}}, &(Words){0});
-        json_object_set_new(contest->given, define.name, value_json(context, read->values[0]));
+        json_object_set_new(contest->given, define.name, command_value_json(context, read->values[0]));
     }
     frontend->defines = others.items;
     frontend->define_count = others.count;
@@ -108,8 +96,7 @@ static void survey_source(Context *context, Contest *contest, const Arguments *a
 }
 
 static void survey_bundle(Context *context, Contest *contest, const Arguments *arguments, Runner *runner) {
-    const tile_entry *entry;
-    scope_check(context, tile_bundle_find(contest->bundle, contest->request.name, &entry));
+    const tile_entry *entry = launcher_find_entry(context, contest->bundle, contest->request.name);
     (void)take_given(context, contest, entry, arguments);
     Runnable *runnable = NEW(context, Runnable);
     runnable->bytes = contest_build(context, contest, &(Winners){0});

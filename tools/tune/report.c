@@ -1,28 +1,21 @@
 #include "tools/tune/report.h"
 
 #include "tools/commands.h"
+#include "tools/terminal.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { BAR_WIDTH = 24, MOST_TIMED_ROWS = 20 };
+enum { MOST_TIMED_ROWS = 20 };
 
 void report_progress(Progress *progress, int settled, int built) {
-    static const char marks[BAR_WIDTH + 1] = "########################";
     progress->settled += settled;
     progress->built += built;
-    if (!progress->is_shown)
-        return;
     const double share = (progress->call + (double)progress->settled / (progress->built + 1)) / progress->call_count;
-    (void)fprintf(stderr, "\r[%-*.*s] call %d/%d  %.24s %d/%d\033[K", BAR_WIDTH, (int)(share * BAR_WIDTH), marks,
-                  progress->call + 1, progress->call_count, progress->kernel, progress->settled, progress->built);
-}
-
-void report_clear(const Progress *progress) {
-    if (progress->is_shown)
-        (void)fputs("\r\033[K", stderr);
+    terminal_show_progress(share, "call %d/%d  %.24s %d/%d", progress->call + 1, progress->call_count, progress->kernel,
+                           progress->settled, progress->built);
 }
 
 static const char *reason_of(const Candidate *original) {

@@ -5,7 +5,7 @@
 #include "compiler/search.h"
 
 typedef struct {
-    bool is_shown;
+
     int call, call_count; /* the call counts from 0 */
     const char *kernel;
     int settled, built; /* of the kernel's candidates */
@@ -13,8 +13,6 @@ typedef struct {
 
 /* Adds to the two counts, and draws the bar. */
 void report_progress(Progress *progress, int settled, int built);
-/* Erases the bar, before anything else is written. */
-void report_clear(const Progress *progress);
 
 /* A place's outcome. `record` is its winner's, and `best` the config to name as the best. */
 json_t *report_outcome(Context *context, const SearchResult *result, json_t *record, json_t *best);
