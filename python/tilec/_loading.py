@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from . import _native, _tuning, _values
+from . import _command, _native, _tuning, _values
 from ._native import Device, Error
 
 type AnyPath = str | os.PathLike[str]
@@ -56,7 +56,7 @@ class Launcher(_native.Launcher):
             calls.write_text(" ".join([function.name, *words]), encoding="utf-8")
             given = {"grid": function.grid, "num-warps": function.warps, "num-stages": function.stages}
             flags = [f"--{name}={value}" for name, value in given.items() if value]
-            report = _tuning.run(
+            report = _command.run(
                 "tune", *_flags(function.options), *flags, "--missing", f"--calls={calls}", f"-d{device}"
             )
         if report["results"]:

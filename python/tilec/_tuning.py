@@ -3,26 +3,16 @@
 import concurrent.futures
 import json
 import os
-import subprocess
 import tempfile
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from . import _command
 from ._native import Error
 
 # A call's larger arrays of floats are tuned with random values, which spares writing them out.
 MOST_FLOAT_BYTES = 16 << 20
-
-_COMMAND = Path(__file__).resolve().parents[2] / "bin" / "tilec"
-
-
-def run(*words: str | Path) -> Any:
-    """What the command reports."""
-    done = subprocess.run([_COMMAND, *words, "--json"], capture_output=True, text=True, errors="replace", check=False)
-    if done.returncode:
-        raise Error(done.stderr.strip().removeprefix("tilec: error: ") or f"tilec ended with status {done.returncode}")
-    return json.loads(done.stdout)
 
 
 def words_of(saved: str, names: Sequence[str] | None = None) -> tuple[str, list[str]]:
@@ -38,7 +28,7 @@ def _tune_part(words: list[str]) -> tuple[Any, str | None]:
     """Runs wherever the executor sends it. Returns the report, and the text of the winners if there are any."""
     with tempfile.TemporaryDirectory(prefix="tilec-") as folder:
         output = Path(folder, "part.json")
-        report = run("tune", *words, "-o", output)
+        report = _command.run("tune", *words, "-o", output)
         return report, output.read_text(encoding="utf-8") if output.exists() else None
 
 
@@ -80,7 +70,7 @@ def tune(
                 part = Path(folder, f"{futures[future]}.json")
                 part.write_text(winners, encoding="utf-8")
                 parts.setdefault(futures[future] // shards, []).append(part)
-                run("merge", *parts[futures[future] // shards], "-o", output)
+                _command.run("merge", *parts[futures[future] // shards], "-o", output)
         finally:
             for future in futures:
                 future.cancel()
