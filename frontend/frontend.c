@@ -111,6 +111,8 @@ static tile_value to_value(const Object *object) {
 
 static void describe(Evaluator *evaluator, const EntryRequest *request, Entry *entry) {
     begin(evaluator, request, entry);
+    modules_survey(evaluator);
+    modules_rewind(evaluator, 0);
     Object *const *answer =
         call_library(evaluator, "tilec.entries", "describe", OBJECTS(find_entry(evaluator)))->items.items;
     entry->is_kernel = answer[0]->integer;
@@ -187,7 +189,7 @@ Entry frontend_compile(Frontend *frontend, const EntryRequest *request) {
 
 typedef struct {
     Evaluator *evaluator;
-    const Node *kernel;
+    const FoundKernel *kernel;
     KernelCheck *check;
 } Checking;
 
@@ -195,8 +197,12 @@ static void check_kernel(Context *context, void *data) {
     (void)context;
     const Checking *checking = data;
     Evaluator *evaluator = checking->evaluator;
-    evaluator->where = checking->kernel->where;
-    Object *entry = module_definition(evaluator, modules_main(evaluator), checking->kernel);
+    evaluator->where = checking->kernel->node->where;
+    if (checking->kernel->around) {
+        check_nested(evaluator, modules_main(evaluator), checking->kernel);
+        return;
+    }
+    Object *entry = module_definition(evaluator, modules_main(evaluator), checking->kernel->node);
     if (entry && entry->kind == OBJECT_FUNCTION) /* a later statement makes it a kernel */
         entry = module_global(evaluator, modules_main(evaluator), checking->kernel->name);
     if (!entry) { /* it is defined only for other targets */
@@ -225,14 +231,14 @@ const KernelCheck *frontend_check(Frontend *frontend, const Target *target, int 
     Entry entry;
     const EntryRequest request = {.name = "", .target = target};
     begin(evaluator, &request, &entry);
-    const Nodes kernels = check_find_kernels(evaluator, modules_main(evaluator));
+    const FoundKernels kernels = check_find_kernels(evaluator, modules_main(evaluator));
     KernelCheck *checks = NEW_ARRAY(evaluator->context, KernelCheck, kernels.count);
     *count = 0;
     for (int i = 0; i < kernels.count; i++) {
         KernelCheck *check = &checks[*count];
-        *check = (KernelCheck){kernels.items[i]->name, .line = (int)kernels.items[i]->where.line};
+        *check = (KernelCheck){kernels.items[i].name, .line = (int)kernels.items[i].node->where.line};
         begin(evaluator, &request, &entry);
-        if (!context_protect(evaluator->context, check_kernel, &(Checking){evaluator, kernels.items[i], check}))
+        if (!context_protect(evaluator->context, check_kernel, &(Checking){evaluator, &kernels.items[i], check}))
             explain(evaluator, check);
         *count += check->name != NULL;
     }

@@ -4,8 +4,13 @@
 
 #include "frontend/evaluator.h"
 
+typedef VEC(Module *) ModuleList;
+
 /* Reads the file that the entries are in, and notes where its imports are to be found. */
 void modules_open(Evaluator *evaluator, const char *path);
+/* Reads all that Python would run with that file, its packages' __init__ too, for what may change a global. Without
+ * this only the file's own imports are read, and only when they could matter. Rewind afterwards. */
+void modules_survey(Evaluator *evaluator);
 Module *modules_main(const Evaluator *evaluator);
 const Source *const *modules_sources(const Evaluator *evaluator, int *count);
 /* A file that the source opens, which joins those sources; NULL if there is none. It must lie where imports do. */
@@ -16,6 +21,7 @@ int modules_mark(const Evaluator *evaluator);
 void modules_rewind(Evaluator *evaluator, int mark);
 
 const char *module_name(const Module *module);
+Object *module_object(Module *module);
 const Node *module_syntax(const Module *module);
 bool module_in_library(const Module *module);
 
@@ -32,18 +38,21 @@ void module_assign(Evaluator *evaluator, Module *module, const char *name, Objec
 Module *module_library(Evaluator *evaluator, const char *name);
 Object *module_library_get(Evaluator *evaluator, const char *module, const char *name);
 
-/* By its dotted name. Raises ModuleNotFoundError. */
-Object *module_import(Evaluator *evaluator, const char *name);
+/* By its dotted name. Raises ModuleNotFoundError. Unless it `runs`, it is only looked for, and changes no global. */
+Object *module_import(Evaluator *evaluator, const char *name, bool runs);
 /* Runs an import statement, and returns what it binds. */
 Object *module_import_statement(Evaluator *evaluator, const Node *import);
 
-/* The next three read syntax, and run none of the user's statements. */
+/* The next five read syntax, and run none of the user's statements. */
 /* The top-level definitions, assignments and imports that may bind the name. */
 Nodes module_binders(Evaluator *evaluator, Module *module, const char *name);
 /* The module that an import of `module` binds, or takes `*member` from; NULL if it is missing. */
 Module *module_import_origin(Evaluator *evaluator, Module *module, const Node *import, const char **member);
-/* The user's module that a name or a dotted path in `module` stands for, or NULL. */
-Module *module_named(Evaluator *evaluator, Module *module, const Node *path);
+/* The user's modules that an import runs, the outermost first. */
+ModuleList module_import_path(Evaluator *evaluator, const Module *importer, const Node *import);
+/* These two give NULL if there is none. */
+Module *module_find(Evaluator *evaluator, const char *dotted_name);
+Module *module_child(Evaluator *evaluator, const Module *parent, const char *stem);
 
 /* The value that -D gives this name, or NULL. */
 Object *module_define(Evaluator *evaluator, const char *name);

@@ -143,8 +143,17 @@ static Object *is_plain_instance(Evaluator *evaluator, Object **arguments) {
     return object_bool(evaluator, arguments[0]->kind == OBJECT_INSTANCE);
 }
 
+/* The innermost that is not the library's. */
+static Object *calling_module(Evaluator *evaluator, Object **arguments) {
+    (void)arguments;
+    const Frame *frame = evaluator->frame;
+    while (frame->in_library)
+        frame = frame->caller;
+    return module_object(frame->module);
+}
+
 static Object *import_module(Evaluator *evaluator, Object **arguments) {
-    return module_import(evaluator, arguments[0]->text);
+    return module_import(evaluator, arguments[0]->text, arguments[1]->integer);
 }
 
 /* evaluate(where the text is from, text, {name: value}, whether `/` means `//`) */
@@ -205,7 +214,8 @@ const Primitive python_primitives[] = {
     {"set_attribute", ".s.", set_attribute},
     {"with_rules", "fi", with_rules},
     {"function_name", "f", function_name},
-    {"import_module", "s", import_module},
+    {"calling_module", "", calling_module},
+    {"import_module", "si", import_module},
     {"evaluate", "sspi", evaluate_primitive},
     {"unsupported", "m", unsupported},
     {"environment", "", environment},

@@ -174,8 +174,8 @@ static void execute_loop(Evaluator *evaluator, const Node *node) {
     exit->broke = object_bool(evaluator, false);
     exit->left = exit->returned;
     if (node->c && broke->kind == OBJECT_TENSOR)
-        evaluator_refuse(evaluator, "a loop with a run-time 'break' cannot have an 'else'; set a flag instead");
-    if (node->c && object_is_bool(broke, false))
+        control_if(evaluator, broke, NULL, node->c);
+    else if (node->c && object_is_bool(broke, false))
         execute(evaluator, node->c);
 }
 

@@ -122,6 +122,14 @@ def test_unread_configs_need_a_signature(command: Command, tmp_path: Path) -> No
         ("p[0] = 1", 5, "needs_change", "a kernel's values cannot be changed in place"),
         ("try: pass\nfinally: pass", 5, "needs_change", "a kernel cannot use 'try'"),
         ("p @ p", 7, "needs_change", "tensors have no '@'; use tl.dot"),
+        ("p.to(tl.int8, nope=1)", 5, "needs_change", "to() has no parameter 'nope'"),
+        ("tl.load(p).sum(axes=0)", 5, "needs_change", "sum() has no parameter 'axes'"),
+        ("(p + 1).load(mark=None)", 8, "needs_change", "load() has no parameter 'mark'"),
+        ("tl.reshape(p, shapes=(1,))", 5, "needs_change", "reshape() has no parameter 'shapes'"),
+        ("for i in range(2, stages=1): pass", 14, "needs_change", "has no parameter 'stages'"),
+        ("x = x + 1", 9, "needs_change", "the name 'x' is read before it is assigned"),
+        ("for i in range(2): x += i", 24, "needs_change", "the name 'x' is read before it is assigned"),
+        ("(x := 1) if p else x", 24, "needs_change", "the name 'x' is read before it is assigned"),
         ("tl.reduce(p, 0, missing)", 21, "needs_change", "the name 'missing' is not defined"),
     ],
 )
@@ -135,3 +143,51 @@ def test_faults(command: Command, tmp_path: Path, body: str, column: int, verdic
 def test_a_decorator_must_leave_a_kernel(command: Command, tmp_path: Path) -> None:
     (tmp_path / "k.py").write_text("@(lambda kernel: 1)\n@triton.jit\ndef k(p): pass")
     assert "k.py:3:5: a decorator turns 'k' into the int 1, which is no kernel" in command("check", "k.py").stdout
+
+
+def test_where_a_local_may_be_read(command: Command, tmp_path: Path) -> None:
+    text = """
+        N = 1
+        @triton.jit
+        def sound(p, A: tl.constexpr):
+            N += 1
+            if A: x = 1
+            for i in tl.static_range(2):
+                if i: tl.store(p, y)
+                y = x + N + sum([z for z in (1, 2)])
+            later = lambda: w
+            w = y + i
+        @triton.jit
+        def late(p):
+            for i in tl.range(2): x = i
+            tl.store(p, x)
+    """
+    (tmp_path / "k.py").write_text(textwrap.dedent(text))
+    sound, late = report(command, "k.py")["kernels"]
+    assert (sound["reason"], late["where"]) == (None, "k.py:15:17")
+    assert late["reason"].startswith("'x' cannot be read here: it is set only by a loop that has ended")
+
+
+def test_kernels_inside_functions_and_classes(command: Command, tmp_path: Path) -> None:
+    text = """
+        def make(size):
+            import triton.language as language
+            @triton.jit
+            def helper(x, y=size): return language.lode(x)
+            @triton.jit
+            def sound(p): language.store(p + language.arange(0, size), 1)
+            @triton.jit
+            def unsound(p): helper(p)
+        class Norm:
+            @staticmethod
+            @triton.jit
+            def forward(p): tl.store(p, size)
+            @triton.jit
+            def method(self): pass
+    """
+    (tmp_path / "k.py").write_text(textwrap.dedent(text))
+    assert [(kernel["name"], kernel["where"], kernel["reason"]) for kernel in report(command, "k.py")["kernels"]] == [
+        ("make.sound", None, None),
+        ("make.unsound", "k.py:5:35", "triton.language.lode is not known to tilec"),
+        ("Norm.forward", "k.py:13:33", "the name 'size' is not defined"),
+    ]

@@ -312,7 +312,6 @@ BLOCK = "tl.make_block_ptr(p, (4,), (1,), (0,), (4,), (0,))"
     ("§for i in range(v): pass", "a range needs integer scalars, not a run-time fp32[4]"),
     ("§for i, j in range(n): pass", "a loop over a range needs one name for its variable"),
     ("§for i in tl.static_range(5000): pass", "this loop would be unrolled 5000 times, past the limit of 4096"),
-    ("§for i in range(n): break\nelse: pass", "a loop with a run-time 'break' cannot have an 'else'"),
     ("§while True: pass", "this loop never ends"),
     ("§while a := n: pass", "a kernel's 'while' cannot have ':=' in its condition"),
     ("sometimes(n)\na = §sometimes(n)", "the result of this call cannot be used: it is a run-time int32 on one"),
@@ -372,6 +371,10 @@ def test_ahead_of_time(command: Command, tmp_path: Path, text: str, message: str
     [
         (["--signature", "*fp32"], "source.tile:2:5: error: the signature has 1 items, but k takes 3: p, n, B"),
         (["--signature", "*f, i32, 1"], "source.tile:2:5: error: '*f' in the signature points to no dtype"),
+        (["--signature", "*fp32:1, i32, 1"], "source.tile:2:5: error: '*fp32:1' in the signature has no known hint"),
+        (["--signature", "*fp32, fp32:16, 1"], "source.tile:2:5: error: 'fp32:16' in the signature has no known hint"),
+        (["--signature", "*fp32, fp8e5, 1"], "source.tile:2:5: error: a kernel cannot take a scalar of type fp8e5"),
+        (["--signature", "'a, b:c', (1, 2), 1, 1"], "source.tile:2:5: error: the signature has 4 items, but k takes 3"),
         (["--signature", "*fp32, int, 1"], "source.tile:2:5: error: 'int' in the signature is no type and no constant"),
         (["--signature", "*fp32, i32, 1", "--grid", "m"], "<grid>:1:1: error: the name 'm' is not defined"),
         (["--signature", "*fp32, i32, 1", "-D", "C=1"], "-D C names no global and no constexpr of what was compiled"),

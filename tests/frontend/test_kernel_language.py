@@ -298,3 +298,23 @@ def test_constants_stay_constant(load_source: LoadSource) -> None:
     """
     run(load_source, body, helpers, out=out)
     assert out.tolist() == [2, 2, 2, 3]
+
+
+@pytest.mark.parametrize("loop", ["for i in range(4):", "for i in tl.static_range(4):", "while (count < 4):"])
+@pytest.mark.parametrize(("stop", "leave", "expected"), [(2, 9, 2), (9, 9, -4), (9, 1, 0), (2, 3, 2)])
+def test_a_loop_with_an_else(load_source: LoadSource, loop: str, stop: int, leave: int, expected: int) -> None:
+    body = f"""
+        count = 0
+        {loop}
+            if count == stop:
+                break
+            if count == leave:
+                return
+            count += 1
+        else:
+            count = -count
+        tl.store(out, count)
+    """
+    out = np.zeros(1, np.int32)
+    run(load_source, body, out=out, stop=stop, leave=leave)
+    assert out[0] == expected

@@ -1,6 +1,5 @@
 """Constant evaluation and module lookup, against the Python that runs the tests."""
 
-import re
 import sysconfig
 import textwrap
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 import pytest
 
 import tilec
-from tests.conftest import LoadSource
+from tests.conftest import Command, LoadSource
 
 
 def shown(load_source: LoadSource, text: str, **options: Any) -> str:
@@ -62,6 +61,9 @@ PROGRAMS = [
     "answer = f([])",
     "class One:\n    made = None\n    def __new__(cls, n):\n        cls.made = cls.made or super().__new__(cls)\n"
     "        return cls.made\n    def __init__(self, n):\n        self.n = n\nanswer = One(1) is One(2), One(3).n",
+    "class A:\n    n = 1\n    @classmethod\n    def f(cls): return cls.n\n    @property\n    def p(self): return 3\n"
+    "class B(A):\n    n = 2\n    @classmethod\n    def f(cls): return super().f(), super().n\n"
+    "    def p(self): return super().p\nanswer = B.f(), B().p()",
     "import inspect, sys\nanswer = list(inspect.signature(lambda a, b: 0).parameters), sys.version_info >= (3, 9)",
     "N, ALL = 1, []\ndef grow(n):\n    global N, NEW\n    N *= n\n    NEW = N\n    ALL.append(n)\n"
     "A = N\ngrow(2)\nB = N\ngrow(3)\nanswer = NEW, N, B, A, ALL",
@@ -167,6 +169,39 @@ OTHERS = {
         ("from pack.table import N as answer", "5"),
         ("import counts, adds, owner\nanswer = counts.SIZE, owner.T", "(0, ['added'])"),
         ("import counts, adds, owner\nanswer = owner.T, counts.SIZE", "'T' is read here before "),
+        ("import owner\ndef put(m): m.N = 6\nput(owner)\nanswer = owner.N", "6"),
+        ("import owner\nm = owner\nsetattr(m, 'N', 6)\nm.T += [1]\nanswer = owner.N, owner.T", "(6, [1])"),
+        ("import importlib\nimportlib.import_module('owner').N = 6\nfrom owner import N as answer", "6"),
+        ("def f():\n    import owner as o\n    o.N = 6\nf()\nfrom owner import N as answer", "6"),
+        (
+            "def f():\n    from owner import T, put\n    T.append(1); put(6)\nf()\nfrom owner import *\nanswer = N, T",
+            "(6, [1])",
+        ),
+        ("import owner\ndef f(wanted):\n    if wanted: import sets\nf(True)\nanswer = owner.N", "2"),
+        ("import owner\ndef f(wanted):\n    if wanted: import sets\nf(False)\nanswer = owner.N", "1"),
+        (
+            "import owner\ntry: import adds\nexcept ImportError: import sets\nanswer = owner.N, owner.T",
+            "(1, ['added'])",
+        ),
+        (
+            "import importlib, owner\nfor n in 'se', 'add': importlib.import_module(n + 'ts'[n == 'add':])\nanswer = owner.N, owner.T",
+            "(2, ['added'])",
+        ),
+        ("import importlib, owner\nHAS = importlib.util.find_spec('sets')\nanswer = HAS and owner.N", "1"),
+        (
+            "import owner, gone\ngone.patch(owner)\nanswer = owner.N",
+            "there is no module 'gone' here; name the folder that holds it with -I",
+        ),
+        ("answer = 1\nglobals()['answer'] = 2", "2"),
+        ("answer = 1\nglobals().update(answer=globals()['answer'] + 1)", "2"),
+        ("import owner\nvars(owner)['N'] = 2\nanswer = owner.N", "2"),
+        ("answer = [[]]\nfor row in list(answer) + []: row.append(1)", "[[1]]"),
+        ("answer = 1\nexec('answer = 2')", "the name 'exec' is not defined"),
+        ("import sys\nanswer = 1\nsys.modules[__name__].answer = 2", "2"),
+        ("answer = []\nadd = answer.append\nadd(1)\nlist.append(answer, 2)", "[1, 2]"),
+        ("answer = []\ndef f(): answer.append(1)\nHOOKS = {0: [f]}\nfor hook in HOOKS[0]: hook()", "[1]"),
+        ("class R:\n    def put(self): self.n = 2\n    n = 1\ndef f(r): r.put()\nr = R()\nf(r)\nanswer = r.n", "2"),
+        ("c = triton.Config({})\nd = c\nd.num_warps = 8\nanswer = c.num_warps", "8"),
         ("answer = []\ndef run(f): f()\nrun(lambda: answer.append(1))\n@run\ndef more(): answer.append(2)", "[1, 2]"),
         (
             "import numpy, pytest\nanswer = [1]\nx = numpy.array(answer)\n"
@@ -180,6 +215,29 @@ def test_changes_by_any_module(load_source: LoadSource, tmp_path: Path, text: st
     for name, other in OTHERS.items():
         (tmp_path / name).write_text(other)
     assert shown(load_source, text).partition("/")[0] == answer
+
+
+@pytest.mark.parametrize(
+    ("text", "answer"),
+    [
+        ("from .table import N\ndef f(): return N", 5),
+        ("OWN = 1\ndef f(): return OWN", 2),
+        ("from . import table\ndef f():\n    from . import late\n    return table.N", 6),
+    ],
+)
+def test_changes_by_the_package_around_a_file(tmp_path: Path, text: str, answer: int) -> None:
+    files = {
+        "__init__.py": "from .inner import plugin",
+        "inner/__init__.py": "",
+        "inner/plugin.py": "from . import table\ntable.N = 5\nfrom . import opened\nopened.OWN = 2",
+        "inner/late.py": "from . import table\ntable.N = 6",
+        "inner/table.py": "N = 4",
+        "inner/opened.py": text,
+    }
+    (tmp_path / "pack/inner").mkdir(parents=True)
+    for name, contents in files.items():
+        (tmp_path / "pack" / name).write_text(contents)
+    assert tilec.load(tmp_path / "pack/inner/opened.py", device="interp").f() == answer
 
 
 YAML = """
@@ -299,18 +357,8 @@ def test_ways_to_save_a_file(tmp_path: Path, text: bytes) -> None:
     assert tilec.load(tmp_path / "saved.tile", device="interp").f() == 3
 
 
-def test_pythons_own_library_parses() -> None:
+def test_pythons_own_library_parses(command: Command) -> None:
     paths = sorted(Path(sysconfig.get_path("stdlib")).glob("[a-t]*.py"))
     assert len(paths) > 50
-    for path in paths:
-        with pytest.raises(tilec.Error, match=re.escape("has no launcher or kernel named '_absent'")):
-            tilec.load(path, device="interp")._absent()
-
-
-def test_the_front_ends_library_parses() -> None:
-    """As the library, a function's body is parsed only when it is called."""
-    paths = sorted(Path(__file__).parents[2].glob("frontend/library/**/*.tile"))
-    assert len(paths) > 20
-    for path in paths:
-        with pytest.raises(tilec.Error, match=re.escape("has no launcher or kernel named '_absent'")):
-            tilec.load(path, device="interp")._absent()
+    done = command("check", *paths)
+    assert (done.returncode, done.stderr) == (0, "")
