@@ -183,15 +183,10 @@ bool advice_is_untuned(const Advisory *advisory, const char *target) {
     return map_find(&advisory->untuned, target, strlen(target));
 }
 
-static void close_bundle(void *bundle) {
-    tile_bundle_close(bundle);
-}
-
 const tile_bundle *advice_list_bundle(Context *context, const char *path) {
     tile_bundle *bundle;
     scope_check(context, tile_bundle_open_file(NULL, path, &bundle));
-    context_defer(context, close_bundle, bundle);
-    return bundle;
+    return scope_bundle(context, bundle);
 }
 
 /* Returns the note. */

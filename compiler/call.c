@@ -74,8 +74,12 @@ static int compare_doubles(const void *first, const void *second) {
     return (a > b) - (a < b);
 }
 
+void call_sort_times(double *seconds, int count) {
+    qsort(seconds, (size_t)count, sizeof *seconds, compare_doubles);
+}
+
 double call_median(double *numbers, int count) {
-    qsort(numbers, (size_t)count, sizeof *numbers, compare_doubles);
+    call_sort_times(numbers, count);
     return numbers[count / 2];
 }
 

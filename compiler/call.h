@@ -49,6 +49,7 @@ void call_warm_up(Context *context, const Call *call);
  * clock. Returns the median, in seconds. */
 double call_time(Context *context, const Call *call, double budget_seconds);
 
+void call_sort_times(double *seconds, int count);
 /* Sorts the numbers, of which there is at least one. */
 double call_median(double *numbers, int count);
 

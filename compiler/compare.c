@@ -40,14 +40,20 @@ static inline double decode(Decoder decoder, const void *data, int64_t index) {
     }
 }
 
-/* Of a large array, from a sample whose step is odd, so that it does not keep to a few columns. */
-static double mean_size(Decoder decoder, const void *data, int64_t count) {
-    const int64_t step = count / MEAN_SAMPLES | 1;
-    const double weight = 1 / (double)divide_up(count, step);
+/* A large array's is that of a sample, whose step is odd so that it does not keep to a few columns. */
+double compare_mean_size(Element element, const void *elements, const bool *known, int64_t count) {
+    int64_t available = known ? 0 : count, seen = 0, taken = 0;
+    for (int64_t i = 0; known && i < count; i++)
+        available += known[i];
+    const int64_t step = available / MEAN_SAMPLES | 1;
     double mean = 0;
-    for (int64_t i = 0; i < count; i += step) {
-        const double size = fabs(decode(decoder, data, i));
-        mean += isfinite(size) ? size * weight : 0;
+    for (int64_t i = 0; i < count; i += known ? 1 : step) {
+        if (known && (!known[i] || seen++ % step))
+            continue;
+        const Scalar bits = scalar_read(element, (const char *)elements + i * element_bytes(element));
+        const double size = fabs(scalar_to_double(element, bits));
+        if (isfinite(size))
+            mean += (size - mean) / (double)++taken;
     }
     return mean;
 }
@@ -129,7 +135,7 @@ Reference *compare_open(Context *context, tile_dtype dtype, const void *elements
     whole->is_rounded = element_is_float(whole->element);
     if (whole->is_rounded) {
         whole->decoder = decoder_for(context, whole->element);
-        whole->mean = mean_size(whole->decoder, elements, count);
+        whole->mean = compare_mean_size(whole->element, elements, NULL, count);
     }
     return reference;
 }

@@ -15,6 +15,8 @@ Reference *compare_open(Context *context, tile_dtype dtype, const void *elements
 /* Compares `count` elements with the reference's from `first` on. Returns NULL if they agree, and otherwise what
  * follows the array's name in a sentence about the first difference. */
 const char *compare_stretch(const Reference *reference, const void *actual, int64_t first, int64_t count);
+/* The mean size of the finite elements: of all, or of those that are `known` if that is not NULL. */
+double compare_mean_size(Element element, const void *elements, const bool *known, int64_t count);
 /* Whether the bytes are the same. It is as quick as the machine's memory. */
 bool compare_bytes(Context *context, const void *a, const void *b, size_t bytes);
 

@@ -137,3 +137,12 @@ const char *file_with_extension(Context *context, const char *path, const char *
 const char *file_folder(Context *context, const char *path) {
     return context_format(context, "%.*s.", (int)(file_name(path) - path), path);
 }
+
+const char *file_cache_folder(Context *context) {
+    const char *own = getenv("TILEC_CACHE"), *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (own)
+        return *own ? context_copy(context, own, strlen(own)) : NULL;
+    if (caches && *caches)
+        return context_format(context, "%s/tilec/code", caches);
+    return home && *home ? context_format(context, "%s/.cache/tilec/code", home) : NULL;
+}

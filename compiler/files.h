@@ -24,6 +24,9 @@ void file_write_all(Context *context, const OutputFile *files, int count);
 /* Makes the folder and those above it, with these permissions less the umask. */
 void file_make_folder(Context *context, const char *path, unsigned permissions);
 
+/* Where compiled code is kept, by the environment. NULL if there is to be no such place. */
+const char *file_cache_folder(Context *context);
+
 bool file_exists(const char *path);
 /* Whether both exist and are one file. */
 bool file_same(const char *a, const char *b);

@@ -36,10 +36,6 @@ const tile_entry *launcher_signature(const Launcher *launcher) {
     return &launcher->signature;
 }
 
-static void close_bundle(void *bundle) {
-    tile_bundle_close(bundle);
-}
-
 const tile_entry *launcher_find_entry(Context *context, const tile_bundle *bundle, const char *name) {
     const tile_entry *entry;
     if (tile_bundle_find(bundle, name, &entry) == TILE_OK)
@@ -51,7 +47,7 @@ const tile_entry *launcher_find_entry(Context *context, const tile_bundle *bundl
 }
 
 static void add_compiled(Context *memory, Launcher *launcher, tile_bundle *bundle) {
-    context_defer(memory, close_bundle, bundle);
+    (void)scope_bundle(memory, bundle);
     Compiled *compiled = NEW(memory, Compiled);
     compiled->entry = launcher_find_entry(memory, bundle, launcher->request.name);
     compiled->next = launcher->newest;

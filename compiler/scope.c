@@ -53,6 +53,15 @@ void scope_check(Context *context, tile_status status) {
     context_fail(context, NOWHERE, "%s", tile_error());
 }
 
+static void close_bundle(void *bundle) {
+    tile_bundle_close(bundle);
+}
+
+tile_bundle *scope_bundle(Context *context, tile_bundle *bundle) {
+    context_defer(context, close_bundle, bundle);
+    return bundle;
+}
+
 static void release_json(void *json) {
     json_decref(json);
 }

@@ -21,6 +21,9 @@ const char *scope_reason(const char *message);
 /* Unless the status is TILE_OK, fails the context with libtile's message. */
 void scope_check(Context *context, tile_status status);
 
+/* Closes the bundle with the context, and returns it. */
+tile_bundle *scope_bundle(Context *context, tile_bundle *bundle);
+
 /* Gives the reference to the context. NULL, which is how jansson says that memory is short, fails it. */
 json_t *scope_json(Context *context, json_t *json);
 /* `flags` are those of json_dumps. */

@@ -1,9 +1,10 @@
 #include "compiler/search.h"
 
+#include "compiler/call.h"
 #include "compiler/scope.h"
 
 #include <math.h>
-#include <stdlib.h>
+
 #include <string.h>
 
 enum {
@@ -209,11 +210,6 @@ static void halve(Search *search) {
     }
 }
 
-static int compare_doubles(const void *first, const void *second) {
-    const double a = *(const double *)first, b = *(const double *)second;
-    return (a > b) - (a < b);
-}
-
 /* Times the live candidates in turn. Each gets its rounds' median, and as its noise half the range between quartiles.
  */
 static void run_final(Search *search) {
@@ -235,7 +231,7 @@ static void run_final(Search *search) {
         if (live.items[i]->fate != FATE_TIMED)
             continue;
         const int last = counts[i] - 1;
-        qsort(samples[i], (size_t)counts[i], sizeof(double), compare_doubles);
+        call_sort_times(samples[i], counts[i]);
         const double median = live.items[i]->seconds = samples[i][last / 2];
         live.items[i]->noise = median > 0 ? (samples[i][last * 3 / 4] - samples[i][last / 4]) / (2 * median) : 0;
     }

@@ -80,6 +80,14 @@ static bool is_staged(const Device *device, const tile_value *value, StagingMode
            (mode == STAGE_ALL || (!device->uses_host_memory && value->tensor->device.device_type == kDLCPU));
 }
 
+static void fill_copies(Context *context, const Staging *staging) {
+    for (int i = 0; staging && i < staging->areas.count; i++) {
+        const Area *area = &staging->areas.items[i];
+        scope_check(context, (area->on_host ? tile_upload : tile_copy)(staging->device->stream, area->copy,
+                                                                       area->original.begin, area->original.bytes));
+    }
+}
+
 Staging *staging_create(Context *context, const Device *device, tile_value *values, int count, StagingMode mode) {
     Staging *staging = NULL;
     for (int i = 0; i < count; i++) {
@@ -101,16 +109,8 @@ Staging *staging_create(Context *context, const Device *device, tile_value *valu
     for (int i = 0; i < count; i++)
         if (is_staged(device, &values[i], mode))
             values[i].tensor = copy_of(context, staging, values[i].tensor);
-    staging_refresh(context, staging);
+    fill_copies(context, staging);
     return staging;
-}
-
-void staging_refresh(Context *context, const Staging *staging) {
-    for (int i = 0; staging && i < staging->areas.count; i++) {
-        const Area *area = &staging->areas.items[i];
-        scope_check(context, (area->on_host ? tile_upload : tile_copy)(staging->device->stream, area->copy,
-                                                                       area->original.begin, area->original.bytes));
-    }
 }
 
 void staging_write_back(Context *context, const Staging *staging) {

@@ -32,8 +32,6 @@ typedef enum { STAGE_FOREIGN, STAGE_ALL } StagingMode;
  * context. Returns NULL, which the functions below accept, if there was nothing to copy. */
 Staging *staging_create(Context *context, const Device *device, tile_value *values, int count, StagingMode mode);
 
-/* Makes the copies equal to the originals again. */
-void staging_refresh(Context *context, const Staging *staging);
 /* Carries what a call has changed back to the originals in the host's memory, and writes no other byte. */
 void staging_write_back(Context *context, const Staging *staging);
 

@@ -154,7 +154,8 @@ static char *convert_axes(char *to, Element element, const Tensor *from, Element
     return to;
 }
 
-void tensor_convert(const Tensor *to, const Tensor *from) {
+/* Both lie on the host and have one shape, and `to` is packed. */
+static void convert(const Tensor *to, const Tensor *from) {
     if (!tensor_count(from))
         return;
     if (tensor_dtype(to) == tensor_dtype(from) && tensor_is_packed(from))
@@ -178,6 +179,6 @@ const Tensor *tensor_fetch(Context *context, const Device *device, const Tensor 
     if (tensor_dtype(tensor) == dtype && tensor_is_packed(tensor))
         return tensor;
     const Tensor *packed = tensor_create(context, dtype, tensor->view.ndim, tensor->shape);
-    tensor_convert(packed, tensor);
+    convert(packed, tensor);
     return packed;
 }

@@ -42,8 +42,6 @@ typedef struct {
 
 Extent tensor_extent(const Tensor *tensor);
 
-/* Copies and converts the elements of one host tensor to another of the same shape, which is packed. */
-void tensor_convert(const Tensor *to, const Tensor *from);
 /* A packed host tensor of this type with the same values, which is `tensor` if that is one. Waits for the
  * device, which may be NULL if the tensor is on the host. */
 const Tensor *tensor_fetch(Context *context, const Device *device, const Tensor *tensor, tile_dtype dtype);

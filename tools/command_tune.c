@@ -8,6 +8,7 @@
 #include "tools/commands.h"
 #include "tools/terminal.h"
 #include "tools/tune/jury.h"
+#include "tools/tune/outcomes.h"
 #include "tools/tune/scouts.h"
 
 #include <errno.h>
@@ -200,7 +201,7 @@ static json_t *search_place(Context *context, Tuner *tuner, const Contest *conte
     json_object_set_new(record, "seconds", rounded(context, result.winner->seconds));
     if (result.by_default)
         json_object_set_new(record, "default_seconds", rounded(context, result.by_default->seconds));
-    return report_outcome(context, &result, record, best);
+    return outcomes_describe(context, &result, record, best);
 }
 
 static void store(Context *context, const Tuner *tuner, json_t *latest) {
@@ -228,7 +229,7 @@ static void publish(Context *context, Tuner *tuner, const char *name, json_t *ou
         tuner->is_complete = false;
     terminal_clear_progress();
     if (!tuner->line->json)
-        report_table(context, outcome);
+        outcomes_print(context, outcome);
 }
 
 /* The time that is left is shared out among the calls that are left, and a call's among its places. */
@@ -347,16 +348,6 @@ static void tune_calls(Context *context, Tuner *tuner) {
     }
 }
 
-/* Where the Python package keeps its code too. NULL if there is to be none. */
-static const char *cache_folder(Context *context) {
-    const char *own = getenv("TILEC_CACHE"), *caches = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (own)
-        return *own ? own : NULL;
-    if (caches && *caches)
-        return context_format(context, "%s/tilec/code", caches);
-    return home && *home ? context_format(context, "%s/.cache/tilec/code", home) : NULL;
-}
-
 /* Named by all that decides the outcome, so that only the same command finds it. */
 static Journal *open_journal(Context *context, const Tuner *tuner) {
     const CommandLine *line = tuner->line;
@@ -425,7 +416,7 @@ static void conclude(Context *context, const Tuner *tuner) {
         context_fail(context, NOWHERE, "%s launches no kernel that has candidates",
                      tuner->line->request.name ? tuner->line->request.name : tuner->line->options.path);
     if (tuner->line->json) {
-        json_t *summary = report_summary(context, tuner->outcomes);
+        json_t *summary = outcomes_summarise(context, tuner->outcomes);
         json_object_update_new(summary, json_pack("{s:b, s:s, s:o}", "complete", tuner->is_complete, "device",
                                                   device.name, "output", scope_json_string(context, tuner->output)));
         command_print_json(context, summary);
@@ -453,7 +444,7 @@ void command_tune(Context *context, CommandLine *line) {
 
     line->options.unused_defines = tuner.calls.count > 1 || line->tune.only_missing;
     EmitOptions *emit = &line->options.emit;
-    emit->cache_folder = cache_folder(context);
+    emit->cache_folder = file_cache_folder(context);
     tuner.court.threads = line->options.passes.print ? 1 : emit->threads ? emit->threads : parallel_cores();
     tuner.court.progress = &tuner.progress;
     tuner.court.runner = runner_open(context, line, tuner.calls, emit->cache_folder);

@@ -5,6 +5,8 @@
 #include "compiler/scope.h"
 #include "tools/command_line.h"
 
+enum { STATUS_FAULT = 1, STATUS_USAGE = 2 };
+
 void command_compile(Context *context, CommandLine *line);
 void command_run(Context *context, CommandLine *line);
 void command_verify(Context *context, CommandLine *line);

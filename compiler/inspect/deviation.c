@@ -1,9 +1,11 @@
 #include "compiler/inspect/deviation.h"
 
+#include "compiler/compare.h"
+
 #include <math.h>
 #include <string.h>
 
-enum { SHORT_SUM = 64, MEAN_SAMPLES = 1 << 16 };
+enum { SHORT_SUM = 64 };
 
 /* Two units in the last place of the narrow types. tf32 has the digits of f16, and drops the rest unrounded. */
 static const double tolerances[ELEMENT_COUNT] = {
@@ -65,23 +67,6 @@ double tolerance_of(const Tolerance *tolerance, Element element) {
     return MAX(MAX(tolerances[element], summed), tolerance->narrowest);
 }
 
-static double mean_size(Element element, const char *elements, const bool *known, int64_t count) {
-    int64_t available = 0, seen = 0, taken = 0;
-    for (int64_t i = 0; i < count; i++)
-        available += !known || known[i];
-    const int64_t step = available / MEAN_SAMPLES | 1; /* odd, so that it does not keep to a few columns */
-    double mean = 0;
-    for (int64_t i = 0; i < count; i++) {
-        if ((known && !known[i]) || seen++ % step)
-            continue;
-        const double size =
-            fabs(scalar_to_double(element, scalar_read(element, elements + i * element_bytes(element))));
-        if (isfinite(size))
-            mean += (size - mean) / (double)++taken;
-    }
-    return mean;
-}
-
 /* How many of the type's values lie from one to the other. */
 static double steps_between(Element element, Scalar a, Scalar b) {
     if (!element_is_float(element))
@@ -113,7 +98,7 @@ Deviation deviation_measure(Element element, const void *actual, const void *exp
         const Worst here = {0, scalar_to_double(element, a), scalar_to_double(element, b), i};
         if (is_float && (here.actual == here.expected || (isnan(here.actual) && isnan(here.expected))))
             continue;
-        mean = mean < 0 ? mean_size(element, expected, known, count) : mean;
+        mean = mean < 0 ? compare_mean_size(element, expected, known, count) : mean;
         const bool is_finite = isfinite(here.actual) && isfinite(here.expected);
         const double steps = is_finite ? steps_between(element, a, b) : INFINITY;
         const double error = is_float && is_finite ? fabs(here.actual - here.expected) : steps;

@@ -6,10 +6,6 @@
 
 #include <string.h>
 
-static void close_bundle(void *bundle) {
-    tile_bundle_close(bundle);
-}
-
 static void add_array(Context *context, Trial *trial, const char *name, const Tensor *tensor, bool is_argument) {
     const Extent extent = tensor_extent(tensor);
     const InterpBuffer span = {(uintptr_t)extent.begin, (uintptr_t)extent.begin + extent.bytes};
@@ -39,13 +35,25 @@ Trial *trial_prepare(Context *context, const Subject *subject, const Device *dev
 
     Trial *trial = NEW(context, Trial);
     trial->device = device;
-    tile_bundle *bundle = launcher_compile(context, options, &request, device, &trial->compilation);
-    context_defer(context, close_bundle, bundle);
+    trial->winners = options->tuning.winners;
+    const tile_bundle *bundle =
+        scope_bundle(context, launcher_compile(context, options, &request, device, &trial->compilation));
     context_defer(context, call_release, &trial->call);
     const tile_entry *entry = tile_bundle_entry(bundle, 0);
     scope_check(context, call_describe(&trial->call, device, entry, trial->compilation.entries[0].example));
     call_allocate(context, &trial->call);
     list_arrays(context, trial);
+    return trial;
+}
+
+Trial *trial_plan(Context *context, const Subject *subject, const Device *device) {
+    CompileOptions options = subject->options;
+    options.passes.print = NULL;
+    options.frontend.notes = options.tuning.notes = NULL;
+    EntryRequest request = subject->request;
+    launcher_set_example(context, &request, subject->arguments);
+    Trial *trial = NEW(context, Trial);
+    *trial = (Trial){device, options.tuning.winners, .compilation = launcher_plan(context, &options, &request, device)};
     return trial;
 }
 
@@ -100,7 +108,7 @@ Trial *trial_prepare_like(Context *context, const Subject *subject, const Device
     Subject pinned = *subject;
     pinned.options.adjust = pin_and_adjust;
     pinned.options.adjust_data = &(Pinning){&model->compilation, adjust, data};
-    pinned.options.tuning.winners = lend_winners(context, &subject->options.tuning.winners, model->device, device);
+    pinned.options.tuning.winners = lend_winners(context, &model->winners, model->device, device);
     pinned.options.passes.print = NULL;
     return trial_prepare(context, &pinned, device);
 }

@@ -30,6 +30,7 @@ typedef struct {
 
 typedef struct {
     const Device *device;
+    Winners winners; /* that it was compiled with */
     Compilation compilation;
     Call call;
     VEC(Array) arrays; /* the arguments, then the results, then any temporaries; a result may lie in an earlier one */
@@ -41,6 +42,8 @@ Trial *trial_prepare(Context *context, const Subject *subject, const Device *dev
 /* The same, with the autotune configs that `model` has. `adjust`, which may be NULL, is as in CompileOptions. */
 Trial *trial_prepare_like(Context *context, const Subject *subject, const Device *device, const Trial *model,
                           void (*adjust)(Context *, Function *host, void *), void *data);
+/* One that is only planned, to serve as a model. */
+Trial *trial_plan(Context *context, const Subject *subject, const Device *device);
 /* Runs the call and waits for it. */
 void trial_run(Context *context, const Trial *trial);
 /* On the interpreter: lists the launches and the temporaries, zeroes what the launcher allocates, and runs nothing. */

@@ -230,8 +230,33 @@ static json_t *launches_json(Context *context, const Audit *audit, bool *is_samp
     return launches;
 }
 
+typedef struct {
+    const Verification *task;
+    const Trial *trial;
+} Model;
+
+static void plan_model(Context *context, void *data) {
+    Model *model = data;
+    const Verification *task = model->task;
+    const char *name = task->device_count ? NULL : "auto";
+    for (int i = 0; i < task->device_count && !name; i++)
+        name = strcmp(task->devices[i], "interp") ? task->devices[i] : NULL;
+    if (name)
+        model->trial = trial_plan(context, &task->subject, device_open(context, name));
+}
+
+/* A kernel may be wrong with only some of its configs, so the interpreter takes those of a device that will run it.
+ * Whatever stops that device is reported when its turn comes. */
+static Trial *prepare_interpreter(Context *context, const Verification *task) {
+    const Device *interpreter = device_open(context, "interp");
+    Model model = {task, NULL};
+    (void)context_protect(context, plan_model, &model);
+    return model.trial ? trial_prepare_like(context, &task->subject, interpreter, model.trial, NULL, NULL)
+                       : trial_prepare(context, &task->subject, interpreter);
+}
+
 json_t *verification_run(Context *context, const Verification *task) {
-    Trial *trial = trial_prepare(context, &task->subject, device_open(context, "interp"));
+    Trial *trial = prepare_interpreter(context, task);
     trial_record(context, trial);
     const Audit *audit = audit_run(context, trial, task->programs);
     Checker checker = {.task = task, .audit = audit, .references = NEW_ARRAY(context, Reference, trial->arrays.count)};

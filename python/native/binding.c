@@ -1,6 +1,8 @@
 /* Opens a function of a file on one device, with the options that tilec.load was given. */
 #include "python/native/native.h"
 
+#include "compiler/files.h"
+
 #include <string.h>
 
 static const char capsule_name[] = "tilec.Binding";
@@ -43,7 +45,7 @@ static void open_binding(Context *context, void *data) {
     Binding *binding = opening->binding;
     CompileOptions *options = &binding->options;
     options->path = keep(context, options->path);
-    options->emit.cache_folder = keep(context, options->emit.cache_folder);
+    options->emit.cache_folder = file_cache_folder(context);
     options->unused_defines = true; /* they are the file's, and each function is compiled alone */
     binding->request.name = keep(context, binding->request.name);
     binding->request.grid = keep(context, binding->request.grid);
@@ -79,19 +81,18 @@ static void destroy_capsule(PyObject *capsule) {
 }
 
 PyObject *native_bind(PyObject *module, PyObject *arguments, PyObject *keywords) {
-    char *names[] = {"device", "path",    "name",    "grid", "warps", "stages", "level", "verify",
-                     "cache",  "include", "defines", "env",  "tuned", "knobs",  NULL};
+    char *names[] = {"device", "path",    "name",    "grid", "warps", "stages", "level",
+                     "verify", "include", "defines", "env",  "tuned", "knobs",  NULL};
     Binding given = {0};
     Opening opening;
     int verify;
-    Py_ssize_t cache_length;
-    if (!PyArg_ParseTupleAndKeywords(arguments, keywords, "O&ysziiipz#y#y#y#y#y#", names, native_as_device,
-                                     &given.device, &given.options.path, &given.request.name, &given.request.grid,
-                                     &given.request.warps, &given.request.stages, &given.options.passes.level, &verify,
-                                     &given.options.emit.cache_folder, &cache_length, &opening.folders.bytes,
-                                     &opening.folders.length, &opening.defines.bytes, &opening.defines.length,
-                                     &opening.environment.bytes, &opening.environment.length, &opening.tuned.bytes,
-                                     &opening.tuned.length, &opening.knobs.bytes, &opening.knobs.length))
+
+    if (!PyArg_ParseTupleAndKeywords(
+            arguments, keywords, "O&ysziiipy#y#y#y#y#", names, native_as_device, &given.device, &given.options.path,
+            &given.request.name, &given.request.grid, &given.request.warps, &given.request.stages,
+            &given.options.passes.level, &verify, &opening.folders.bytes, &opening.folders.length,
+            &opening.defines.bytes, &opening.defines.length, &opening.environment.bytes, &opening.environment.length,
+            &opening.tuned.bytes, &opening.tuned.length, &opening.knobs.bytes, &opening.knobs.length))
         return NULL;
     given.options.passes.verify = verify;
 

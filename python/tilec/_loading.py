@@ -125,12 +125,6 @@ class Module:
         return f"<tilec.Module {os.fsdecode(self.__template.options['path'])}>"
 
 
-def _cache_folder() -> bytes | None:
-    default = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "tilec" / "code"
-    folder = os.environ.get("TILEC_CACHE", default)
-    return os.fsencode(Path(folder).absolute()) if folder else None
-
-
 def _pack(strings: Iterable[AnyPath]) -> bytes:
     encoded = [os.fsencode(string) for string in strings]
     if any(b"\0" in string for string in encoded):
@@ -186,7 +180,6 @@ def load(
         "path": os.fsencode(path),
         "level": level,
         "verify": verify_ir,
-        "cache": _cache_folder(),
         "include": _pack_paths(include),
         "defines": _pack_settings(defines),
         "env": _pack_settings(env),

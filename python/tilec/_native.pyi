@@ -74,7 +74,6 @@ def bind(
     stages: int,
     level: int,
     verify: bool,
-    cache: bytes | None,
     include: bytes,
     defines: bytes,
     env: bytes,

@@ -8,7 +8,9 @@ from typing import Any
 import numpy as np
 import pytest
 
+import tilec
 from tests.conftest import Command
+from tests.end_to_end.tuning import store
 
 HERE = Path(__file__).parent
 BUGS, SOUND = HERE / "bugs.tile", HERE / "sound.tile"
@@ -66,6 +68,20 @@ def test_the_first_line_that_differs(command: Command) -> None:
     mismatch = report["devices"][0]["mismatch"]
     assert (mismatch["line"], mismatch["diverges"]) == (planted(BUGS)["cancellation"][0], True)
     assert not report["findings"]
+
+
+def test_the_config_that_the_device_runs_is_checked(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "fill.tile").write_text("""
+@triton.autotune([triton.Config({"BLOCK": 512}), triton.Config({"BLOCK": 1 << 16})], key=[])
+@triton.jit
+def fill(x, BLOCK: tl.constexpr):
+    tl.store(x + tl.arange(0, BLOCK), tl.load(x + tl.arange(0, BLOCK)) + 1)
+""")
+    call = ("fill.tile", "fill", X, "--grid", 1, "--device", "cpu")
+    verify(command, *call)
+    config = {"BLOCK": 1 << 16, "num_warps": 4, "num_stages": 3}
+    store(tmp_path / "fill.tuned.json", [{"target": tilec.device("cpu").target, "kernel": "fill", "config": config}])
+    assert [finding["kind"] for finding in verify(command, *call, status=1)["findings"]] == ["out-of-bounds"]
 
 
 def test_a_finding_reads_like_an_error(command: Command) -> None:

@@ -1,6 +1,7 @@
 #include "tools/tune/jury.h"
 
 #include "compiler/scope.h"
+#include "tools/terminal.h"
 #include "tools/tune/children.h"
 
 #include <stdlib.h>
@@ -207,9 +208,18 @@ static Runnable *runnable_of(const Candidate *candidate) {
     return &((Build *)candidate->state)->runnable;
 }
 
+/* Adds to the two counts, and draws the bar. */
+static void advance(Progress *progress, int settled, int built) {
+    progress->settled += settled;
+    progress->built += built;
+    const double share = (progress->call + (double)progress->settled / (progress->built + 1)) / progress->call_count;
+    terminal_show_progress(share, "call %d/%d  %.24s %d/%d", progress->call + 1, progress->call_count, progress->kernel,
+                           progress->settled, progress->built);
+}
+
 static void build_all(void *data, Candidates candidates) {
     Hearing *hearing = data;
-    report_progress(hearing->court.progress, 0, candidates.count);
+    advance(hearing->court.progress, 0, candidates.count);
     Build *reference = hearing->reference->runnable.bytes.bytes ? NULL : hearing->reference;
     take_steps(hearing, candidates, reference, compile);
     const Place *place = &hearing->contest->places.items[hearing->place];
@@ -239,7 +249,7 @@ static void load_all(void *data, Candidates candidates) {
 static void check(void *data, Candidate *candidate, bool is_thorough) {
     const Hearing *hearing = data;
     drop_if(hearing, candidate, runner_check(hearing->court.runner, runnable_of(candidate), is_thorough));
-    report_progress(hearing->court.progress, 0, 0);
+    advance(hearing->court.progress, 0, 0);
 }
 
 static double time_candidate(void *data, Candidate *candidate, double seconds) {
@@ -252,7 +262,7 @@ static void settle(void *data, Candidate *candidate) {
     const Hearing *hearing = data;
     runner_remove(hearing->court.runner, runnable_of(candidate));
     clear_build(candidate->state);
-    report_progress(hearing->court.progress, 1, 0);
+    advance(hearing->court.progress, 1, 0);
     if (!candidate->pick.config || (candidate->fate != FATE_DROPPED && candidate->fate != FATE_TIMED))
         return;
     const Digest identity = candidate->identity;

@@ -9,7 +9,12 @@
 #include "compiler/search.h"
 #include "tools/tune/contest.h"
 #include "tools/tune/journal.h"
-#include "tools/tune/report.h"
+
+typedef struct {
+    int call, call_count; /* the call counts from 0 */
+    const char *kernel;
+    int settled, built; /* of the kernel's candidates */
+} Progress;
 
 typedef struct {
     Runner *runner;

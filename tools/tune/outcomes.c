@@ -1,7 +1,7 @@
-#include "tools/tune/report.h"
+#include "tools/tune/outcomes.h"
 
 #include "tools/commands.h"
-#include "tools/terminal.h"
+#include "tools/fields.h"
 
 #include <math.h>
 #include <stdio.h>
@@ -9,14 +9,6 @@
 #include <string.h>
 
 enum { MOST_TIMED_ROWS = 20 };
-
-void report_progress(Progress *progress, int settled, int built) {
-    progress->settled += settled;
-    progress->built += built;
-    const double share = (progress->call + (double)progress->settled / (progress->built + 1)) / progress->call_count;
-    terminal_show_progress(share, "call %d/%d  %.24s %d/%d", progress->call + 1, progress->call_count, progress->kernel,
-                           progress->settled, progress->built);
-}
 
 static const char *reason_of(const Candidate *original) {
     if (original->fate == FATE_RULED_OUT)
@@ -38,7 +30,7 @@ static json_t *candidate_json(Context *context, const Candidate *candidate, cons
     return json;
 }
 
-json_t *report_outcome(Context *context, const SearchResult *result, json_t *record, json_t *best) {
+json_t *outcomes_describe(Context *context, const SearchResult *result, json_t *record, json_t *best) {
     json_t *candidates = scope_json(context, json_array());
     for (int i = 0; i < result->candidates.count; i++) {
         const Candidate *candidate = result->candidates.items[i];
@@ -67,11 +59,6 @@ static const char *pick_text(Context *context, const json_t *pick) {
                           *knobs ? "]" : "");
 }
 
-static const char *text_of(const json_t *object, const char *name) {
-    const char *text = json_string_value(json_object_get(object, name));
-    return text ? text : "";
-}
-
 static double number_of(const json_t *object, const char *name) {
     return json_object_get(object, name) ? json_number_value(json_object_get(object, name)) : INFINITY;
 }
@@ -98,9 +85,9 @@ static void print_ranking(Context *context, const json_t *candidates) {
     }
     qsort(rows, count, sizeof *rows, compare_rows);
     for (size_t i = 0; i < count; i++) {
-        const char *pick = pick_text(context, rows[i].candidate), *status = text_of(rows[i].candidate, "status");
+        const char *pick = pick_text(context, rows[i].candidate), *status = field_text(rows[i].candidate, "status");
         if (i >= timed)
-            printf("%15s  %s: %s\n", status, pick, text_of(rows[i].candidate, "reason"));
+            printf("%15s  %s: %s\n", status, pick, field_text(rows[i].candidate, "reason"));
         else if (i < MOST_TIMED_ROWS)
             printf("%4zu %10s  %s%s\n", i + 1, command_format_seconds(context, rows[i].seconds), pick,
                    strcmp(status, "timed") ? "  (the same code as another)" : "");
@@ -109,9 +96,9 @@ static void print_ranking(Context *context, const json_t *candidates) {
     }
 }
 
-void report_table(Context *context, const json_t *outcome) {
+void outcomes_print(Context *context, const json_t *outcome) {
     const json_t *winner = json_object_get(outcome, "winner");
-    printf("%s (%s) %s\n", text_of(winner, "kernel"), text_of(winner, "types"),
+    printf("%s (%s) %s\n", field_text(winner, "kernel"), field_text(winner, "types"),
            settings_text(context, json_object_get(winner, "key")));
     print_ranking(context, json_object_get(outcome, "candidates"));
     const double seconds = number_of(winner, "seconds"), by_default = number_of(winner, "default_seconds");
@@ -128,21 +115,21 @@ void report_table(Context *context, const json_t *outcome) {
 static bool has_several_kernels(json_t *outcomes) {
     const json_t *first = json_object_get(json_array_get(outcomes, 0), "winner");
     for (size_t i = 1; i < json_array_size(outcomes); i++)
-        if (strcmp(text_of(json_object_get(json_array_get(outcomes, i), "winner"), "kernel"),
-                   text_of(first, "kernel")) != 0)
+        if (strcmp(field_text(json_object_get(json_array_get(outcomes, i), "winner"), "kernel"),
+                   field_text(first, "kernel")) != 0)
             return true;
     return false;
 }
 
 /* With several kernels, the names in "best" have their kernel's before them, as in a sweep. */
-json_t *report_summary(Context *context, json_t *outcomes) {
+json_t *outcomes_summarise(Context *context, json_t *outcomes) {
     json_t *best = scope_json(context, json_object()), *candidates = scope_json(context, json_array());
     json_t *results = scope_json(context, json_array()), *seconds = NULL;
     const bool has_prefixes = has_several_kernels(outcomes);
     for (size_t i = 0; i < json_array_size(outcomes); i++) {
         json_t *outcome = json_array_get(outcomes, i), *config = json_object_get(outcome, "best");
         const json_t *winner = json_object_get(outcome, "winner");
-        const char *prefix = has_prefixes ? context_format(context, "%s.", text_of(winner, "kernel")) : "";
+        const char *prefix = has_prefixes ? context_format(context, "%s.", field_text(winner, "kernel")) : "";
         for (void *at = json_object_iter(config); at; at = json_object_iter_next(config, at))
             json_object_set(best, context_format(context, "%s%s", prefix, json_object_iter_key(at)),
                             json_object_iter_value(at));
