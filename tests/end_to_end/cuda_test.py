@@ -206,3 +206,21 @@ def test_streams_and_memory_from_c(
         "launch 1,1,1 cluster=1 overlaps=0 window=0",
         "unmap pages 2097152",
     ]
+
+
+@LONG
+@pytest.mark.usefixtures("driver_log")
+def test_tuning_compiles_for_the_next_call_meanwhile_and_only_once(command: Command, tmp_path: Path) -> None:
+    """Those compiles are known by their niceness."""
+    ptxas = script(tmp_path / "counting", f'nice >>{tmp_path}/runs; exec ptxas "$@"')
+    (tmp_path / "calls").write_text(
+        "".join(f"add x=ones:{kind}:4096 y=ones:{kind}:4096\n" for kind in ("fp32", "fp16"))
+    )
+    words = ("tune", ADD, "--calls=calls", "--knobs=none", "-dcuda", "-j4", "-o", "add.json")
+    done = command(*words, env={"TILEC_PTXAS": ptxas, "TILEC_CACHE": str(tmp_path / "cache")})
+    assert done.returncode == 0, done.stderr
+    runs = list(map(int, (tmp_path / "runs").read_text().split()))
+    assert min(os.nice(0) + 4, 19) in runs
+    (tmp_path / "runs").unlink()
+    assert command(*words, env={"TILEC_PTXAS": ptxas, "TILEC_CACHE": str(tmp_path / "cache")}).returncode == 0
+    assert not (tmp_path / "runs").exists()

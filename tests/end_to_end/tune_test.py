@@ -223,6 +223,26 @@ def test_shards_share_the_work_and_merge(command: Command, tmp_path: Path) -> No
     assert [winner["key"]["n"] for winner in stored(tmp_path / "all.json")] == [3, 5, 8, 9]
 
 
+@pytest.mark.wide
+def test_a_large_array_is_sampled_but_the_winners_is_compared_whole(command: Command, tmp_path: Path) -> None:
+    """Every value but the first writes one wrong element, and skips a slow loop."""
+    (tmp_path / "large.tile").write_text("""
+@triton.jit
+def spoil(x, steps, AT: tl.constexpr):
+    if AT >= 0:
+        tl.store(x + AT, 1.0)
+    else:
+        for _ in range(steps):
+            tl.atomic_add(x + 1, 0.0)
+""")
+    call = "large.tile spoil x=zeros:fp32:3000000 steps=20000 --grid 1 -d interp --sweep AT=-1,10000,2999999"
+    report = tune(command, call)
+    assert report["best"] == {"AT": -1}
+    assert verdicts(report, "AT") == {-1: "ok"} | {
+        at: f"x has 1 at element {at} where the reference has 0" for at in (10000, 2999999)
+    }
+
+
 def test_a_terminal_gets_a_bar_and_a_ranked_table(tmp_path: Path) -> None:
     ours, theirs = pty.openpty()
     words = ["tilec", "tune", "samples.tile", "fixed_grid", "x=ones:fp32:99", "--sweep", "BLOCK=16,64,128", "-dinterp"]
