@@ -11,7 +11,7 @@ import timeit
 from typing import TYPE_CHECKING, Any
 
 import tilec
-from bench import WORKLOADS, compiling, precompiling
+from bench import WORKLOADS, compiling, precompiling, starting
 from bench.rows import CPU_ROWS, GPU_ROWS, Row
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "rows",
         nargs="*",
-        help="a workload, a row's name or a pattern; or round, ragged, forms, kernels, runtime, compile or call",
+        help="a workload, a row's name or a pattern; or round, ragged, forms, kernels, runtime, compile, start or call",
     )
     parser.add_argument("--device", default="auto")
     parser.add_argument("--dtype", action="append", choices=["fp32", "fp16", "bf16"], help="may repeat")
@@ -151,9 +151,15 @@ def main() -> int:
         sizes = f"{build.peak_bytes / 1e6:5.0f} MB of memory {build.output_bytes / 1e3:7.0f} KB written"
         say(options, f"{name:42} {build.seconds * 1e3:7.0f} ms {sizes}")
 
+    starts = {name: starting.measure(name) for name in starting.PROGRAMS if is_picked(options, name)}
+    for name, seconds in starts.items():
+        say(options, f"{name:42} {seconds * 1e3:7.2f} ms from starting a C program to its end")
+
     device = tilec.device(options.device)
     say(options, f"device: {device.name}, {device.model}, {device.cores} cores, running {device.target}")
     report: dict[str, Any] = {"device": device.model, "target": device.target, "builds": builds, "rows": []}
+    if starts:
+        report["start_seconds"] = starts
     if is_picked(options, "call"):
         report["call_seconds"] = time_call(device)
         say(options, f"{'call':42} {report['call_seconds'] * 1e6:7.2f} us from Python")
@@ -169,7 +175,7 @@ def main() -> int:
     every: list[tuple[str, Row | LibraryRow]] = [*rows, *library_rows(options)]
     if every:
         report |= run_rows(options, device, every)
-    elif not builds and not report.keys() & {"call_seconds", "runtime_seconds"}:
+    elif not builds and not report.keys() & {"call_seconds", "runtime_seconds", "start_seconds"}:
         sys.exit("bench: no row has such a name; there are\n" + "\n".join(r.name for rs in table.values() for r in rs))
     if options.json:
         print(json.dumps(report, indent=2))

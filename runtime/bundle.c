@@ -9,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { FILE_PIECE_BYTES = 64 << 10 };
-
 static tile_status refuse_device(const tile_bundle *bundle, const tile_device_info *device) {
     Message runs = {0}, has = {0};
     for (int i = 0; i < device->chip_count; i++)
@@ -72,31 +70,34 @@ tile_status tile_bundle_open(tile_device *device, const void *bytes, size_t leng
     return create(device, copy, copy, length, bundle);
 }
 
-/* Stops early in what is plainly no bundle, which the reader then refuses. */
-static tile_status read_file(FILE *file, Buffer *contents, size_t *length) {
-    do {
-        TRY(buffer_reserve(contents, *length + FILE_PIECE_BYTES));
-        *length += fread((char *)contents->bytes + *length, 1, contents->capacity - *length, file);
-        if (ferror(file))
-            return FAIL(TILE_BAD_BUNDLE, "%s", strerror(errno));
-    } while (!feof(file) && *length <= BUNDLE_MAX_BYTES &&
-             !memcmp(contents->bytes, BUNDLE_MAGIC, strlen(BUNDLE_MAGIC)));
-    return TILE_OK;
+/* The file is read as far as its header says, and a byte more to see that it ends there. */
+static tile_status read_file(FILE *file, void **bytes, size_t *length) {
+    BundleHeader header = {0};
+    *length = fread(&header, 1, sizeof header, file);
+    const bool is_bundle = !memcmp(header.magic, BUNDLE_MAGIC, sizeof header.magic);
+    const size_t capacity = larger(is_bundle ? smaller(header.length, BUNDLE_MAX_BYTES) : 0, sizeof header) + 1;
+    *bytes = malloc(capacity);
+    if (!*bytes)
+        return OUT_OF_MEMORY();
+    memcpy(*bytes, &header, sizeof header);
+    if (*length == sizeof header)
+        *length += fread((char *)*bytes + *length, 1, capacity - *length, file);
+    return ferror(file) ? FAIL(TILE_BAD_BUNDLE, "%s", strerror(errno)) : TILE_OK;
 }
 
 tile_status tile_bundle_open_file(tile_device *device, const char *path, tile_bundle **bundle) {
     *bundle = NULL;
     FILE *file = fopen(path, "rbe");
     if (!file)
-        return FAIL(TILE_BAD_BUNDLE, "%s: %s", path, strerror(errno));
-    Buffer contents = {0};
-    size_t length = 0;
-    tile_status status = read_file(file, &contents, &length);
+        return FAIL(errno == ENOMEM ? TILE_NO_MEMORY : TILE_BAD_BUNDLE, "%s: %s", path, strerror(errno));
+    void *bytes;
+    size_t length;
+    tile_status status = read_file(file, &bytes, &length);
     fclose(file);
     if (status == TILE_OK)
-        status = create(device, contents.bytes, contents.bytes, length, bundle);
+        status = create(device, bytes, bytes, length, bundle);
     else
-        free(contents.bytes);
+        free(bytes);
     return status == TILE_OK ? TILE_OK : FAIL(status, "%s: %s", path, tile_error());
 }
 

@@ -308,9 +308,11 @@ tile_status tile_bundle_read(tile_bundle *bundle, size_t length) {
             TILE_BAD_BUNDLE,
             "the bundle is of version %u, and this libtile reads version %d; update libtile, or compile it again",
             header.version, BUNDLE_VERSION);
-    if (length != header.length)
-        return FAIL(TILE_BAD_BUNDLE, "the bundle is %s: it has %zu bytes and should have %u",
-                    length < header.length ? "truncated" : "too long", length, header.length);
+    if (length > header.length)
+        return FAIL(TILE_BAD_BUNDLE, "the bundle is too long: it should have %u bytes", header.length);
+    if (length < header.length)
+        return FAIL(TILE_BAD_BUNDLE, "the bundle is truncated: it has %zu bytes and should have %u", length,
+                    header.length);
     if (header.checksum != bundle_checksum(bundle->bytes, length))
         return FAIL(TILE_BAD_BUNDLE, "the bundle is damaged: its checksum is wrong");
     return read_chunks(&(Reader){bundle, bundle->bytes + sizeof header, bundle->bytes + length, TILE_OK});
