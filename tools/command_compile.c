@@ -175,8 +175,6 @@ void command_compile(Context *context, CommandLine *line) {
         context_fail(context, NOWHERE, "%s is compiled already; `tilec run` calls it", options->path);
     if (!options->tuning.keeps_candidates && (options->tuning.sweep_count || line->tune.has_knobs))
         command_line_fail(context, line, "--sweep and --knobs are for `tilec tune`, or need --keep-candidates");
-    if (line->out_name && !*line->out_name)
-        command_line_fail(context, line, "--out-name is empty");
     if (!line->output && line->out_name)
         line->output = context_format(context, "%s.o", line->out_name);
     if (!line->output)

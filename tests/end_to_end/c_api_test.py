@@ -76,3 +76,52 @@ def été(int: "fp32[n]", stream: int, status: float, _Bool: bool, é: int, NULL
     builder.tilec("odd.tile", "-o", "odd.o", "--out-name", "k")
     builder.build("cc -std=c11", tmp_path / "main.c", "odd.o", "shared")
     assert builder.run("./program") == ""
+
+
+def test_a_kernel_as_tritons_tool_spells_it(builder: Builder, tmp_path: Path) -> None:
+    source = """
+import a_module_that_is_not_installed
+raise SystemExit("the file was executed")
+
+@triton.heuristics({"IS_LONG": lambda arguments: arguments["n"] > 2})
+@triton.jit
+def scale(x, y, factor, n, stride, bias, BLOCK: tl.constexpr, IS_LONG: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y + i, tl.load(x + i * stride, i < n) * factor + IS_LONG + (bias is None), i < n)
+"""
+    (tmp_path / "scale.py").write_text(source)
+    signature = "*kfp32:16, *fp32:16, fp32, i32:16, i32:1, None, 16"
+    flags = ["-n", "scale", "-s", signature, "-g", "(n + 15) / 16, 1, 1", "-w", "4", "-ns", "3", "-on", "stretch"]
+    builder.tilec("scale.py", *flags, "-t", "cpu:x86-64-v2")
+    builder.build("cc -std=c11", Path(__file__).with_name("kernel_caller.c"), "stretch.o", "static")
+    assert builder.run("./program") == "done\n"
+
+
+def test_a_depfile_names_all_that_was_read(builder: Builder, tmp_path: Path) -> None:
+    (tmp_path / "a $#").mkdir()
+    (tmp_path / "a $#/amount.py").write_text("AMOUNT = 1\n")
+    (tmp_path / "k.tile").write_text('from amount import AMOUNT\ndef get(x: "fp32[n]"):\n    return AMOUNT\n')
+    (tmp_path / "k.tuned.json").write_text('{"version": 1, "winners": []}')
+    words = ["k.tile", "-I", "a $#", "-t", "cpu:aarch64", "-o", "my k.o", "--depfile"]
+    builder.tilec(*words, "k.d")
+    imported = rf"{tmp_path}/a\ $$\#/amount.py"
+    rules = f"my\\ k.o: \\\n  k.tile \\\n  {imported} \\\n  k.tuned.json\n{imported}:\nk.tuned.json:\n"
+    assert (tmp_path / "k.d").read_text() == rules
+    assert (tmp_path / "my k.o").read_bytes()[18] == 183  # EM_AARCH64
+
+    for depfile, message in [
+        ("a $#/amount.py", "writing a $#/amount.py would replace the source"),
+        ("my k.h", "my k.h would be written twice"),
+    ]:
+        done = builder.command(*words, depfile)
+        assert (done.returncode, done.stderr) == (1, f"tilec: error: {message}\n")
+    done = builder.command(*words, "k.d", "-o", "a\tb.o")
+    assert done.stderr == "tilec: error: a depfile cannot name a\tb.o, for its line break, tab or backslash\n"
+
+
+@pytest.mark.parametrize(("name", "shown"), [("add_one", "add_one"), ("A7", "kernel_A7"), ("d\u00e9j\u00e0", "d__j__")])
+def test_gpu_kernels_have_their_sources_names(builder: Builder, tmp_path: Path, name: str, shown: str) -> None:
+    (tmp_path / "k.py").write_text(f"@triton.jit\ndef {name}(x):\n    tl.store(x, 1)\n", encoding="utf-8")
+    for output, wanted in [("k.ptx", f".entry {shown}("), ("k.spv", f"{shown}\0")]:
+        builder.tilec("k.py", "-n", name, "-s", "*fp32", "-g", "1", "-o", output)
+        assert wanted.encode() in (tmp_path / output).read_bytes()

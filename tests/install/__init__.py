@@ -1,0 +1,1 @@
+"""The installed package, as projects outside the checkout use it."""
