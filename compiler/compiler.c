@@ -2,6 +2,8 @@
 
 #include "compiler/files.h"
 #include "compiler/launcher.h"
+#include "compiler/scope.h"
+#include "passes/editing.h"
 
 #include <string.h>
 
@@ -91,6 +93,33 @@ static void check_same_parameters(Context *context, const Entry *first, const En
                      entry->name, destination_name(context, destination));
 }
 
+typedef struct {
+    Context *kept;
+    Function *host;
+    const Target *target;
+    const PassOptions *options;
+    Variants variants;
+} Planning;
+
+static void keep_plan(Context *kept, void *data) {
+    Planning *planning = data;
+    const Variants planned = planning->variants;
+    planning->host = copy_kernel(kept, planning->host, 0, NULL);
+    planning->variants = (Variants){0};
+    for (int i = 0; i < planned.count; i++) {
+        planned.items[i].kernel = copy_kernel(kept, planned.items[i].kernel, 0, NULL);
+        VEC_PUSH(kept, &planning->variants, planned.items[i]);
+    }
+}
+
+/* Planning weighs many more kernels than it chooses, so only its results outlive its context. */
+static void plan_and_keep(Context *scratch, void *data) {
+    Planning *planning = data;
+    planning->host = passes_plan(scratch, planning->host, planning->target, planning->options, &planning->variants);
+    if (!context_protect(planning->kept, keep_plan, planning))
+        context_fail_again(scratch, context_error(planning->kept));
+}
+
 static BundlePlan plan_entry(Context *context, Planner *planner, int index, const Destination *destination) {
     const EntryRequest request = aim(context, planner->advisory, planner->requests.items[index], destination);
     const Entry entry = frontend_compile(planner->frontend, &request);
@@ -103,13 +132,14 @@ static BundlePlan plan_entry(Context *context, Planner *planner, int index, cons
     PassOptions *options = NEW(context, PassOptions);
     *options = planner->options->passes;
     options->last_level = destination->level;
-    Variants variants = {0};
-    Function *host = passes_plan(context, entry.host, destination->target, options, &variants);
+    Planning planning = {context, entry.host, destination->target, .options = options};
+    scope_run(context, plan_and_keep, &planning);
+    const Variants variants = planning.variants;
 
     BundleKernel *kernels = NEW_ARRAY(context, BundleKernel, variants.count);
     for (int i = 0; i < variants.count; i++)
         VEC_PUSH(context, &planner->variants, (VariantTask){&variants.items[i], destination, options, &kernels[i]});
-    return (BundlePlan){host, kernels, variants.count};
+    return (BundlePlan){planning.host, kernels, variants.count};
 }
 
 Compilation compiler_plan(Context *context, const CompileOptions *options, const EntryRequest *request,

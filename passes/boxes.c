@@ -4,6 +4,7 @@
 #include "passes/boxes.h"
 
 #include "passes/dots.h"
+#include "passes/editing.h"
 #include "passes/liveness.h"
 #include "passes/runs.h"
 
@@ -41,7 +42,7 @@ static const Value *parameter_of(const Value *factor) {
     return !factor->op && !factor->region->owner && element_is_signed(factor->type.element) ? factor : NULL;
 }
 
-static bool is_fixed(Affine sum) {
+static bool is_of_parameters(Affine sum) {
     for (int i = 0; i < sum.terms.count; i++)
         for (int f = 0; f < sum.terms.items[i].count; f++)
             if (!parameter_of(sum.terms.items[i].factors[f]))
@@ -119,18 +120,10 @@ static bool find_box(Boxing *boxing, const Op *access, Box *box) {
     const Target *target = boxing->job->target;
     const bool may_have_tail = access->opcode == OP_LOAD && target->box_copies;
     int64_t pitch;
-    return is_fixed(box->pitch) && is_fixed(box->tail) && (may_have_tail || !box->tail.terms.count) &&
+    return is_of_parameters(box->pitch) && is_of_parameters(box->tail) && (may_have_tail || !box->tail.terms.count) &&
            !(affine_is_constant(box->pitch, &pitch) && (pitch < least_pitch(target) || pitch >= pitch_limit(target))) &&
            MIN(affine_zeros(affines, box->start), affine_zeros(affines, box->pitch)) >= BOX_ZEROS &&
            trailing_zeros((uint64_t)type.shape[box->columns]) >= zeros;
-}
-
-/* The i32 nearest to an i64, without the wide comparisons that take a GPU several instructions each. */
-static Value *saturate(Builder *builder, Value *wide) {
-    Value *low = ir_cast(builder, wide, ELEMENT_I32);
-    Value *high = ir_cast(builder, ir_binary_with(builder, OP_SHR, wide, 32), ELEMENT_I32);
-    return ir_ternary(builder, OP_SELECT, ir_binary(builder, OP_EQ, high, ir_binary_with(builder, OP_SHR, low, 31)),
-                      low, ir_binary_with(builder, OP_XOR, ir_binary_with(builder, OP_SHR, high, 31), INT32_MAX));
 }
 
 /* How many elements along the axis are not masked off, held between the two limits. */

@@ -156,10 +156,8 @@ static void measure(Op *op, void *data) {
         sizes->largest_tile = MAX(sizes->largest_tile, type_count(op->operands[i]->type));
     sizes->reduces |= op->opcode == OP_REDUCE;
     sizes->reduces_rows |= op->opcode == OP_REDUCE && op->operands[0]->type.rank > 1;
-    if (op->parent->owner && is_loop(op->parent->owner)) {
-        sizes->loop_reduces |= op->opcode == OP_REDUCE;
-        sizes->loop_stores |= op->opcode == OP_STORE;
-    }
+    sizes->loop_reduces |= op->opcode == OP_REDUCE && op->parent->owner && op->parent->owner->opcode == OP_FOR;
+    sizes->waits |= op->opcode == OP_WHILE || op->opcode == OP_ATOMIC;
     if (op->opcode != OP_DOT)
         return;
     const int64_t elements = type_count(op->results[0]->type);

@@ -23,6 +23,9 @@ bool dot_is_on_crews(const Job *job, const Op *op);
 /* Whether its A is made outside its loop and waits in registers, since shared memory is scarce beside that unit. */
 bool dot_holds_a(const Job *job, const Op *dot);
 
+/* The sums, and the threads, that blocks which share a core can have together. */
+enum { RESIDENT_SUMS = 1 << 15, RESIDENT_THREADS = 512 };
+
 enum { MOST_FRAGMENT_WARPS = 8, MOST_COLUMN_WARPS = 32, MOST_FRAGMENT_SHARE = 128 };
 
 static inline int most_warps(const MatrixShape *shape) {
@@ -43,6 +46,11 @@ Value *stored_operand(const Op *dot, int side);
 /* The deferred load of which the tile is a view, or NULL. */
 Op *load_behind(const Value *tile);
 
+/* Whether a raised load's runs are long enough for an asynchronous copy. */
+static inline bool has_copyable_runs(const Op *load) {
+    return load->attributes[ACCESS_RUN] * element_bytes(load->results[0]->type.element) >= SMALLEST_COPY_BYTES;
+}
+
 /* The element type in which the operands wait in shared memory. */
 Element dot_staged_element(const Job *job, const Op *dot);
 
@@ -61,7 +69,8 @@ typedef struct {
     int fragment_warps;             /* the fewest whose registers hold each open dot's result; 0 if there is none */
     const MatrixShape *open_matrix; /* of one of the open dots */
     bool reduces, reduces_rows;     /* some tile is reduced; some tile of two or more axes is */
-    bool loop_reduces, loop_stores;
+    bool loop_reduces;
+    bool waits; /* it has a `while` or an atomic */
     int64_t largest_tile;
 } KernelSizes;
 

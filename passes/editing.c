@@ -74,6 +74,13 @@ Value *small_division(Builder *builder, Opcode opcode, Value *a, Value *b) {
                     ATTRIBUTES([DIVISION_SMALL] = 1));
 }
 
+Value *saturate(Builder *builder, Value *wide) {
+    Value *low = ir_cast(builder, wide, ELEMENT_I32);
+    Value *high = ir_cast(builder, ir_binary_with(builder, OP_SHR, wide, 32), ELEMENT_I32);
+    return ir_ternary(builder, OP_SELECT, ir_binary(builder, OP_EQ, high, ir_binary_with(builder, OP_SHR, low, 31)),
+                      low, ir_binary_with(builder, OP_XOR, ir_binary_with(builder, OP_SHR, high, 31), INT32_MAX));
+}
+
 Value *known_within(Builder *builder, Value *integer, int64_t high) {
     return ir_binary_with(builder, OP_MIN, ir_binary_with(builder, OP_MAX, integer, 0), high);
 }

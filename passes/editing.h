@@ -32,6 +32,8 @@ Value *grid_value(Builder *builder, Opcode opcode, int axis);
 Value *small_division(Builder *builder, Opcode opcode, Value *a, Value *b);
 /* The integer, which lies in [0, high], in a form whose facts show it. */
 Value *known_within(Builder *builder, Value *integer, int64_t high);
+/* The i32 nearest to an i64, without the wide comparisons that take a GPU several instructions each. */
+Value *saturate(Builder *builder, Value *wide);
 /* Reduces along the axis by one operation that `combines_by` knows. */
 Value *reduce_by(Builder *builder, Opcode opcode, Value *tile, int axis);
 

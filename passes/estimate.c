@@ -10,7 +10,8 @@
 enum {
     GUESSED_ITERATIONS = 16,
     GUESSED_DISTANCE = 1024,
-    BYTES_IN_FLIGHT = 64 << 10, /* for a core to keep its share of the memory busy */
+    BYTES_IN_FLIGHT = 64 << 10,         /* for a core to keep its share of the memory busy */
+    ELEMENT_BYTES_IN_FLIGHT = 32 << 10, /* of a core whose threads load single elements */
     MOST_RESIDENT = 8,
     PACKING_COST = 8,
     WITHOUT_MATRIX_UNIT = 8, /* how much slower a dot is then */
@@ -50,7 +51,8 @@ static double crowding(const Job *job, Function *kernel) {
 }
 
 bool estimate_fits(const Job *job, Function *kernel) {
-    return crowding(job, kernel) == 1;
+    const Op *dot = kernel_sizes(job, kernel).largest;
+    return crowding(job, kernel) == 1 && type_count(dot->results[0]->type) * kernel->resident_blocks <= RESIDENT_SUMS;
 }
 
 typedef struct {
@@ -100,15 +102,16 @@ static Pass pass_through(const Job *job, Affines *affines, const Region *region)
     return pass;
 }
 
-/* A loop loads a dot's operands ahead of time, and waits for anything else. */
+/* A loop loads a dot's operands ahead of time, unless its blocks share a core, and waits for anything else. */
 static double time_of(const Job *job, Function *kernel, Affines *affines, const Region *region) {
     const Speeds *speeds = &job->target->speeds;
     const Pass pass = pass_through(job, affines, region);
-    const double busy_ns = MAX(pass.product_ns, pass.bytes / speeds->cache_bytes);
+    const double busy_ns = MAX(pass.product_ns, pass.bytes / speeds->cache_bytes) * MAX(kernel->resident_blocks, 1);
     if (!pass.products || !region->owner)
         return busy_ns + (pass.bytes ? speeds->wait_ns : 0);
-    const double reducing_ns = pass.reduces ? speeds->wait_ns * reduction_waits : 0;
-    return reducing_ns +
+    const double waits =
+        (pass.reduces ? reduction_waits : 0) + pass.bytes * kernel->resident_blocks / ELEMENT_BYTES_IN_FLIGHT;
+    return waits * speeds->wait_ns +
            busy_ns *
                (1 + (job->target->crews || job->target->max_threads == 1 ? SMALL_STEP_COST : STEP_COST) / pass.k) *
                crowding(job, kernel);
@@ -192,7 +195,7 @@ static Value *bytes_within_edges(const Job *job, Sizes *sizes) {
 static int resident_programs(const Job *job, Function *kernel, Affines *affines) {
     const Ops loops = find_ops(job->context, kernel->body, is_loop);
     if (job->target->max_threads == 1 || kernel_sizes(job, kernel).count)
-        return 1;
+        return MAX(kernel->resident_blocks, 1);
     double bytes = MAX(pass_through(job, affines, kernel->body).bytes, 1);
     for (int i = 0; i < loops.count; i++)
         bytes = MAX(bytes, pass_through(job, affines, loops.items[i]->regions[0]).bytes);

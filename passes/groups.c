@@ -4,6 +4,7 @@
 #include "passes/groups.h"
 
 #include "passes/dots.h"
+#include "passes/editing.h"
 #include "passes/layouts.h"
 #include "passes/liveness.h"
 #include "passes/runs.h"
@@ -14,7 +15,8 @@ enum { DOT_VECTOR_BYTES = 16 };
 typedef struct {
     int64_t elements;
     int axis, run;
-    bool insists; /* a store of single elements, which a vector would spread over many times the sectors */
+    int depth;    /* in loops */
+    bool insists; /* it is a store, of which a longer vector would have each instruction write parts of sectors */
 } Vote;
 
 typedef struct {
@@ -83,18 +85,27 @@ static void unite_operands(Op *op, void *data) {
     }
 }
 
+/* A store has its way, unless it is of whole vectors and the other access runs far more often. */
+static bool overrules(Vote store, Vote other) {
+    return store.insists && store.run < other.run && (store.run == 1 || store.depth >= other.depth);
+}
+
 static Vote stronger(Vote a, Vote b) {
     if (a.elements != b.elements)
         return a.elements > b.elements ? a : b;
-    return a.axis == b.axis && !a.insists && (b.insists || b.run > a.run) ? b : a;
+    return a.axis == b.axis && !overrules(a, b) && (overrules(b, a) || b.run > a.run || (b.run == a.run && b.insists))
+               ? b
+               : a;
 }
 
 static Vote vote_of(const Op *access) {
     if (!access->attributes[ACCESS_RUN])
         return (Vote){0};
-    return (Vote){type_count(access_type(access)), (int)access->attributes[ACCESS_AXIS],
-                  (int)access->attributes[ACCESS_RUN],
-                  access->opcode == OP_STORE && access->attributes[ACCESS_RUN] == 1};
+    Vote vote = {type_count(access_type(access)), (int)access->attributes[ACCESS_AXIS],
+                 (int)access->attributes[ACCESS_RUN], .insists = access->opcode == OP_STORE};
+    for (const Op *owner = access->parent->owner; owner; owner = owner->parent->owner)
+        vote.depth += is_loop(owner);
+    return vote;
 }
 
 static Vote inherited_vote(const Groups *groups, const Op *op) {

@@ -17,6 +17,7 @@
     X(skew, 2, "2 moves a loop's second dot into the next iteration")                                                  \
     X(turns, 2, "2 has two crews take turns at starting their dots")                                                   \
     X(merge, 256, "narrow programs in one block")                                                                      \
+    X(slice, 256, "blocks that share a program's largest tile")                                                        \
     X(split, 256, "blocks that share a reduction loop")                                                                \
     X(grow, 9, "2 to 9 pick a new size for the result tile of a dot")                                                  \
     X(narrow, 2, "2 cuts tiles down to what their masks leave")                                                        \

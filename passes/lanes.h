@@ -205,6 +205,8 @@ void lower_store(Lanes *lanes, const Op *store);
 void lower_atomic(Lanes *lanes, const Op *atomic);
 /* Starts copying a view of a load to a shared tile, which has its storage. */
 void copy_tile(Lanes *lanes, Value *source, const Value *tile);
+/* A move to shared memory of a load that has too many single elements for a thread to wait for at once. */
+bool stages_in_batches(const Lanes *lanes, const Op *op);
 void lower_copy(Lanes *lanes, const Op *copy);
 void lower_await(Lanes *lanes, const Op *await);
 

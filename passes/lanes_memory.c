@@ -158,6 +158,11 @@ bool has_broken_runs(const Lanes *lanes, const Op *op) {
            !(op->attributes[ACCESS_UNIFORM] && ir_is_integer(op->operands[ACCESS_WHOLE], 1));
 }
 
+static Op *if_broken(Builder *builder, const Run *run) {
+    return ir_if(builder, ir_not(builder, ir_binary(builder, OP_OR, run->as_vector, run->skipped)));
+}
+
+/* Where each row may have a broken run, the cache is asked for those too. */
 void load_whole_runs_first(Lanes *lanes, const Op *load) {
     Builder *builder = lanes->builder;
     const Value *tile = load->results[0];
@@ -168,10 +173,15 @@ void load_whole_runs_first(Lanes *lanes, const Op *load) {
         Op *fast = load_as_vector(lanes, load, &run, other->type);
         ir_end(builder, fast, 1, &other);
         lanes_write(lanes, tile, &walk.at, fast->results[0]);
+        if (lanes->job->target->prefetches && tile->type.rank > 1) {
+            Op *broken = if_broken(builder, &run);
+            ir_op(builder, OP_PREFETCH, OPERANDS(run.address));
+            ir_end(builder, broken, 0, NULL);
+        }
     }
     for (Walk walk = walk_over(lanes, tile->layout, tile->type, -1); walk_next(&walk);) {
         const Run run = examine(lanes, load, &walk.at);
-        Op *broken = ir_if(builder, ir_not(builder, ir_binary(builder, OP_OR, run.as_vector, run.skipped)));
+        Op *broken = if_broken(builder, &run);
         lanes_write(lanes, tile, &walk.at, load_elements(lanes, load, &walk.at));
         ir_end(builder, broken, 0, NULL);
     }
@@ -356,6 +366,13 @@ void copy_tile(Lanes *lanes, Value *source, const Value *tile) {
         for (Walk walk = walk_over(lanes, tile->layout, tile->type, -1); walk_next(&walk);)
             copy_chunk(lanes, source, tile, &walk.at);
     lanes->writes_out = lanes->copies = false;
+}
+
+bool stages_in_batches(const Lanes *lanes, const Op *op) {
+    const Value *tile = op->results[0];
+    return op->opcode == OP_MOVE && tile->home == HOME_SHARED && tile->type.rank == 2 && !lanes->alone &&
+           load_behind(op->operands[0]) && layout_vector(tile->layout) == 1 &&
+           layout_chunks(tile->layout) > MOST_CHUNKS_AWAITED;
 }
 
 void lower_copy(Lanes *lanes, const Op *copy) {

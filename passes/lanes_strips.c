@@ -5,7 +5,7 @@
 #include "passes/lanes.h"
 #include "passes/layouts.h"
 
-enum { CHUNK_SPAN = 8, WORDS = 4 };
+enum { CHUNK_SPAN = 8, WORDS = 4, SECTOR_BYTES = 32 };
 
 typedef struct {
     Lanes *lanes;
@@ -117,6 +117,97 @@ static void store_piece(const Piece *piece, Value *number) {
     (is_box(piece->store) ? store_box : store_runs)(piece);
 }
 
+/* Rows that start anywhere. A write of part of a sector costs the memory several whole ones, unless the rest follows at
+ * once. So the warp takes its rows whole, as many at a time as its strips hold, and each instruction starts a sector.
+ */
+typedef struct {
+    Piece piece;
+    int length, row_bytes, at_once;
+} Rows;
+
+static Value *place_in_rows(const Rows *rows, Value *row, Value *column) {
+    Builder *builder = rows->piece.lanes->builder;
+    Value *byte = ir_binary(builder, OP_XOR, ir_binary_with(builder, OP_MUL, column, rows->row_bytes / rows->length),
+                            ir_binary_with(builder, OP_MUL, row, SWIZZLE_UNIT_BYTES));
+    return ir_offset(builder, ir_offset(builder, rows->piece.memory, row, rows->row_bytes), byte, 1);
+}
+
+/* Any rotation of the row is right. */
+static void store_row(const Rows *rows, Value *held, Value *row) {
+    Lanes *lanes = rows->piece.lanes;
+    Builder *builder = lanes->builder;
+    const Op *store = rows->piece.store;
+    const Element element = store->operands[STORE_VALUE]->type.element;
+    const int run = (int)store->attributes[ACCESS_RUN];
+    const int span = run * lanes->mapped->subgroup_size;
+    const At start = at_plain(row, rows->piece.origin[1], 1);
+    Value *address = ir_cast(builder, lanes_read(lanes, store->operands[STORE_POINTER], &start), ELEMENT_I64);
+    Value *ahead = ir_binary_with(builder, OP_AND, ir_unary(builder, OP_NEG, ir_cast(builder, address, ELEMENT_I32)),
+                                  SECTOR_BYTES - run * element_bytes(element));
+    Value *first = ir_binary(builder, OP_ADD,
+                             ir_binary_with(builder, OP_SHR, ahead, trailing_zeros((uint64_t)element_bytes(element))),
+                             ir_binary_with(builder, OP_MUL, lanes_digit(lanes, 1, span / run), run));
+    for (int done = 0; done < rows->length; done += span) {
+        Value *column = ir_binary_with(builder, OP_ADD, first, done);
+        if (done + span == rows->length)
+            column = ir_ternary(builder, OP_SELECT, ir_binary_with(builder, OP_LT, column, rows->length), column,
+                                ir_binary_with(builder, OP_SUB, column, rows->length));
+        const At at = at_plain(row, ir_binary(builder, OP_ADD, rows->piece.origin[1], column), run);
+        store_run(lanes, store, &at, shared_read(lanes, place_in_rows(rows, held, column), type_vector(element, run)),
+                  rows->piece.owns);
+    }
+}
+
+/* The eight rows of which the lanes hold chunks at one repeat. */
+static void store_eight_rows(const Rows *rows) {
+    const Piece *piece = &rows->piece;
+    Lanes *lanes = piece->lanes;
+    Builder *builder = lanes->builder;
+    const int count = rows->length / CHUNK_SPAN;
+    Value *chunks = lanes_array(lanes, type_vector(piece->store->operands[STORE_VALUE]->type.element, 2), count);
+    for (Loop each = {lanes, .count = count}; loop_next(&each);)
+        array_set(lanes, chunks, each.index, chunk_of(piece, 0, each.index));
+    for (Loop part = {lanes, CHUNK_SPAN / rows->at_once, .rolled = true, .rare = true}; loop_next(&part);) {
+        meet_subgroup(lanes, false);
+        Op *holds = ir_if(builder, ir_binary(builder, OP_EQ, part.index,
+                                             lanes_digit(lanes, 4 * rows->at_once, CHUNK_SPAN / rows->at_once)));
+        for (Loop each = {lanes, .count = count}; loop_next(&each);) {
+            Value *column = ir_binary(builder, OP_ADD, ir_binary_with(builder, OP_MUL, each.index, CHUNK_SPAN),
+                                      ir_binary_with(builder, OP_MUL, lanes_digit(lanes, 1, 4), 2));
+            shared_write(lanes, place_in_rows(rows, lanes_digit(lanes, 4, rows->at_once), column),
+                         array_get(lanes, chunks, each.index));
+        }
+        ir_end(builder, holds, 0, NULL);
+        meet_subgroup(lanes, false);
+        Value *first =
+            ir_binary(builder, OP_ADD, piece->origin[0], ir_binary_with(builder, OP_MUL, part.index, rows->at_once));
+        for (Loop each = {lanes, rows->at_once, .rolled = true}; loop_next(&each);)
+            store_row(rows, each.index, ir_binary(builder, OP_ADD, first, each.index));
+    }
+}
+
+/* Returns whether the store's rows are misaligned and of a length that suits. */
+static bool store_whole_rows(Piece piece) {
+    Lanes *lanes = piece.lanes;
+    const AxisLayout *axes = piece.store->layout->axes;
+    const int64_t run = piece.store->attributes[ACCESS_RUN];
+    const int bytes = element_bytes(piece.strip.type.element);
+    Rows rows = {piece, axes[1].repeats * CHUNK_SPAN, axes[1].repeats * CHUNK_SPAN * bytes, CHUNK_SPAN};
+    if (is_box(piece.store) || run * bytes >= SWIZZLE_UNIT_BYTES || rows.row_bytes % WIDEST_SWIZZLE ||
+        rows.length % (run * lanes->mapped->subgroup_size) || rows.row_bytes > STRIP_BYTES)
+        return false;
+    while ((int64_t)rows.at_once * rows.row_bytes > piece.store->attributes[STORE_STRIPS] * STRIP_BYTES)
+        rows.at_once /= 2;
+    rows.piece.repeats[1] = ir_i32(lanes->builder, 0);
+    rows.piece.origin[1] = warp_start(lanes, &axes[1], rows.piece.repeats[1]);
+    for (Loop each = {lanes, .count = axes[0].repeats}; loop_next(&each);) {
+        rows.piece.repeats[0] = each.index;
+        rows.piece.origin[0] = warp_start(lanes, &axes[0], each.index);
+        store_eight_rows(&rows);
+    }
+    return true;
+}
+
 void lower_strip_store(Lanes *lanes, const Op *store) {
     Builder *builder = lanes->builder;
     const Layout *layout = store->layout;
@@ -127,6 +218,9 @@ void lower_strip_store(Lanes *lanes, const Op *store) {
     Value *own_strips = ir_offset(builder, placement_memory(lanes, &placement), lanes->subgroup, strips * STRIP_BYTES);
     if (lanes->stores_boxes)
         await_box_stores(lanes, 0);
+    piece.memory = own_strips;
+    if (store_whole_rows(piece))
+        return;
     const int chunks = type.shape[1] / CHUNK_SPAN;
     const int across = layout->axes[1].repeats / chunks;
     for (Loop each = {lanes, .count = (int64_t)layout->axes[0].repeats / 2 * across}; loop_next(&each);) {

@@ -354,6 +354,15 @@ static Value *compute_assembly(Lanes *lanes, const Op *op, const At *at) {
     return result;
 }
 
+/* Nothing in a coordinate overflows, so its constant part can stay outside, where an address takes it for free. */
+static Value *wide_coordinate(Builder *builder, Value *index) {
+    const Op *sum = ir_made_by(index, OP_ADD);
+    if (!sum || !ir_made_by(sum->operands[1], OP_CONSTANT) || sum->operands[1]->op->attributes[0] < 0)
+        return ir_cast(builder, index, ELEMENT_I64);
+    return ir_binary(builder, OP_ADD, ir_cast(builder, sum->operands[0], ELEMENT_I64),
+                     ir_cast(builder, sum->operands[1], ELEMENT_I64));
+}
+
 Value *lanes_compute(Lanes *lanes, const Op *op, const At *at) {
     Builder *builder = lanes->builder;
     const int width = at_width(at);
@@ -367,6 +376,11 @@ Value *lanes_compute(Lanes *lanes, const Op *op, const At *at) {
         const At source = at_source_of(lanes, op, at);
         return as_lane(lanes, lanes_read(lanes, op->operands[0], &source), op->results[0]->type.element, width);
     }
+    case OP_CAST:
+        if (width == 1 && !lanes->alone && ir_made_by(op->operands[0], OP_IOTA) &&
+            op->results[0]->type.element == ELEMENT_I64)
+            return wide_coordinate(builder, at->axes[0].index);
+        return compute_elementwise(lanes, op, at);
     case OP_RESHAPE: return compute_reshape(lanes, op, at);
     case OP_GATHER: return compute_gather(lanes, op, at);
     case OP_ASSEMBLY: return compute_assembly(lanes, op, at);

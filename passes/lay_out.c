@@ -15,8 +15,8 @@
 #include "passes/spread.h"
 
 /* Elements of the largest dot's result for each thread, and the fewest warps that hide its waits. */
-enum { DOT_SHARE = 64, DOT_WARPS = 4 };
-enum { STREAM_THREADS = 256 };
+enum { DOT_SHARE = 64, DOT_WARPS = 4, LEAST_DOT_SHARE = 8 };
+enum { LOOP_SHARE = 8, LOOP_THREADS = 256, WAITING_SHARE = 4, WAITING_THREADS = 128 };
 
 /* In columns, a lone dot of two boxes needs few registers for addresses, and a subgroup with more sums reads less for
  * each. */
@@ -27,19 +27,31 @@ static bool has_registers_to_spare(const KernelSizes *sizes) {
     return spare;
 }
 
+/* Without dots. */
+static int64_t threads_for_tiles(const Function *function, const KernelSizes *sizes) {
+    const int64_t threads = sizes->largest_tile / thread_share(sizes);
+    /* A loop along an aligned row waits for memory. More threads end the last programs sooner, and leave fewer rows in
+     * the caches for a second pass. */
+    if (sizes->loop_reduces && !sizes->reduces_rows && !function->tests_alignment)
+        return MAX(threads, MIN(sizes->largest_tile / LOOP_SHARE, LOOP_THREADS));
+    /* A search or an update is a chain of waits, which only other warps hide. */
+    return sizes->waits ? MAX(threads, MIN(sizes->largest_tile / WAITING_SHARE, WAITING_THREADS)) : threads;
+}
+
 static int choose_threads(const Job *job, const Function *function, const KernelSizes *sizes) {
     const Target *target = job->target;
-    int64_t threads = sizes->largest_tile / thread_share(sizes);
-    /* A loop that only reduces an aligned row waits for memory, and more threads end its last programs sooner. */
-    if (sizes->loop_reduces && !sizes->loop_stores && !sizes->reduces_rows && !function->tests_alignment)
-        threads = MAX(threads, MIN(2 * threads, STREAM_THREADS));
+    int64_t threads = threads_for_tiles(function, sizes);
     /* The largest blocks leave a thread few registers, and a core no other block to run. */
     if (threads == target->max_threads && !sizes->reduces)
         threads /= 2;
     if (sizes->largest) {
         const int share =
             MIN(has_registers_to_spare(sizes) ? MOST_FRAGMENT_SHARE : DOT_SHARE, (target->thread_registers + 1) / 2);
-        threads = MAX(type_count(sizes->largest->results[0]->type) / share, (int64_t)DOT_WARPS * target->subgroup_size);
+        const int64_t sums = type_count(sizes->largest->results[0]->type);
+        /* Threads that multiply by themselves must have enough sums to use each element that they read a few times. */
+        const int64_t most_useful =
+            dot_matrix(job, sizes->largest) ? INT32_MAX : MAX(sums / LEAST_DOT_SHARE, threads / 2);
+        threads = MAX(sums / share, MIN((int64_t)DOT_WARPS * target->subgroup_size, most_useful));
         threads = MIN(threads, target->block_registers / target->thread_registers);
         /* Where several dots' sums are in columns, a subgroup gets the fewest rows, and fewer sums if it stages. */
         if (sizes->count > 1 && dot_is_in_columns(job, sizes->largest))
@@ -303,15 +315,15 @@ static void count_held_bytes(Op *op, void *data) {
     }
 }
 
-/* A large block that holds little should share its core with another, which loads while it reduces. Left alone, the
+/* A large block that holds little should share its core with others, which load while it reduces. Left alone, the
  * device's compiler would spend the registers on starting all of its loads at once. */
-static void keep_two_resident(const Job *job, Function *function, const KernelSizes *sizes) {
-    enum { MODEST_BYTES = 192 };
+static void keep_others_resident(const Job *job, Function *function, const KernelSizes *sizes) {
+    enum { MODEST_BYTES = 192, MOST_BLOCKS = 3 };
     int64_t bytes = 0;
     ir_walk(function->body, count_held_bytes, &bytes);
-    if (!sizes->count && sizes->reduces && !function->spread && bytes <= MODEST_BYTES &&
-        2 * function->threads == job->target->max_threads)
-        function->resident_blocks = 2;
+    const int blocks = job->target->max_threads / function->threads;
+    if (!sizes->count && sizes->reduces && !function->spread && bytes <= MODEST_BYTES && (blocks == 2 || blocks == 4))
+        function->resident_blocks = MIN(blocks, MOST_BLOCKS);
 }
 
 Function *lay_out(const Job *job, Function *function) {
@@ -322,6 +334,7 @@ Function *lay_out(const Job *job, Function *function) {
     const Spread spread = find_spread(job, function);
     function->spread = spread.blocks;
     function->threads = spread.blocks ? spread.blocks * spread.threads : choose_threads(job, function, &sizes);
+    function->resident_blocks = MIN(function->resident_blocks, RESIDENT_THREADS / function->threads);
     const int64_t strips_bytes = (int64_t)function->threads / function->subgroup_size * STRIP_BYTES;
     if (sizes.fragment_warps && !unit_is_arranged(sizes.open_matrix->unit) &&
         sizes.most_bytes + strips_bytes <= job->target->shared_bytes)
@@ -332,7 +345,7 @@ Function *lay_out(const Job *job, Function *function) {
     map_carried(&mapping, function->body);
     ir_walk(function->body, map_op, &mapping);
     ir_walk(function->body, forget_computed_layout, NULL);
-    keep_two_resident(job, function, &sizes);
+    keep_others_resident(job, function, &sizes);
     if (!mapping.uses_strips)
         function->shared_bytes = spread.blocks ? MOST_SPREAD_REDUCTIONS * SIGNAL_BYTES : 0;
     return function;

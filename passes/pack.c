@@ -23,7 +23,6 @@ enum {
     LONGEST_K = 1 << 30,
     SHORTEST_VECTOR = 4,
     MOST_COLUMNS = 64,
-    LARGEST_SHARING_RESULT = 1 << 14,
     DEEPEST = 200
 };
 
@@ -292,7 +291,7 @@ static bool pack_loop(Sizes *sizes, const Product *product, int32_t length, bool
     for (int32_t start = 0; sum && start < length; start += PIECE_K)
         sum = add_piece(&packer, sum, ir_i32(builder, start), PIECE_K);
     /* With no loop to load ahead in, one block multiplies while another gathers. */
-    if (length && type_count(loop->results[0]->type) <= LARGEST_SHARING_RESULT)
+    if (length && type_count(loop->results[0]->type) <= RESIDENT_SUMS / 2)
         sizes->kernel->resident_blocks = 2;
     if (sum)
         ir_replace_uses(loop->parent, loop->results[0], sum);
@@ -352,7 +351,10 @@ static void plan_packed(Planner *planner, const void *data) {
         for (int t = 0; t < product.limits[i].terms.count; t++)
             for (int f = 0; f < product.limits[i].terms.items[t].count; f++)
                 pin(planner, task, &builder, product.limits[i].terms.items[t].factors[f]);
-    const Task rewritten = task_rewritten(planner, task, simplify(&planner->job, sizes.kernel), 0, NULL);
+    Task rewritten = task_rewritten(planner, task, simplify(&planner->job, sizes.kernel), 0, NULL);
+    /* Those who gather for a loop keep several numbers for each row, and have no registers for more rows. */
+    if (!length && !task->knobs.grow)
+        rewritten.allowed &= ~MAY(GROW);
     plan_task(planner, &rewritten);
 }
 

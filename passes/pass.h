@@ -45,6 +45,8 @@ Function *adapt_products(const Job *job, Function *function);
 Function *raise_accesses(const Job *job, Function *function);
 /* Tile level, raised. Takes what a loop does not change out of the addresses and masks of its loads. */
 Function *separate(const Job *job, Function *function);
+/* Tile level, raised. Computes bounds and addresses from scalars and bare coordinates. */
+Function *rebase(const Job *job, Function *function);
 /* Tile level. Cuts along K each dot whose operands do not fit in shared memory together. */
 Function *split_dots(const Job *job, Function *function);
 /* Tile level. Moves the second of a loop's two dots into the next iteration, where other work can hide it. */

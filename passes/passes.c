@@ -24,6 +24,7 @@ static Function *legalise_lanes(const Job *job, Function *function) {
     X("products", adapt_products, LEVEL_MAPPED)                                                                        \
     X("raise", raise_accesses, LEVEL_MAPPED)                                                                           \
     X("separate", separate, LEVEL_MAPPED)                                                                              \
+    X("rebase", rebase, LEVEL_MAPPED)                                                                                  \
     X("split-dots", split_dots, LEVEL_MAPPED)                                                                          \
     X("skew", skew, LEVEL_MAPPED)                                                                                      \
     X("lay-out", lay_out, LEVEL_MAPPED)                                                                                \

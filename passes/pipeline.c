@@ -67,6 +67,11 @@ static bool is_read_again(const Pipelining *pipelining, const Op *dot, int side)
     return pipelining->uses[dot->operands[side]->id] > 1;
 }
 
+/* Where copies are asynchronous, elements that are too narrow for one would be waited for on the spot. */
+static bool gains_by_starting_early(const Job *job, const Op *load) {
+    return !job->target->async_copies || has_copyable_runs(load);
+}
+
 static void find_streams(const Pipelining *pipelining, const Position *loop, Pipeline *pipeline) {
     const Region *body = loop->op->regions[0];
     const Span whole_loop = {(int)(loop - pipelining->liveness.positions.items), loop->end};
@@ -77,7 +82,7 @@ static void find_streams(const Pipelining *pipelining, const Position *loop, Pip
                 is_read_again(pipelining, dot, i))
                 continue;
             stream.load = load_behind(stream.move->operands[0]);
-            if (stream.load && stream.load->parent == body &&
+            if (stream.load && stream.load->parent == body && gains_by_starting_early(pipelining->job, stream.load) &&
                 !load_may_change(pipelining->function, pipelining->facts, &pipelining->liveness, stream.load,
                                  whole_loop) &&
                 trace(pipelining, body, &stream))

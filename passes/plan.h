@@ -6,14 +6,19 @@
 #include "passes/pass.h"
 
 typedef struct {
+    const Region *region;
+    unsigned withheld; /* the rewrites (passes/retile.h) that another config is there for */
+} Config;
+
+typedef struct {
     Job job;
     Rewriter rewriter;
     Variants *variants;
     bool by_example;  /* the plan is for calls like one that is at hand */
     double *estimate; /* if set, gathers the example's time in the choices that the cost model understands */
 
-    const Region *fallback; /* another config, which may take the rare calls of the launch in hand */
-    unsigned withheld;      /* the rewrites (passes/retile.h) that another config is there for */
+    Config config;   /* of the launch in hand, if it was chosen */
+    Config fallback; /* another, which takes the calls that nothing makes fast in this one; or none */
     Map prepared, known_variants;
 } Planner;
 
@@ -31,6 +36,7 @@ Value *plan_least_of(Planner *planner, int count, Value *const *times);
 /* Makes calls for which the condition is false miss. */
 void plan_expect(Planner *planner, Value *condition);
 
+void plan_config(Planner *planner, Config config, Config fallback);
 void plan_choice(Planner *planner, const Op *choice);
 void plan_launch(Planner *planner, const Op *op);
 

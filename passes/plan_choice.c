@@ -61,12 +61,12 @@ typedef struct {
     int count;
 } Rivals;
 
-/* Growing is weighed for a few, since each shape lengthens the plan. A plan for all calls grows only its large config,
- * and splits only its small one. */
+/* Growing is weighed for a few, since each shape lengthens the plan. A plan for all calls grows and packs only its
+ * large config, and splits only its small one. */
 static unsigned withheld_from(const Planner *planner, const Rivals *rivals, int place) {
     if (planner->by_example || rivals->count == 1)
         return place < GROWING_RIVALS ? 0 : MAY(GROW);
-    return place ? MAY(GROW) : MAY(SPLIT);
+    return place ? MAY(GROW) | MAY(PACK) : MAY(SPLIT);
 }
 
 static Value *time_of(Planner *planner, const Rivals *rivals, int place) {
@@ -80,13 +80,25 @@ static Value *time_of(Planner *planner, const Rivals *rivals, int place) {
     return time_with_growing(planner, &task);
 }
 
+void plan_config(Planner *planner, Config config, Config fallback) {
+    const Config outer[] = {planner->config, planner->fallback};
+    planner->config = config;
+    planner->fallback = fallback;
+    rewrite_inline(&planner->rewriter, config.region, NULL);
+    planner->config = outer[0];
+    planner->fallback = outer[1];
+}
+
+static Config config_of(const Planner *planner, const Rivals *rivals, int place) {
+    return (Config){rivals->rivals[place].region, planner->by_example ? 0 : withheld_from(planner, rivals, place)};
+}
+
+/* The small config is the one to fall back on, since it is quicker to compile. */
 static void plan_rival(Planner *planner, const void *data, int chosen) {
     const Rivals *rivals = data;
-    planner->fallback = chosen ? rivals->rivals[0].region : NULL;
-    planner->withheld = planner->by_example ? 0 : withheld_from(planner, rivals, chosen);
-    rewrite_inline(&planner->rewriter, rivals->rivals[chosen].region, NULL);
-    planner->fallback = NULL;
-    planner->withheld = 0;
+    const int last = rivals->count - 1;
+    plan_config(planner, config_of(planner, rivals, chosen),
+                chosen == last || planner->by_example ? (Config){0} : config_of(planner, rivals, last));
 }
 
 static int by_merit(const void *a, const void *b) {

@@ -15,7 +15,7 @@
 enum { ALLOCATION_ZEROS = 4, TURNED_STRIDES = 2 };
 
 /* The rewrites that replace a variant, and do not add one. */
-enum { ALWAYS_ALLOWED = MAY(CHUNK) | MAY(NARROW) | MAY(MERGE) };
+enum { ALWAYS_ALLOWED = MAY(CROWD) | MAY(CHUNK) | MAY(NARROW) | MAY(SLICE) | MAY(MERGE) };
 
 typedef VEC(Guard *) GuardSets;
 
@@ -42,6 +42,7 @@ typedef struct {
     const Guard *guards;
     bool disjoint, small;
     bool general;     /* it has nothing to fall back on */
+    bool mends;       /* it grants no wishes, and is there for its rewrites */
     unsigned allowed; /* rewrites */
     int next;         /* in `fast` */
 } Case;
@@ -170,12 +171,13 @@ static void dispatch(Planner *planner, const void *data) {
                  launch->knobs,
                  launch->config,
                  .apart = launch->apart,
+                 .only_rewritten = chosen->mends && planner->fallback.region,
                  .general = chosen->general ? NULL : dispatch_general,
                  .launch = launch};
     if (launch->disjoint == launch->apart)
         task.apart = ir_bool(&planner->rewriter.builder, chosen->disjoint);
     if (options->level >= LEVEL_RESCHEDULING && options->last_level != LEVEL_TILE)
-        task.allowed = (chosen->allowed & ~planner->withheld) | ALWAYS_ALLOWED;
+        task.allowed = (chosen->allowed & ~planner->config.withheld) | ALWAYS_ALLOWED;
     plan_task(planner, &task);
 }
 
@@ -200,26 +202,24 @@ static bool guards_only_addresses(const Launch *launch) {
 
 static void dispatch_general(Planner *planner, const void *data) {
     const Launch *launch = data;
-    const Region *fallback = planner->fallback;
-    if (fallback && launch->prepared->fast.count && guards_only_addresses(launch)) {
-        planner->fallback = NULL;
-        rewrite_inline(&planner->rewriter, fallback, NULL);
-        planner->fallback = fallback;
+    if (planner->fallback.region) {
+        plan_config(planner, planner->fallback, (Config){0});
         return;
     }
     dispatch(planner, &(Case){launch, no_guards(planner, launch->count), .disjoint = ir_is_integer(launch->disjoint, 1),
                               .general = true});
 }
 
-/* Tries the fast cases in turn, then one more, and then the general. With dots, the one more grants no wishes, and
- * mends the operands instead. Otherwise it is the likeliest without its guard on divisions, if it has one. */
+/* Tries the fast cases in turn, then one more, and then the general. With dots whose sizes or strides may be wrong, the
+ * one more grants no wishes, and mends the operands instead. Otherwise it is the likeliest without its guard on
+ * divisions, if it has one. */
 static void dispatch_first_granted(Planner *planner, const void *data) {
     Builder *builder = &planner->rewriter.builder;
     const Case *from = data;
     const Launch *launch = from->launch;
     const GuardSets *fast = &launch->prepared->fast;
     const bool has_dots = kernel_sizes(&planner->job, launch->prepared->kernel).count > 0;
-    if (from->next == fast->count + (launch->small || has_dots)) {
+    if (from->next == fast->count + (has_dots ? !guards_only_addresses(launch) : launch->small != NULL)) {
         dispatch_general(planner, launch);
         return;
     }
@@ -228,6 +228,7 @@ static void dispatch_first_granted(Planner *planner, const void *data) {
     if (from->next == fast->count && has_dots) {
         granted.guards = no_guards(planner, launch->count);
         granted.allowed = MAY(PACK) | MAY(REPACK);
+        granted.mends = true;
     } else if (from->next < fast->count) {
         /* The second operand is the likelier to be transposed. */
         granted.allowed = from->next % 2 ? 0 : MAY(REPACK) | MAY(GROW) | MAY(SPLIT);

@@ -4,12 +4,18 @@
  * shorter. Whatever else a run needs is tested in the kernel, through the access's `whole` operand, and where that
  * fails the elements are moved one by one as the source wrote them. */
 #include "passes/boxes.h"
+#include "passes/editing.h"
 #include "passes/runs.h"
+
+#include <stdlib.h>
 
 typedef struct {
     const Job *job;
     Builder builder;
     const Fact *facts;
+    Affines affines;
+    Opcode opcode; /* of the accesses in hand: stores go first */
+    Ops cramped;   /* the stores whose runs are cut short */
 } Raising;
 
 /* The axis along which addresses are consecutive, or -1. One that needs no stride to be 1 beats a later one that does.
@@ -28,6 +34,27 @@ static int consecutive_axis(Raising *raising, const Op *access) {
         if (runs.units.count == 0)
             return axis;
         best = MAX(best, axis);
+    }
+    return best;
+}
+
+/* Of an access with no consecutive elements, the axis whose stride is likely to be the shortest: the product of the
+ * fewest sizes. Neighbouring threads then share the most cache lines. Or -1. */
+static int nearest_axis(Raising *raising, const Op *access) {
+    const Type type = access_type(access);
+    const Affine address = affine_of(&raising->affines, access->operands[0]);
+    int best = -1;
+    Term shortest = {0};
+    for (int axis = type.rank - 1; axis >= 0 && address.known && type.rank > 1; axis--) {
+        const Affine stride = affine_along(&raising->affines, address, axis);
+        if (type.shape[axis] == 1 || stride.terms.count != 1)
+            continue;
+        const Term *term = stride.terms.items;
+        if (best < 0 || term->count < shortest.count ||
+            (term->count == shortest.count && llabs(term->coefficient) < llabs(shortest.coefficient))) {
+            best = axis;
+            shortest = *term;
+        }
     }
     return best;
 }
@@ -81,19 +108,37 @@ static bool raise_to(Raising *raising, Op *access, int axis, int length) {
     return true;
 }
 
+/* A row is laid out for its store's runs. Longer ones in its loads would only add tests of where they break. */
+static int useful_run(const Raising *raising, const Op *access, int axis) {
+    const Type type = access_type(access);
+    int length = longest_run(raising->job->target, type, axis);
+    for (int i = 0; access->opcode == OP_LOAD && type.rank == 1 && i < raising->cramped.count; i++) {
+        const Op *store = raising->cramped.items[i];
+        if (store->parent == access->parent && type_count(access_type(store)) == type_count(type))
+            length = MIN(length, (int)store->attributes[ACCESS_RUN]);
+    }
+    return length;
+}
+
 static void raise_access(Op *op, void *data) {
     Raising *raising = data;
-    if ((op->opcode != OP_LOAD && op->opcode != OP_STORE) || op->attributes[ACCESS_VOLATILE] ||
-        op->operand_count == ACCESS_WHOLE + 1)
+    if (op->opcode != raising->opcode || op->attributes[ACCESS_VOLATILE] || op->operand_count == ACCESS_WHOLE + 1)
         return;
     ir_build_before(&raising->builder, op);
     raising->builder.location = op->location;
     const int axis = is_box(op) ? (int)op->attributes[ACCESS_AXIS] : consecutive_axis(raising, op);
-    if (axis < 0)
+    if (axis < 0) {
+        const int nearest = raising->job->target->max_threads > 1 ? nearest_axis(raising, op) : -1;
+        if (nearest >= 0)
+            raise_to(raising, op, nearest, 1);
         return;
-    int length = longest_run(raising->job->target, access_type(op), axis);
+    }
+    const int longest = useful_run(raising, op, axis);
+    int length = longest;
     while (!raise_to(raising, op, axis, length))
         length /= 2;
+    if (op->opcode == OP_STORE && length < longest)
+        VEC_PUSH(raising->job->context, &raising->cramped, op);
 }
 
 typedef struct {
@@ -127,7 +172,11 @@ Function *raise_accesses(const Job *job, Function *function) {
     ir_walk(function->body, decide_comparison, &deciding);
     ir_substitute(function->body, deciding.replacements, count);
 
-    Raising raising = {job, ir_builder(context, function), find_facts(context, function)};
+    const Fact *facts = find_facts(context, function);
+    Raising raising = {
+        job, ir_builder(context, function), facts, {.context = context, .facts = facts}, .opcode = OP_STORE};
+    ir_walk(function->body, raise_access, &raising);
+    raising.opcode = OP_LOAD;
     ir_walk(function->body, raise_access, &raising);
     return simplify(job, function);
 }

@@ -159,11 +159,11 @@ enum {
     COPY_SOURCE,
     COPY_TARGET,
     COPY_ROOM,
-    COPY_COLUMNS,
-    COPY_ROWS,
     COPY_ALONG,
     COPY_ACROSS,
     COPY_BATCH,
+    COPY_COLUMNS, /* from here on they fit 32 bits, as the copy's size does */
+    COPY_ROWS,
     COPY_PITCH,
     COPY_PARAMETERS
 };
@@ -183,10 +183,11 @@ static Function *copy_kernel_for(Context *context, const Operand *operand, Locat
     builder->location = location;
     Value *p[COPY_PARAMETERS];
     for (int i = 0; i < COPY_PARAMETERS; i++)
-        p[i] = new_parameter(builder, i <= COPY_TARGET ? ELEMENT_PTR : ELEMENT_I64,
-                             i == COPY_TARGET  ? VECTOR_BYTES
-                             : i == COPY_PITCH ? operand->multiple
-                                               : 1);
+        p[i] = i <= COPY_TARGET ? new_parameter(builder, ELEMENT_PTR, i == COPY_TARGET ? VECTOR_BYTES : 1)
+                                : ir_cast(builder,
+                                          new_parameter(builder, i >= COPY_COLUMNS ? ELEMENT_I32 : ELEMENT_I64,
+                                                        i == COPY_PITCH ? operand->multiple : 1),
+                                          ELEMENT_I64);
     const Type type = copy_tile(operand);
     Value *at[GRID_AXES];
     for (int axis = 0; axis < GRID_AXES; axis++) {
@@ -199,10 +200,15 @@ static Function *copy_kernel_for(Context *context, const Operand *operand, Locat
         p[operand->turned ? COPY_ACROSS : COPY_ALONG] = ir_integer(builder, ELEMENT_I64, 1);
     Value *index = ir_binary(builder, OP_MUL, at[2], p[COPY_BATCH]);
     index = ir_binary(builder, OP_ADD, index, ir_binary(builder, OP_MUL, at[1], p[COPY_ACROSS]));
+    Value *room = ir_binary(builder, OP_SUB, p[COPY_ROOM], index);
     index = ir_binary(builder, OP_ADD, index, ir_binary(builder, OP_MUL, at[0], p[COPY_ALONG]));
     Value *in_rows = ir_binary(builder, OP_LT, at[1], p[COPY_ROWS]);
     Value *inside = ir_binary(builder, OP_AND, in_rows, ir_binary(builder, OP_LT, at[0], p[COPY_COLUMNS]));
-    inside = ir_binary(builder, OP_AND, inside, ir_binary(builder, OP_LT, index, p[COPY_ROOM]));
+    /* Where elements are consecutive, the wide part of this test is made once for each row. */
+    inside = ir_binary(builder, OP_AND, inside,
+                       ir_is_integer(p[COPY_ALONG], 1)
+                           ? ir_binary(builder, OP_LT, ir_cast(builder, at[0], ELEMENT_I32), saturate(builder, room))
+                           : ir_binary(builder, OP_LT, index, p[COPY_ROOM]));
     Value *zeros = ir_splat(builder, ir_integer(builder, type.element, 0), type);
     Value *tile =
         ir_value(builder, OP_LOAD, type,
@@ -234,11 +240,11 @@ static Value *dispatch_copy(Planner *planner, const Task *task, const Operand *o
         source,
         plan_allocate(planner, operand->bytes),
         ir_binary_with(host, OP_DIV, room, operand->matrix.size),
-        along->length,
-        across->length,
         size_times(host, along->stride_bytes, per_byte),
         size_times(host, across->stride_bytes, per_byte),
         size_times(host, operand->matrix.batch.stride_bytes, per_byte),
+        along->length,
+        across->length,
         operand->pitch};
     for (int i = 0; i < COUNT_OF(operands); i++)
         if (operands[i]->type.element == ELEMENT_F64)

@@ -35,6 +35,7 @@ Task task_rewritten(Planner *planner, const Task *task, Function *kernel, int co
     const int kept = GRID_AXES + task->kernel->body->parameters.count;
     Task rewritten = *task;
     rewritten.kernel = simplify(&planner->job, kernel);
+    rewritten.only_rewritten = false;
     rewritten.operands = NEW_ARRAY(planner->job.context, Value *, kept + count);
     for (int i = 0; i < kept; i++)
         rewritten.operands[i] = task->operands[i];
@@ -79,6 +80,10 @@ static void emit_dispatch(Planner *planner, const void *data) {
 
 static void dispatch(Planner *planner, const Task *task) {
     const Job *job = &planner->job;
+    if (task->only_rewritten) {
+        task->general(planner, task->launch);
+        return;
+    }
     Dispatch dispatch = {task, .kernel = task->kernel};
     for (int i = 0; i < GRID_AXES + task->kernel->body->parameters.count; i++)
         VEC_PUSH(job->context, &dispatch.operands, task->operands[i]);

@@ -12,9 +12,11 @@
 #define REWRITES(X)                                                                                                    \
     X(PACK, plan_packing)                                                                                              \
     X(REPACK, plan_repacking)                                                                                          \
+    X(CROWD, plan_crowding)                                                                                            \
     X(GROW, plan_growing)                                                                                              \
     X(CHUNK, plan_chunking)                                                                                            \
     X(NARROW, plan_narrowing)                                                                                          \
+    X(SLICE, plan_slicing)                                                                                             \
     X(STREAM, plan_streaming)                                                                                          \
     X(SPLIT, plan_splitting)                                                                                           \
     X(MERGE, plan_merging)
@@ -39,6 +41,7 @@ typedef struct Task {
     const char *config;
     Value *apart;     /* an i1 of the plan: nothing that is written through one argument is reached through another */
     unsigned allowed; /* the rewrites that are still to be considered */
+    bool only_rewritten;     /* as it is, it is not worth a variant, and `general` takes its calls */
     const struct Task *next; /* if set, is planned after it */
     /* Plans the whole launch in a way that takes nothing for granted. It is NULL if the task is that way. */
     Planning *general;

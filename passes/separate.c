@@ -2,6 +2,7 @@
  * a tile that the loop does not change, plus one scalar that it does. This regroups them so, which leaves an addition
  * for an address and a 32-bit comparison for a bound. All the regrouped arithmetic is in 64 bits, where it is exact. */
 #include "ir/builder.h"
+#include "passes/editing.h"
 #include "passes/facts.h"
 #include "passes/pass.h"
 
@@ -87,11 +88,6 @@ static Sum separated(Separating *separating, Value *value) {
     return sum;
 }
 
-static Value *saturated(Builder *builder, Value *number, int64_t least) {
-    return ir_cast(builder, ir_binary_with(builder, OP_MIN, ir_binary_with(builder, OP_MAX, number, least), INT32_MAX),
-                   ELEMENT_I32);
-}
-
 /* 0 <= x, x < limit and a fixed mask as one unsigned comparison, or NULL. If the moving part is small, it holds of the
  * saturated parts exactly when it does of x.
  */
@@ -105,10 +101,11 @@ static Value *range_test(Separating *separating, Value *x, Value *limit, Value *
         return ir_binary(builder, OP_LT,
                          ir_cast(builder, ir_binary(builder, OP_ADD, sum.fixed, sum.moving), ELEMENT_U64),
                          ir_cast(builder, ir_binary_with(builder, OP_MAX, wide(builder, limit), 0), ELEMENT_U64));
-    Value *narrow = ir_binary(builder, OP_ADD, ir_cast(builder, saturated(builder, sum.fixed, INT32_MIN), ELEMENT_U32),
+    Value *narrow = ir_binary(builder, OP_ADD, ir_cast(builder, saturate(builder, sum.fixed), ELEMENT_U32),
                               ir_cast(builder, sum.moving, ELEMENT_U32));
-    return ir_binary(builder, OP_LT, narrow,
-                     ir_cast(builder, saturated(builder, wide(builder, limit), 0), ELEMENT_U32));
+    return ir_binary(
+        builder, OP_LT, narrow,
+        ir_cast(builder, ir_binary_with(builder, OP_MAX, saturate(builder, wide(builder, limit)), 0), ELEMENT_U32));
 }
 
 static void collect_conjuncts(Value *mask, Value **conjuncts, int *count, int *room) {

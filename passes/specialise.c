@@ -106,9 +106,8 @@ static bool producers_can_make(Specialising *specialising, Value *tile) {
 
 /* Elements that are too narrow to copy are loaded one by one, and for that one crew has too few threads. */
 static bool is_worth_gathering(const Specialising *specialising, const Op *load) {
-    const Type type = load->results[0]->type;
-    return load->attributes[ACCESS_RUN] * element_bytes(type.element) >= SMALLEST_COPY_BYTES ||
-           type_count(type) <= (int64_t)MOST_LONE_ELEMENTS * crew_threads(specialising->function);
+    return has_copyable_runs(load) ||
+           type_count(load->results[0]->type) <= (int64_t)MOST_LONE_ELEMENTS * crew_threads(specialising->function);
 }
 
 static void deliver_operands(Specialising *specialising, const Op *dot, int position) {

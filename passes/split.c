@@ -434,6 +434,7 @@ static void dispatch_split(Planner *planner, const Splitting *splitting, bool di
     start_kernel(context, &merger, task->kernel, build_merge);
     Function *merge = rewrite_finish(&merger.rewriter, task->kernel);
     merge->disjoint = disjoint;
+    merge->resident_blocks = 0;
     remove_dead_code(context, merge);
     const int slices = slice_merge(context, merge, merger.largest);
     if (type_count(merger.largest->type) > LARGEST_UNSLICED) {

@@ -115,6 +115,9 @@ static void lower_value(Lanes *lanes, Op *op) {
     const Value *result = op->results[0];
     if (has_broken_runs(lanes, op)) {
         load_whole_runs_first(lanes, op);
+    } else if (stages_in_batches(lanes, op)) {
+        lanes_reserve(lanes, result);
+        copy_tile(lanes, op->operands[0], result);
     } else if (result->type.rank) {
         lanes_reserve(lanes, result);
         lanes->writes_out = op->opcode == OP_LOAD && keeps_divisions(op);

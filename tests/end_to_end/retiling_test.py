@@ -17,7 +17,7 @@ from tests.fuzz.campaign import REWRITES
 SAMPLES = Path(__file__).with_name("retiling.tile")
 WORKLOADS = Path(__file__).parents[2] / "bench" / "workloads"
 MAPPED = "interp:cuda:sm_90a:mapped"
-OFF = dict.fromkeys(("split", "grow", "narrow", "repack", "pack", "chunk", "merge"), 1)
+OFF = dict.fromkeys(("split", "grow", "narrow", "repack", "pack", "chunk", "slice", "merge"), 1)
 
 
 @dataclass
