@@ -227,10 +227,6 @@ bool may_slice(Context *context, const Dimension *dimension, int apart) {
     return true;
 }
 
-static bool reads_first_axis(const Op *op) {
-    return (op->opcode == OP_PROGRAM_ID || op->opcode == OP_PROGRAM_COUNT) && op->attributes[0] == 0;
-}
-
 void slice_dimension(Context *context, const Dimension *dimension, int32_t length) {
     Function *kernel = dimension->kernel;
     const int slices = dimension->extent / length;

@@ -45,6 +45,10 @@ bool is_dot(const Op *op) {
     return op->opcode == OP_DOT;
 }
 
+bool reads_first_axis(const Op *op) {
+    return (op->opcode == OP_PROGRAM_ID || op->opcode == OP_PROGRAM_COUNT) && op->attributes[0] == 0;
+}
+
 Function *copy_kernel(Context *context, const Function *kernel, int count, Value **values) {
     Rewriter rewriter = rewrite_function(context, kernel, false);
     Function *copy = rewrite_finish(&rewriter, kernel);

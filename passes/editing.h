@@ -18,6 +18,8 @@ bool is_loop(const Op *op);
 /* Whether it is a scalar, or a row of `*length` elements. The first tile sets a length of zero. */
 bool is_scalar_or_row(Type type, int *length);
 bool is_dot(const Op *op);
+/* A program_id or a program_count of the grid's first axis. */
+bool reads_first_axis(const Op *op);
 
 /* Copies a kernel for changing it in place. The values are replaced by their copies. */
 Function *copy_kernel(Context *context, const Function *kernel, int count, Value **values);

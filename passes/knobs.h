@@ -19,6 +19,7 @@
     X(merge, 256, "narrow programs in one block")                                                                      \
     X(slice, 256, "blocks that share a program's largest tile")                                                        \
     X(split, 256, "blocks that share a reduction loop")                                                                \
+    X(tail, 2, "2 launches the last programs apart, so that only they are split")                                      \
     X(grow, 9, "2 to 9 pick a new size for the result tile of a dot")                                                  \
     X(narrow, 2, "2 cuts tiles down to what their masks leave")                                                        \
     X(repack, 2, "2 copies a dot's operands to the workspace")                                                         \

@@ -9,8 +9,9 @@
 
 enum { REGISTER_STEP = 8, FEWEST_PRODUCER_REGISTERS = 56, WORKING_REGISTERS = 56, ELEMENTWISE_STORE_REGISTERS = 16 };
 enum { NAME_CONSUMERS = 1, NAME_FIRST_TURN };
-/* Programs of uneven length are run in pairs, a long one and a short one, if each block has at least so many. */
-enum { FEWEST_TO_BALANCE = 4 };
+/* Programs of uneven length are taken longest first if each block has fewer than so many; or if so many that run at
+ * once would still be of one row of the grid, and share what they read. Otherwise they go in pairs, long and short. */
+enum { FEWEST_TO_PAIR = 4, FEWEST_SHARING = 3, LONGEST_SORTED_ROW = 1 << 20 };
 
 Value *lanes_leads_producers(Lanes *lanes) {
     const Function *block = lanes->builder->function;
@@ -101,31 +102,62 @@ static void take_pair(Lanes *lanes, Place first) {
     lanes->stores = ir_binary(builder, OP_OR, both, leads);
 }
 
-/* With `ends_first`, a row of the grid is taken from its two ends in turn, starting with the last. */
-static void take_program(Lanes *lanes, Place place, bool ends_first) {
+/* A row of the grid is taken from its two ends in turn, starting with the last. */
+static Place from_both_ends(Lanes *lanes, Place place) {
     Builder *builder = lanes->builder;
-    Place from_start = place;
-    Place from_end = place;
-    if (ends_first) {
-        from_start.axes[0] = ir_binary_with(builder, OP_SHR, place.axes[0], 1);
-        from_end.axes[0] =
-            ir_binary(builder, OP_SUB, ir_binary_with(builder, OP_SUB, grid_size(lanes, 0), 1), from_start.axes[0]);
-    }
     Value *odd = ir_binary_with(builder, OP_NE, ir_binary_with(builder, OP_AND, place.axes[0], 1), 0);
-    choose_ids(builder, odd, from_start, from_end, lanes->program);
+    Value *half = ir_binary_with(builder, OP_SHR, place.axes[0], 1);
+    place.axes[0] =
+        ir_ternary(builder, OP_SELECT, odd, half,
+                   ir_binary(builder, OP_SUB, ir_binary_with(builder, OP_SUB, grid_size(lanes, 0), 1), half));
+    return place;
 }
 
-/* 1 if a block takes two neighbouring places at a time, and else 0. */
-static Value *takes_two(Lanes *lanes, Value *blocks, bool uneven) {
+/* All rows' last programs come first. Rounds are dealt to the blocks forwards and backwards in turn, the last forwards.
+ */
+static Place longest_first(Lanes *lanes, Place place, Value *blocks) {
     Builder *builder = lanes->builder;
-    Value *enough = ir_binary_with(builder, OP_MUL, blocks, FEWEST_TO_BALANCE);
-    Value *programs = ir_integer(builder, ELEMENT_U32, 1);
-    for (int axis = 0; axis < GRID_AXES; axis++)
-        programs = ir_binary(
-            builder, OP_MIN,
-            ir_binary(builder, OP_MUL, programs, ir_binary(builder, OP_MIN, grid_size(lanes, axis), enough)), enough);
-    return as_u32(lanes,
-                  ir_binary(builder, OP_AND, ir_bool(builder, uneven), ir_binary(builder, OP_EQ, programs, enough)));
+    Value *rows = ir_binary(builder, OP_MUL, grid_size(lanes, 1), grid_size(lanes, 2));
+    Value *row =
+        ir_binary(builder, OP_ADD, ir_binary(builder, OP_MUL, place.axes[2], grid_size(lanes, 1)), place.axes[1]);
+    Value *number = ir_binary(builder, OP_ADD, ir_binary(builder, OP_MUL, row, grid_size(lanes, 0)), place.axes[0]);
+    Value *block = as_u32(lanes, lanes_source(lanes, OP_BLOCK_ID));
+    Value *first = ir_binary(builder, OP_SUB, number, block);
+    Value *last = ir_binary_with(builder, OP_SUB, ir_binary(builder, OP_MUL, rows, grid_size(lanes, 0)), 1);
+    Value *rounds_left = ir_binary(builder, OP_DIV, ir_binary(builder, OP_SUB, last, first), blocks);
+    Value *backwards = ir_binary(builder, OP_SUB, ir_binary(builder, OP_ADD, first, blocks),
+                                 ir_binary_with(builder, OP_ADD, block, 1));
+    number =
+        ir_ternary(builder, OP_SELECT, ir_cast(builder, ir_binary_with(builder, OP_AND, rounds_left, 1), ELEMENT_I1),
+                   backwards, number);
+    row = ir_binary(builder, OP_REM, number, rows);
+    return (Place){{ir_binary(builder, OP_DIV, ir_binary(builder, OP_SUB, last, number), rows),
+                    ir_binary(builder, OP_REM, row, grid_size(lanes, 1)),
+                    ir_binary(builder, OP_DIV, row, grid_size(lanes, 1))}};
+}
+
+/* The product of the grid's sizes from this axis on, or `most` if that is less. */
+static Value *count_up_to(Lanes *lanes, int first_axis, Value *most) {
+    Builder *builder = lanes->builder;
+    Value *count = ir_integer(builder, ELEMENT_U32, 1);
+    for (int axis = first_axis; axis < GRID_AXES; axis++)
+        count = ir_binary(builder, OP_MIN,
+                          ir_binary(builder, OP_MUL, count, ir_binary(builder, OP_MIN, grid_size(lanes, axis), most)),
+                          most);
+    return count;
+}
+
+/* Whether a block takes two neighbouring places at a time. */
+static Value *takes_two(Lanes *lanes, Value *blocks) {
+    Builder *builder = lanes->builder;
+    Value *enough = ir_binary_with(builder, OP_MUL, blocks, FEWEST_TO_PAIR);
+    Value *shares =
+        ir_binary(builder, OP_AND,
+                  ir_binary(builder, OP_LE,
+                            ir_binary_with(builder, OP_MUL, count_up_to(lanes, 1, blocks), FEWEST_SHARING), blocks),
+                  ir_binary_with(builder, OP_LE, grid_size(lanes, 0), LONGEST_SORTED_ROW));
+    return ir_binary(builder, OP_AND, ir_binary(builder, OP_EQ, count_up_to(lanes, 0, enough), enough),
+                     ir_not(builder, shares));
 }
 
 /* Moves the cursor into a new region of the `while`, and returns the place that it carries. */
@@ -148,7 +180,8 @@ static void run_programs(Lanes *lanes, bool uneven) {
     Value *zero = ir_integer(builder, ELEMENT_U32, 0);
     Value *blocks = as_u32(lanes, lanes_source(lanes, OP_BLOCK_COUNT));
     Value *block = ir_binary_with(builder, OP_AND, as_u32(lanes, lanes_source(lanes, OP_BLOCK_ID)), paired ? -2 : -1);
-    Value *two = takes_two(lanes, blocks, uneven);
+    Value *in_twos = uneven ? takes_two(lanes, blocks) : ir_bool(builder, false);
+    Value *two = as_u32(lanes, in_twos);
     Value *far = ir_binary(builder, OP_SUB, ir_binary(builder, OP_SHL, blocks, two), two);
     Place place = step_on(lanes, (Place){{zero, zero, zero}}, ir_binary(builder, OP_SHL, block, two));
 
@@ -159,8 +192,10 @@ static void run_programs(Lanes *lanes, bool uneven) {
     Value *stays_near = uneven ? loop->regions[1]->parameters.items[GRID_AXES] : zero;
     if (paired)
         take_pair(lanes, place);
+    else if (uneven)
+        choose_ids(builder, in_twos, from_both_ends(lanes, place), longest_first(lanes, place, blocks), lanes->program);
     else
-        take_program(lanes, place, uneven);
+        choose_ids(builder, in_twos, place, place, lanes->program);
     lower_region(lanes, lanes->mapped->body);
     place = step_on(lanes, place,
                     ir_ternary(builder, OP_SELECT, ir_binary_with(builder, OP_NE, stays_near, 0), stays_near, far));

@@ -18,6 +18,7 @@
     X(NARROW, plan_narrowing)                                                                                          \
     X(SLICE, plan_slicing)                                                                                             \
     X(STREAM, plan_streaming)                                                                                          \
+    X(TAIL, plan_tail)                                                                                                 \
     X(SPLIT, plan_splitting)                                                                                           \
     X(MERGE, plan_merging)
 

@@ -85,6 +85,19 @@ def test_odd_pitches(where: str, k: int) -> None:
     multiply(load(where), integers(65, k), integers(k, 37), np.ones((65, 37), np.float16), (64, 64, 32))
 
 
+@pytest.mark.parametrize(
+    ("tile", "n", "dtype", "k"),
+    [
+        ((64, 256, 32), 301, np.float16, 32),
+        pytest.param((128, 256, 64), 258, np.float16, 128, marks=LONG),
+        pytest.param((64, 128, 32), 131, np.float32, 32, marks=LONG),
+        pytest.param((32, 128, 32), 130, np.float16, 32, marks=LONG),
+    ],
+)
+def test_a_result_whose_rows_start_anywhere(where: str, tile: tuple[int, int, int], n: int, dtype: Any, k: int) -> None:
+    multiply(load(where), integers(70, k), integers(n, k).T, np.ones((70, n), dtype), tile)
+
+
 def test_a_negative_pitch(where: str) -> None:
     multiply(load(where), integers(64, 64)[::-1], integers(64, 32), np.zeros((64, 32), np.float32), (64, 32, 32))
 
@@ -221,6 +234,8 @@ def test_sizes_with_odd_factors(where: str, tile: tuple[int, int, int]) -> None:
     [
         rows.attention(1, 70, 200, 200, 64),
         rows.attention(1, 50, 330, 330, 64, True),
+        rows.attention(1, 1, 900, 900, 64, True),
+        rows.attention(2, 1, 300, 300, 64, True),
         rows.conv2d(80, 15, 64, 128, 3, 1),
     ],
     ids=lambda row: row.name,

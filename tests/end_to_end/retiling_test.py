@@ -17,7 +17,7 @@ from tests.fuzz.campaign import REWRITES
 SAMPLES = Path(__file__).with_name("retiling.tile")
 WORKLOADS = Path(__file__).parents[2] / "bench" / "workloads"
 MAPPED = "interp:cuda:sm_90a:mapped"
-OFF = dict.fromkeys(("split", "grow", "narrow", "repack", "pack", "chunk", "slice", "merge"), 1)
+OFF = dict.fromkeys(("split", "grow", "narrow", "repack", "pack", "chunk", "slice", "tail", "merge"), 1)
 
 
 @dataclass
@@ -97,6 +97,23 @@ def batched(compare: Compare, knobs: dict[str, int], m: int, n: int, k: int, **m
 def test_a_split_product_runs_its_epilogue_once(compare: Compare, parts: int, k: int) -> None:
     assert banded(compare, {"split": parts}, 40, 33, k).splits
     assert batched(compare, {"split": parts}, 40, 33, k).splits
+
+
+def test_only_the_last_programs_are_split(compare: Compare) -> None:
+    for plan in (
+        banded(compare, {"tail": 2, "split": 2}, 70, 65, 48),
+        batched(compare, {"tail": 2, "split": 2}, 70, 33, 48),
+    ):
+        assert plan.splits
+        assert plan.count(" = dot ") == 2
+
+
+@pytest.mark.parametrize(("shift", "sums", "slices"), [(0, False, True), (1, False, False), (0, True, False)])
+def test_a_row_is_sliced_if_its_parts_are_independent(compare: Compare, shift: int, sums: bool, slices: bool) -> None:
+    plan = compare(
+        "in_place", {"slice": 4}, "3", x=integers(3, 500, dtype=np.float32), cols=500, SHIFT=shift, SUMS=sums
+    )
+    assert plan.count(r"f32\[128\] = load") == slices
 
 
 @pytest.mark.parametrize(
