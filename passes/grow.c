@@ -374,6 +374,7 @@ static Options weigh_growing(Planner *planner, const Task *task, int shape_count
     const KernelSizes sizes = kernel_sizes(job, task->kernel);
     const int knob = task->knobs.grow;
     Options found = {{{*task, NULL}}, .count = 1};
+    found.options[0].task.growth = KNOB_OFF;
     double fastest = sizes.largest ? estimate_speed(job, task->kernel) : 0;
     for (int i = 0; sizes.largest && i < shape_count; i++) {
         Grown grown;
@@ -387,6 +388,7 @@ static Options weigh_growing(Planner *planner, const Task *task, int shape_count
             fastest = speed;
             found.count = 1;
         }
+        grown.task.growth = i + 2;
         found.options[found.count++] = grown;
     }
     /* The source's own shape wins a near tie. */

@@ -23,6 +23,7 @@ typedef struct {
     Function *kernel;
     Knobs knobs;
     const char *config; /* the label of the config that it was first planned for, or NULL */
+    int growth; /* as in Task, but zero for one of several dispatches, since a bundle would not add the others */
 } Variant;
 
 typedef VEC(Variant) Variants;

@@ -70,7 +70,8 @@ static void emit_dispatch(Planner *planner, const void *data) {
     void **slot = map_slot(context, &planner->known_variants, key.bytes, key.length);
     if (!*slot) {
         *slot = context_copy(context, &planner->variants->count, sizeof(int));
-        VEC_PUSH(context, planner->variants, (Variant){dispatch->kernel, task->knobs, task->config});
+        VEC_PUSH(context, planner->variants,
+                 (Variant){dispatch->kernel, task->knobs, task->config, task->next ? 0 : task->growth});
     }
     ir_op(&planner->rewriter.builder, OP_DISPATCH, dispatch->operands.count, dispatch->operands.items)->attributes[0] =
         *(int *)*slot;

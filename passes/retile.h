@@ -40,6 +40,7 @@ typedef struct Task {
     Value **operands; /* of its dispatch */
     Knobs knobs;
     const char *config;
+    int growth;       /* the value of the knob `grow` that gives the tile which it has been given, or zero */
     Value *apart;     /* an i1 of the plan: nothing that is written through one argument is reached through another */
     unsigned allowed; /* the rewrites that are still to be considered */
     bool only_rewritten;     /* as it is, it is not worth a variant, and `general` takes its calls */
