@@ -47,7 +47,7 @@ static tile_status create(tile_device *device, const void *bytes, void *owned_by
     }
     bundle->bytes = bytes;
     bundle->owned_bytes = owned_bytes;
-    tile_status status = tile_bundle_read(bundle, length);
+    tile_status status = tile_bundle_read(bundle, length, device ? device->info.driver : NULL);
     if (status == TILE_OK && device)
         status = choose_section(bundle, device);
     if (status != TILE_OK) {

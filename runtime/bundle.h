@@ -66,8 +66,9 @@ struct tile_bundle {
     tile_bundle *next_embedded;
 };
 
-/* Checks bundle->bytes and fills in the tables, which tile_bundle_free_tables frees whether or not it succeeds. */
-tile_status tile_bundle_read(tile_bundle *bundle, size_t length);
+/* Checks bundle->bytes and fills in the tables, which tile_bundle_free_tables frees whether or not it succeeds.
+ * Unless `target` is NULL, other targets' plans are left out. */
+tile_status tile_bundle_read(tile_bundle *bundle, size_t length, const char *target);
 void tile_bundle_free_tables(tile_bundle *bundle);
 /* Writes image->bytes bytes. */
 tile_status tile_image_decode(const Image *image, void *to);

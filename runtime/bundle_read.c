@@ -20,6 +20,7 @@ struct BundlePiece {
 
 typedef struct {
     tile_bundle *bundle;
+    const char *target; /* the one whose plans are wanted, or NULL for all */
     const uint8_t *at, *end;
     tile_status status;
 } Reader;
@@ -223,6 +224,31 @@ static void read_plan(Reader *reader, const Section *section, const Entry *entry
         reader->at = reader->end;
 }
 
+static void skip_numbers(Reader *reader) {
+    uint32_t left = read_count(reader);
+    const uint8_t *at = reader->at;
+    while (left > 0 && at < reader->end)
+        left -= !(*at++ & VARINT_MORE);
+    reader->at = at;
+    if (left > 0)
+        refuse(reader, "a number is cut off");
+}
+
+/* Reading plans is most of the time that opening takes, so those that cannot run here are left empty. */
+static void read_plans(Reader *reader, Section *section) {
+    const bool is_wanted = !reader->target || !strcmp(reader->target, section->info.target);
+    uint32_t count = reader->bundle->entry_count;
+    section->plans = allocate(reader, &count, sizeof *section->plans);
+    for (uint32_t i = 0; i < count && reader->status == TILE_OK; i++)
+        if (is_wanted) {
+            read_plan(reader, section, &reader->bundle->entries[i], &section->plans[i]);
+        } else {
+            read_number(reader);
+            skip_numbers(reader);
+            skip_numbers(reader);
+        }
+}
+
 static void read_sections(Reader *reader) {
     tile_bundle *bundle = reader->bundle;
     bundle->sections = read_array(reader, &bundle->section_count, sizeof *bundle->sections);
@@ -235,10 +261,7 @@ static void read_sections(Reader *reader) {
         section->info.kernel_count = (int)count;
         for (uint32_t j = 0; j < count && reader->status == TILE_OK; j++)
             read_kernel(reader, &section->kernels[j]);
-        count = bundle->entry_count;
-        section->plans = allocate(reader, &count, sizeof *section->plans);
-        for (uint32_t j = 0; j < count && reader->status == TILE_OK; j++)
-            read_plan(reader, section, &bundle->entries[j], &section->plans[j]);
+        read_plans(reader, section);
     }
 }
 
@@ -280,7 +303,7 @@ static tile_status read_chunks(Reader *reader) {
         if (i < CHUNK_TABLES ? tag != i : tag < CHUNK_OPTIONAL && !(tag == CHUNK_TABLES && is_last))
             refuse(reader, "a chunk is unknown or out of order");
         TRY(reader->status);
-        Reader chunk = {reader->bundle, reader->at, reader->at + length, TILE_OK};
+        Reader chunk = {reader->bundle, reader->target, reader->at, reader->at + length, TILE_OK};
         reader->at += length;
         if (tag != CHUNK_TABLES)
             reader->bundle->tables_offset = (size_t)(reader->at - reader->bundle->bytes);
@@ -294,7 +317,7 @@ static tile_status read_chunks(Reader *reader) {
     return TILE_OK;
 }
 
-tile_status tile_bundle_read(tile_bundle *bundle, size_t length) {
+tile_status tile_bundle_read(tile_bundle *bundle, size_t length, const char *target) {
     BundleHeader header;
     if (length == 0)
         return FAIL(TILE_BAD_BUNDLE, "the bundle is empty");
@@ -315,7 +338,7 @@ tile_status tile_bundle_read(tile_bundle *bundle, size_t length) {
                     header.length);
     if (header.checksum != bundle_checksum(bundle->bytes, length))
         return FAIL(TILE_BAD_BUNDLE, "the bundle is damaged: its checksum is wrong");
-    return read_chunks(&(Reader){bundle, bundle->bytes + sizeof header, bundle->bytes + length, TILE_OK});
+    return read_chunks(&(Reader){bundle, target, bundle->bytes + sizeof header, bundle->bytes + length, TILE_OK});
 }
 
 void tile_bundle_free_tables(tile_bundle *bundle) {

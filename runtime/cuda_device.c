@@ -11,7 +11,6 @@ enum {
     OLDEST_VERSION = 12040, /* which first takes the compiler's PTX */
     OLDEST_MAJOR = 8,
     MAX_GRID_YZ = 65535,
-    FLUSH_BYTES = 256 << 20,
 };
 
 tile_status tile_cuda_failure(const CudaDevice *device, CuResult result, const char *function) {
@@ -23,18 +22,12 @@ tile_status tile_cuda_failure(const CudaDevice *device, CuResult result, const c
 }
 
 static tile_status load_functions(CudaDevice *device) {
-    static const struct {
-        const char *name;
-        size_t offset;
-    } functions[] = {
+    static const LibraryFunction functions[] = {
 #define X(name, suffix, ...) {"cu" #name #suffix, offsetof(CuFunctions, name)},
         CU_FUNCTIONS(X)
 #undef X
     };
-    void *library;
-    TRY(tile_library_open("libcuda.so.1", &library));
-    for (size_t i = 0; i < LENGTH_OF(functions); i++)
-        TRY(tile_library_find(library, functions[i].name, (char *)&device->cu + functions[i].offset));
+    TRY(tile_library_load("libcuda.so.1", functions, LENGTH_OF(functions), &device->cu));
     if (CALL(device, Init, 0) != TILE_OK)
         return TILE_NO_DEVICE;
     int version;
@@ -67,7 +60,7 @@ static tile_status describe(CudaDevice *device, tile_device_info *info) {
     info->dlpack = (DLDevice){kDLCUDA, info->index};
     info->max_grid[0] = INT32_MAX / TILE_MAX_CLUSTER;
     info->max_grid[1] = info->max_grid[2] = MAX_GRID_YZ;
-    info->flush_bytes = FLUSH_BYTES;
+    info->flush_bytes = GPU_FLUSH_BYTES;
     if (device->major == CUDA_HOPPER && minor == 0)
         info->chips[info->chip_count++] = "sm_90a";
     if (device->major >= OLDEST_MAJOR)

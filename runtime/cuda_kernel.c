@@ -1,7 +1,6 @@
 /* Loading and launching kernels with CUDA. An image is as runtime/kernel_abi.h describes it. */
 #include "runtime/checksum.h"
 #include "runtime/cuda.h"
-#include "runtime/spirv_module.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

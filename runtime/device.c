@@ -6,7 +6,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MEMORY_ALIGNMENT = 64, MAX_LISTED_DEVICES = 32, DEFAULT_FLUSH_BYTES = 32 << 20 };
+enum { MAX_LISTED_DEVICES = 32, DEFAULT_FLUSH_BYTES = 32 << 20 };
 
 /* Of two drivers for GPUs of one class, "auto" takes the earlier. */
 static const tile_driver *const drivers[] = {&tile_cpu_driver, &tile_cuda_driver, &tile_level_zero_driver,

@@ -11,8 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MEMORY_ALIGNMENT = 64 };
-
 typedef struct {
     LevelZeroDevice *device;
     ZeCommandList *list;

@@ -9,7 +9,6 @@
 
 enum {
     MAX_LISTED = 32, /* drivers, the devices of one, or the queue groups of one */
-    GPU_FLUSH_BYTES = 256 << 20,
     INTEL_VENDOR = 0x8086,
     /* What the compiler's description of every chip counts on. */
     CHIP_SUBGROUP_SIZE = 16,
@@ -47,18 +46,12 @@ tile_status tile_level_zero_status(ZeResult result, const char *function) {
 }
 
 static tile_status load_functions(ZeFunctions *ze) {
-    static const struct {
-        const char *name;
-        size_t offset;
-    } functions[] = {
+    static const LibraryFunction functions[] = {
 #define X(name, ...) {"ze" #name, offsetof(ZeFunctions, name)},
         ZE_FUNCTIONS(X)
 #undef X
     };
-    void *library;
-    TRY(tile_library_open("libze_loader.so.1", &library));
-    for (size_t i = 0; i < LENGTH_OF(functions); i++)
-        TRY(tile_library_find(library, functions[i].name, (char *)ze + functions[i].offset));
+    TRY(tile_library_load("libze_loader.so.1", functions, LENGTH_OF(functions), ze));
     return ze->Init(0) == ZE_SUCCESS ? TILE_OK : FAIL(TILE_NO_DEVICE, "no Level Zero driver is installed");
 }
 

@@ -117,12 +117,12 @@ tile_status tile_plan_return_tensor(PlanRun *run, const uint32_t *operands) {
     if (number == 0 || number >= run->storage_count)
         return tile_plan_malformed("returns what is no tensor");
     const Storage *storage = (const Storage *)run->storages.bytes + number;
-    Reach room = {0, (int64_t)storage->bytes}, reach;
+    ViewBounds room = {0, (int64_t)storage->bytes}, bounds;
     if (number >= run->first_allocation) {
         result->owner = (int)number; /* until tile_plan_finish */
     } else if (storage->value->kind == TILE_TENSOR) {
         tile_span span = ((const tile_span *)run->spans.bytes)[number];
-        room = (Reach){(int64_t)(span.begin - storage->address), (int64_t)(span.end - storage->address)};
+        room = (ViewBounds){(int64_t)(span.begin - storage->address), (int64_t)(span.end - storage->address)};
         result->argument = (int)number - 1;
     } else {
         return tile_plan_malformed("returns what is no tensor");
@@ -131,10 +131,10 @@ tile_status tile_plan_return_tensor(PlanRun *run, const uint32_t *operands) {
     int element_bytes = tile_dtype_bytes(result->dtype);
     int64_t offset = registers[values[1]], most = PLAN_MAX_BYTES;
     if (offset >= -most && offset <= most &&
-        tile_view_reach(result->rank, result->shape, result->strides, element_bytes, &reach)) {
-        result->offset_bytes = reach.high ? pointer_offset(pointer) + (offset * element_bytes) : 0;
-        if (!reach.high ||
-            (result->offset_bytes + reach.low >= room.low && result->offset_bytes + reach.high <= room.high))
+        tile_view_bounds(result->rank, result->shape, result->strides, element_bytes, &bounds)) {
+        result->offset_bytes = bounds.high ? pointer_offset(pointer) + (offset * element_bytes) : 0;
+        if (!bounds.high ||
+            (result->offset_bytes + bounds.low >= room.low && result->offset_bytes + bounds.high <= room.high))
             return TILE_OK;
     }
     return FAIL(TILE_INVALID, "%s: result %u has a negative size or lies outside its storage", run->entry->info.name,

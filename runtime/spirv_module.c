@@ -1,8 +1,6 @@
 /* A driver may crash on a module that asks for more than its device has, so that is found out here first. */
 #include "runtime/spirv_module.h"
 
-#include <inttypes.h>
-
 enum { HEADER_WORDS = 5 }; /* SPIR-V specification, section 2.3 */
 
 tile_status tile_spirv_check(const void *image, size_t bytes, const MissingFeature *missing, size_t missing_count) {
@@ -20,15 +18,5 @@ tile_status tile_spirv_check(const void *image, size_t bytes, const MissingFeatu
             if (words[at + 1] == (uint32_t)missing[i].capability)
                 return FAIL(TILE_UNSUPPORTED, "it needs %s, which the device lacks", missing[i].feature);
     }
-    return TILE_OK;
-}
-
-tile_status tile_block_check(const tile_kernel *kernel, uint32_t max_threads, uint32_t max_shared_bytes) {
-    if (kernel->threads > max_threads)
-        return FAIL(TILE_UNSUPPORTED, "it needs %u threads in a block, and the device allows %u", kernel->threads,
-                    max_threads);
-    if (kernel->shared_bytes > max_shared_bytes)
-        return FAIL(TILE_UNSUPPORTED, "it needs %" PRIu64 " bytes of shared memory, and the device has %u",
-                    kernel->shared_bytes, max_shared_bytes);
     return TILE_OK;
 }

@@ -15,7 +15,4 @@ typedef struct {
 /* Checks that the image is made of whole SPIR-V instructions, and declares none of these capabilities. */
 tile_status tile_spirv_check(const void *image, size_t bytes, const MissingFeature *missing, size_t missing_count);
 
-/* Checks the kernel's block against the device's limits. */
-tile_status tile_block_check(const tile_kernel *kernel, uint32_t max_threads, uint32_t max_shared_bytes);
-
 #endif

@@ -1,7 +1,8 @@
-/* Error messages, growing buffers, clocks and shared libraries. */
+/* Error messages, growing buffers, and what the drivers share: clocks, libraries and limits. */
 #include "runtime/support.h"
 
 #include <dlfcn.h>
+#include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -46,10 +47,10 @@ tile_status tile_buffer_grow(Buffer *buffer, size_t capacity) {
 }
 
 void *tile_host_allocate(size_t bytes) {
-    enum { LINE_BYTES = 64, HUGE_PAGE_BYTES = 2 << 20 };
+    enum { HUGE_PAGE_BYTES = 2 << 20 };
     void *memory = NULL;
     if (bytes < (size_t)2 * HUGE_PAGE_BYTES)
-        return aligned_alloc(LINE_BYTES, bytes);
+        return aligned_alloc(MEMORY_ALIGNMENT, bytes);
     if (posix_memalign(&memory, HUGE_PAGE_BYTES, bytes) == 0)
         madvise(memory, bytes & ~(size_t)(HUGE_PAGE_BYTES - 1), MADV_HUGEPAGE);
     return memory;
@@ -79,5 +80,23 @@ tile_status tile_library_find(void *library, const char *name, void *slot) {
     if (!address)
         return FAIL(TILE_NO_DEVICE, "the loader is too old to have %s", name);
     memcpy(slot, (const void *)&address, sizeof address);
+    return TILE_OK;
+}
+
+tile_status tile_library_load(const char *file, const LibraryFunction *functions, size_t count, void *table) {
+    void *library;
+    TRY(tile_library_open(file, &library));
+    for (size_t i = 0; i < count; i++)
+        TRY(tile_library_find(library, functions[i].name, (char *)table + functions[i].offset));
+    return TILE_OK;
+}
+
+tile_status tile_block_check(const tile_kernel *kernel, uint32_t max_threads, uint32_t max_shared_bytes) {
+    if (kernel->threads > max_threads)
+        return FAIL(TILE_UNSUPPORTED, "it needs %u threads in a block, and the device allows %u", kernel->threads,
+                    max_threads);
+    if (kernel->shared_bytes > max_shared_bytes)
+        return FAIL(TILE_UNSUPPORTED, "it needs %" PRIu64 " bytes of shared memory, and the device has %u",
+                    kernel->shared_bytes, max_shared_bytes);
     return TILE_OK;
 }

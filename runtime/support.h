@@ -36,7 +36,11 @@ static inline void *pointer_to(uint64_t address) {
     return (void *)(uintptr_t)address;
 }
 
-enum { MESSAGE_BYTES = 2048 };
+enum {
+    MEMORY_ALIGNMENT = 64,       /* of what tile_allocate gives */
+    GPU_FLUSH_BYTES = 256 << 20, /* several times any GPU's last cache */
+    MESSAGE_BYTES = 2048,
+};
 
 /* A message that is put together in pieces, and cut off if it is too long. It is empty when `length` is zero. */
 typedef struct {
@@ -67,9 +71,20 @@ double tile_host_seconds(void);
 /* The times since the first of some readings of a clock that wraps at this many bits. */
 void tile_ticks_to_seconds(const uint64_t *ticks, int count, uint32_t bits, double tick_seconds, double *seconds);
 
+/* Checks the kernel's block against the device's limits. */
+tile_status tile_block_check(const tile_kernel *kernel, uint32_t max_threads, uint32_t max_shared_bytes);
+
 /* Opens a driver's shared library, which then stays loaded: drivers leave threads and exit handlers behind. */
 tile_status tile_library_open(const char *file, void **library);
 /* Stores the function's address in the function pointer at `slot`. */
 tile_status tile_library_find(void *library, const char *name, void *slot);
+
+typedef struct {
+    const char *name;
+    size_t offset; /* of its pointer in a table of functions */
+} LibraryFunction;
+
+/* Opens the library and fills in the table. */
+tile_status tile_library_load(const char *file, const LibraryFunction *functions, size_t count, void *table);
 
 #endif

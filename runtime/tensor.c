@@ -3,7 +3,7 @@
 
 #include "runtime/plan.h"
 
-bool tile_view_reach(int rank, const int64_t *shape, const int64_t *strides, int element_bytes, Reach *reach) {
+bool tile_view_bounds(int rank, const int64_t *shape, const int64_t *strides, int element_bytes, ViewBounds *bounds) {
     int64_t low = 0, high = 1, packed = 1;
     bool empty = false, overflow = false;
     for (int axis = rank - 1; axis >= 0; axis--) {
@@ -19,7 +19,7 @@ bool tile_view_reach(int rank, const int64_t *shape, const int64_t *strides, int
     int64_t most = PLAN_MAX_BYTES / sizeof(uint64_t);
     if (overflow || low < -most || high > most)
         return false;
-    *reach = empty ? (Reach){0, 0} : (Reach){low * element_bytes, high * element_bytes};
+    *bounds = empty ? (ViewBounds){0, 0} : (ViewBounds){low * element_bytes, high * element_bytes};
     return true;
 }
 
@@ -38,16 +38,16 @@ tile_status tile_tensor_check(const DLTensor *tensor, const tile_device_info *de
     if (tensor->ndim < 0 || tensor->ndim > TILE_MAX_RANK)
         return FAIL(TILE_INVALID, "has %d dimensions; at most %d are supported", tensor->ndim, TILE_MAX_RANK);
     int element_bytes = tensor->dtype.bits / 8;
-    Reach reach;
+    ViewBounds bounds;
     if ((tensor->ndim > 0 && !tensor->shape) ||
-        !tile_view_reach(tensor->ndim, tensor->shape, tensor->strides, element_bytes, &reach))
+        !tile_view_bounds(tensor->ndim, tensor->shape, tensor->strides, element_bytes, &bounds))
         return FAIL(TILE_INVALID, "has a size that is missing, negative or larger than any memory");
     uint64_t address = tensor_address(tensor);
-    if (reach.high > 0 && !tensor->data)
+    if (bounds.high > 0 && !tensor->data)
         return FAIL(TILE_INVALID, "has elements but a null address");
-    if (reach.high > 0 && address & (uint64_t)(element_bytes - 1))
+    if (bounds.high > 0 && address & (uint64_t)(element_bytes - 1))
         return FAIL(TILE_INVALID, "is not aligned to the %d bytes of its elements", element_bytes);
-    *span = (tile_span){address + (uint64_t)reach.low, address + (uint64_t)reach.high};
+    *span = (tile_span){address + (uint64_t)bounds.low, address + (uint64_t)bounds.high};
     return TILE_OK;
 }
 

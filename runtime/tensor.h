@@ -7,10 +7,10 @@
 /* The bytes that a view touches, relative to its first element: low <= 0 < high, or both zero if it is empty. */
 typedef struct {
     int64_t low, high;
-} Reach;
+} ViewBounds;
 
 /* False if a size is negative, or the view is larger than any memory. NULL strides mean packed rows. */
-bool tile_view_reach(int rank, const int64_t *shape, const int64_t *strides, int element_bytes, Reach *reach);
+bool tile_view_bounds(int rank, const int64_t *shape, const int64_t *strides, int element_bytes, ViewBounds *bounds);
 
 /* Checks all that can be checked of a tensor for this device. The message goes on from the tensor's name. */
 tile_status tile_tensor_check(const DLTensor *tensor, const tile_device_info *device, tile_dtype *dtype,

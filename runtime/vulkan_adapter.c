@@ -10,7 +10,6 @@ enum {
     MAX_QUEUE_FAMILIES = 16,
     /* Vulkan has no portable count of cores. This one stands for a small GPU. */
     ASSUMED_CORES = 16,
-    GPU_FLUSH_BYTES = 256 << 20,
 };
 
 typedef struct {

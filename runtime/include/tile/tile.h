@@ -150,7 +150,7 @@ typedef struct {
     int kernel_count;
 } tile_section;
 
-/* Checks a whole bundle and picks its best section for the device; TILE_MISS if it has none. A kernel is loaded when it
+/* Checks a bundle and picks its best section for the device; TILE_MISS if it has none. A kernel is loaded when it
  * is first launched. With a NULL device the bundle can only be listed. The bytes are copied. */
 TILE_API tile_status tile_bundle_open(tile_device *device, const void *bytes, size_t length, tile_bundle **bundle);
 TILE_API tile_status tile_bundle_open_file(tile_device *device, const char *path, tile_bundle **bundle);
