@@ -22,7 +22,10 @@ PARTS = ("cold", "search", "between")
 # Sizes to tune, and those between them.
 GPU_LADDERS = [
     ([rows.matmul(n, n, n) for n in (1024, 2048, 4096)], [rows.matmul(n, n, n) for n in (1536, 3072)]),
-    ([rows.matmul(m, 4096, 4096) for m in (16, 64, 256)], [rows.matmul(m, 4096, 4096) for m in (40, 144)]),
+    (
+        [rows.matmul(m, 4096, 4096) for m in (16, 64, 256, 1024)],
+        [rows.matmul(m, 4096, 4096) for m in (40, 144, 384, 640)],
+    ),
     ([rows.attention(4, 16, n, n, 64) for n in (512, 2048)], [rows.attention(4, 16, 1152, 1152, 64)]),
 ]
 CPU_LADDERS = [([rows.matmul(m, 512, 512) for m in (16, 64, 256)], [rows.matmul(m, 512, 512) for m in (40, 144)])]

@@ -31,6 +31,7 @@ typedef struct Candidate {
     double estimate;              /* in any unit; zero if there is none */
     Digest identity;
     int warps;             /* that its blocks have */
+    int growth;            /* the value of the knob `grow` that fixes its tile as it is, or zero */
     double seconds, noise; /* the noise is a share of the time */
 
     bool is_live, is_varied; /* the search's */
@@ -44,7 +45,7 @@ typedef struct {
     /* Whether an interrupted search has settled it. If so, sets its fate and all that led there. */
     bool (*recall)(void *data, Candidate *candidate);
     void (*estimate)(void *data, Candidates candidates);
-    /* Sets identities and warps. */
+    /* Sets identities, warps and growths. */
     void (*build)(void *data, Candidates candidates);
     /* Readies them to run. */
     void (*load)(void *data, Candidates candidates);

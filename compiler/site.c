@@ -165,24 +165,54 @@ static bool fill_row(Context *context, const TuningSite *site, const Winner *win
     return count == wanted || !is_exact;
 }
 
+typedef struct {
+    Context *context;
+    Picks *picks;
+    bool may_add;
+    VEC(TableRow) rows;
+} Table;
+
+static void add_row(Table *table, TableRow row, Pick pick) {
+    if (pick.config) {
+        const int index =
+            table->may_add ? site_add_pick(table->context, table->picks, pick) : site_find_pick(table->picks, pick);
+        if (index < 0)
+            return;
+        row.choice = (uint32_t)index + 1;
+    }
+    VEC_PUSH(table->context, &table->rows, row);
+}
+
+/* Of rows at one distance the first holds, so these go from the narrowest to the widest.
+ *
+ * Whether to split, repack or stream follows from the sizes, so other sizes leave that to the cost model. Smaller ones
+ * keep the tile. Larger ones might need another round of programs with it, and so do not. */
+static void add_rows(Table *table, TableRow row, Pick pick) {
+    const bool has_neighbours = row.reach == REACH_NEAR && row.count;
+    Knobs *knobs = &pick.knobs;
+    if (has_neighbours && (knobs->split || knobs->repack || knobs->stream)) {
+        add_row(table, (TableRow){row.choice, REACH_EXACT, row.count, row.sizes, NULL}, pick);
+        knobs->split = knobs->repack = knobs->stream = 0;
+    }
+    if (has_neighbours && knobs->grow) {
+        add_row(table, (TableRow){row.choice, REACH_NEAR, row.count, row.sizes, .limits = row.sizes}, pick);
+        knobs->grow = 0;
+    }
+    add_row(table, row, pick);
+}
+
 DispatchTable site_table(Context *context, const TuningSite *site, const Winners *winners, const char *model,
                          Picks *picks, bool may_add) {
     bool has_model = false;
     for (int i = 0; model && i < winners->count; i++)
         has_model |= site_is_meant_by(site, &winners->items[i]) && !strcmp(winners->items[i].device, model);
-    VEC(TableRow) rows = {0};
+    Table table = {context, picks, may_add, {0}};
     for (int i = 0; i < winners->count; i++) {
         const Winner *winner = &winners->items[i];
+        const bool is_displaced = has_model && *winner->device && strcmp(winner->device, model) != 0;
         TableRow row;
-        if ((has_model && *winner->device && strcmp(winner->device, model) != 0) ||
-            !fill_row(context, site, winner, &row))
-            continue;
-        if (winner->config) {
-            const Pick pick = {winner->config, winner->knobs};
-            row.choice = (uint32_t)((may_add ? site_add_pick(context, picks, pick) : site_find_pick(picks, pick)) + 1);
-        }
-        if (row.choice != TABLE_NO_WINNER || !winner->config)
-            VEC_PUSH(context, &rows, row);
+        if (!is_displaced && fill_row(context, site, winner, &row))
+            add_rows(&table, row, (Pick){winner->config, winner->knobs});
     }
-    return (DispatchTable){"", rows.items, (uint32_t)rows.count};
+    return (DispatchTable){"", table.rows.items, (uint32_t)table.rows.count};
 }

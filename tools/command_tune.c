@@ -116,9 +116,12 @@ static SearchOptions plan_search(Context *context, const Tuner *tuner, const Pla
 }
 
 /* Where the default wins, an autotuned kernel stores the config that it is, since a bundle's default has fewer to
- * choose from. Without knobs if possible, so that it shares the default's variants. */
+ * choose from. Without knobs if possible, so that it shares the default's variants. Any other winner keeps the tile
+ * that it was timed with, which the cost model might size otherwise in a bundle or at the next size. */
 static Pick stored_pick(const TuningSite *site, const SearchResult *result) {
     Pick pick = result->winner->pick;
+    if (result->winner != result->by_default && result->winner->growth)
+        pick.knobs.grow = result->winner->growth;
     for (int i = 0; site->is_autotuned && result->winner == result->by_default && i < result->candidates.count; i++) {
         const Candidate *twin = result->candidates.items[i];
         if (twin->twin == result->winner && site_owns(site, twin->pick.config) &&

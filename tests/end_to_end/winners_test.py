@@ -1,6 +1,7 @@
 """What compiles, bundles and Python do with stored winners."""
 
 import json
+import re
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
@@ -64,6 +65,24 @@ def test_a_block_that_covered_a_size_serves_none_past_it(command: Command, tmp_p
     assert command("samples.tile", "--target", "interp", "-n", "block_size").returncode == 0
     for file in ("samples.tile", "samples.tilebin"):
         assert blocks(tmp_path / file, 10, 32, 33, 60, 400) == [32, 32, 128, 64, 64]
+
+
+@pytest.mark.parametrize(("n", "knobs"), [(1000, "split=2 grow=3"), (800, "grow=3"), (1200, "")])
+def test_what_a_neighbour_inherits(command: Command, tmp_path: Path, n: int, knobs: str) -> None:
+    store(tmp_path / "samples.tuned.json", [winner(1000, 32, knobs={"warps": 2, "split": 2, "grow": 3})])
+    done = command("run", "samples.tile", "block_size", f"x=zeros:i32:{n}", "-dinterp", "--print-after", "parse")
+    assert re.findall('"(warps=.*?)"', done.stderr) == [f"warps=2 {knobs}".strip()]
+
+
+def test_a_winner_keeps_the_tile_that_it_was_timed_with(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "square.tile").write_text("""
+@triton.jit
+def square(x, y, SIDE: tl.constexpr):
+    at = tl.arange(0, SIDE)[:, None] * SIDE + tl.arange(0, SIDE)[None, :]
+    tl.store(y + at, tl.dot(tl.load(x + at), tl.load(x + at)))
+""")
+    report = tune(command, "square.tile square x=ones:fp16:256 y=zeros:fp32:256 --grid 1 --sweep SIDE=16 -d cpu")
+    assert report["results"][0]["winner"]["knobs"]["grow"] == 1
 
 
 @pytest.mark.wide

@@ -99,7 +99,7 @@ static void survey_bundle(Context *context, Contest *contest, const Arguments *a
     const tile_entry *entry = launcher_find_entry(context, contest->bundle, contest->request.name);
     (void)take_given(context, contest, entry, arguments);
     Runnable *runnable = NEW(context, Runnable);
-    runnable->bytes = contest_build(context, contest, &(Winners){0});
+    runnable->bytes = contest_build(context, contest, &(Winners){0}, NULL).bundle;
     const char *failure = runner_add(runner, runnable);
     if (failure)
         context_fail_again(context, failure);
@@ -156,13 +156,26 @@ static CompileOptions *options_with(Context *context, const Contest *contest, co
     return options;
 }
 
-Text contest_build(Context *context, const Contest *contest, const Winners *winners) {
+static int growth_of(const Compilation *compilation, const char *kernel) {
+    int growth = 0;
+    for (int i = 0; kernel && i < compilation->variant_count; i++) {
+        const Variant *variant = compilation->variants[i].variant;
+        if (strcmp(variant->kernel->name, kernel) != 0)
+            continue;
+        if (!variant->growth || (growth && variant->growth != growth))
+            return 0;
+        growth = variant->growth;
+    }
+    return growth;
+}
+
+Built contest_build(Context *context, const Contest *contest, const Winners *winners, const char *kernel) {
     if (contest->bundle)
-        return advice_replace_winners(context, contest->bundle, winners);
+        return (Built){advice_replace_winners(context, contest->bundle, winners), 0};
     const CompileOptions *options = options_with(context, contest, winners);
     const Destinations destinations = {(Destination *)&contest->destination, 1, 1};
     const Compilation compilation = compiler_plan(context, options, &contest->request, destinations);
-    return compiler_finish(context, options, &compilation);
+    return (Built){compiler_finish(context, options, &compilation), growth_of(&compilation, kernel)};
 }
 
 double contest_estimate(Context *context, const Contest *contest, const Winners *winners) {

@@ -26,8 +26,13 @@ typedef struct {
 Contest *contest_open(Context *context, const CommandLine *line, const TunedCall *call, const tile_bundle *bundle,
                       Runner *runner, Advisory *sweeps);
 
-/* In these two, the call has these winners and no others. */
-Text contest_build(Context *context, const Contest *contest, const Winners *winners);
+typedef struct {
+    Text bundle;
+    int growth; /* the Variant's of the kernel that was asked about, if it has only one */
+} Built;
+
+/* In these two, the call has these winners and no others. `kernel` may be NULL. */
+Built contest_build(Context *context, const Contest *contest, const Winners *winners, const char *kernel);
 /* The cost model's time for the call, in any unit, or zero. */
 double contest_estimate(Context *context, const Contest *contest, const Winners *winners);
 

@@ -15,6 +15,7 @@ typedef struct {
     Winners winners;
     char *error; /* from malloc */
     double estimate;
+    int growth;
 } Build;
 
 struct Hearing {
@@ -56,6 +57,7 @@ static Build *create_build(Hearing *hearing, const Pick *pick) {
 
 typedef struct {
     const Contest *contest;
+    const char *kernel; /* in hand */
     Build **builds;
 } Batch;
 
@@ -63,8 +65,8 @@ typedef Message Step(Context *context, void *batch, int index);
 
 static Message compile(Context *context, void *data, int index) {
     const Batch *batch = data;
-    const Text bytes = contest_build(context, batch->contest, &batch->builds[index]->winners);
-    return (Message){MESSAGE_DONE, .bytes = {bytes.bytes, bytes.length}};
+    const Built built = contest_build(context, batch->contest, &batch->builds[index]->winners, batch->kernel);
+    return (Message){MESSAGE_DONE, built.growth, .bytes = {built.bundle.bytes, built.bundle.length}};
 }
 
 static Message estimate(Context *context, void *data, int index) {
@@ -77,6 +79,7 @@ static void collect(void *data, int index, const Message *reply) {
     const size_t length = reply->bytes.length;
     clear_build(build);
     build->estimate = reply->amount;
+    build->growth = reply->number;
     char *copy = length ? malloc(length + 1) : NULL;
     if (copy)
         memcpy(copy, reply->bytes.bytes, length + 1);
@@ -94,8 +97,9 @@ static void take_steps(Hearing *hearing, Candidates candidates, Build *extra, St
         builds[i] = candidate->state = candidate->state ? candidate->state : create_build(hearing, &candidate->pick);
     }
     builds[candidates.count] = extra;
-    children_run(hearing->context, &(Chores){step, collect, &(Batch){hearing->contest, builds},
-                                             candidates.count + (extra != NULL), hearing->court.threads});
+    Batch batch = {hearing->contest, hearing->contest->places.items[hearing->place].site.kernel, builds};
+    children_run(hearing->context,
+                 &(Chores){step, collect, &batch, candidates.count + (extra != NULL), hearing->court.threads});
 }
 
 /* Hands a compiled build to the worker. Returns NULL, or why it cannot run. */
@@ -232,6 +236,7 @@ static void build_all(void *data, Candidates candidates) {
             drop_if(hearing, candidate, hand_over(hearing, candidate->state));
         candidate->identity = runnable_of(candidate)->identity;
         candidate->warps = runnable_of(candidate)->warps;
+        candidate->growth = ((const Build *)candidate->state)->growth;
     }
 }
 
