@@ -183,20 +183,25 @@ static void add_row(Table *table, TableRow row, Pick pick) {
     VEC_PUSH(table->context, &table->rows, row);
 }
 
+/* Leaves to the cost model what follows from a call's sizes. */
+static Knobs without_size_bound(Knobs knobs) {
+    knobs.split = knobs.slice = knobs.tail = knobs.repack = knobs.stream = 0;
+    return knobs;
+}
+
 /* Of rows at one distance the first holds, so these go from the narrowest to the widest.
  *
- * Whether to split, repack or stream follows from the sizes, so other sizes leave that to the cost model. Smaller ones
- * keep the tile. Larger ones might need another round of programs with it, and so do not. */
+ * Smaller sizes keep the tile. Larger ones might need another round of programs with it, and so do not. */
 static void add_rows(Table *table, TableRow row, Pick pick) {
     const bool has_neighbours = row.reach == REACH_NEAR && row.count;
-    Knobs *knobs = &pick.knobs;
-    if (has_neighbours && (knobs->split || knobs->repack || knobs->stream)) {
+    const Knobs portable = without_size_bound(pick.knobs);
+    if (has_neighbours && memcmp(&portable, &pick.knobs, sizeof portable) != 0) {
         add_row(table, (TableRow){row.choice, REACH_EXACT, row.count, row.sizes, NULL}, pick);
-        knobs->split = knobs->repack = knobs->stream = 0;
+        pick.knobs = portable;
     }
-    if (has_neighbours && knobs->grow) {
+    if (has_neighbours && pick.knobs.grow) {
         add_row(table, (TableRow){row.choice, REACH_NEAR, row.count, row.sizes, .limits = row.sizes}, pick);
-        knobs->grow = 0;
+        pick.knobs.grow = 0;
     }
     add_row(table, row, pick);
 }
