@@ -37,6 +37,7 @@ def parse_options() -> argparse.Namespace:
     parser.add_argument(
         "--patience", type=float, default=600, help="on CUDA, leave out Triton where it compiles for more seconds"
     )
+    parser.add_argument("--rounds", type=int, default=3, help="how many times each contender is timed")
     parser.add_argument("--seconds", type=float, default=0.03, help="on an NVIDIA GPU, the length of one timing")
     parser.add_argument(
         "--peak-tflops", type=float, help="the device's limit (default: 800 for an H100; measured on a CPU)"
@@ -104,6 +105,8 @@ def run_rows(
         for name in precompiling.run([case[1:] for case in cases], options):
             say(options, f"{name}: Triton is left out, as it compiles for over {options.patience:g} s")
             options.skip.append(f"Triton:{name}")
+    elif options.torch_compile and not device.is_gpu:
+        precompiling.run_torch_compile([(row, dtype) for _, row, dtype in cases if isinstance(row, Row)], device.cores)
 
     from bench.library import LibraryBench
 
@@ -163,7 +166,7 @@ def main() -> int:
     if is_picked(options, "call"):
         report["call_seconds"] = time_call(device)
         say(options, f"{'call':42} {report['call_seconds'] * 1e6:7.2f} us from Python")
-    if device.name.startswith("cuda") and is_picked(options, "runtime"):
+    if device.name.startswith(("cuda", "cpu")) and is_picked(options, "runtime"):
         from bench import launching
 
         report["runtime_seconds"] = launching.measure(device)

@@ -1,4 +1,4 @@
-/* Measures libtile on a CUDA device: a launch's host time, and what each of the driver's options does. It takes the
+/* Measures libtile: a launch's host time, and on a CUDA device what each of the driver's options does. It takes the
  * device's name and the bundle of copies.tile, and prints a name and a time in seconds on each line. */
 #include <tile/cuda.h>
 
@@ -142,15 +142,20 @@ static void time_memory(Rig rig, const char *zeros, const char *noise,
     free_copy(rig, copy);
 }
 
-int main(int count, char **words) {
-    if (count != 3)
-        return 2;
-    const Rig rig = open_rig(words);
+static void time_options(Rig rig, char **words) {
     time_memory(rig, "memory/plain-zeros", "memory/plain-noise", tile_allocate);
     time_memory(rig, "memory/compressible-zeros", "memory/compressible-noise", tile_cuda_allocate_compressible);
     time_cache(rig);
     time_chain(words, "chain/in-turn", "0");
     time_chain(words, "chain/overlapped", "1");
+}
+
+int main(int count, char **words) {
+    if (count != 3)
+        return 2;
+    const Rig rig = open_rig(words);
+    if (tile_device_get_info(rig.device)->dlpack.device_type == kDLCUDA)
+        time_options(rig, words);
     time_host(rig);
     close_rig(rig);
     return 0;

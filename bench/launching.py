@@ -1,4 +1,4 @@
-"""The rows named `runtime`, for CUDA: a launch's host time, and what each of the driver's options does."""
+"""The rows named `runtime`: a launch's host time, and for CUDA what each of the driver's options does."""
 
 import importlib.util
 import shutil
@@ -43,6 +43,8 @@ def _host_time(run: Callable[[], object], count: int = LAUNCHES) -> float:
 
 
 def measure(device: tilec.Device) -> dict[str, float]:
+    if not device.is_gpu:
+        return _from_c(device)
     module, add = tilec.load(SOURCE, device=device), tilec.load(WORKLOADS / "add.tile", device=device).add
     x, y = torch.zeros(16, device="cuda"), torch.zeros(16, device="cuda")
     a = torch.zeros(256, 256, dtype=torch.float16, device="cuda")

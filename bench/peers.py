@@ -1,8 +1,10 @@
 """What tilec is compared with: each workload in PyTorch's library, and the same file under Triton."""
 
+import ctypes
 import functools
 import importlib.machinery
 import importlib.util
+import os
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -34,6 +36,36 @@ COMPILABLE = ("add", "softmax", "layer_norm", "cross_entropy", "embedding")
 def compiled(workload: str) -> Any:
     torch.compiler.reset()
     return torch.compile(LIBRARY[workload], dynamic=False)
+
+
+def _through_fp32(function: Callable[..., Any], *tensors: Any, **scalars: int) -> Any:
+    return function(*(each.float() for each in tensors), **scalars).to(tensors[0].dtype)
+
+
+def _openblas_matmul(library: ctypes.CDLL, a: Any, b: Any) -> Any:
+    row_major, as_it_is = 101, 111  # of cblas.h
+    (m, k), n = a.shape, b.shape[1]
+    c = torch.empty(m, n)
+    at = [ctypes.c_void_p(each.data_ptr()) for each in (a, b, c)]
+    one, zero = ctypes.c_float(1), ctypes.c_float(0)
+    library.cblas_sgemm(row_major, as_it_is, as_it_is, m, n, k, one, at[0], k, at[1], n, zero, at[2], n)
+    return c
+
+
+def on_cpu(workload: str, dtype: str, threads: int) -> dict[str, Callable[..., Any]]:
+    """More peers, and better ones. PyTorch's own matmul is MKL's in fp32, and oneDNN's in bf16."""
+    if workload in ("matmul", "conv2d") and dtype == "bf16" and not torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        return {"PyTorch": functools.partial(_through_fp32, LIBRARY[workload])}  # its own is 50 times slower
+    if workload != "matmul" or dtype != "fp32":
+        return {}
+    found: dict[str, Callable[..., Any]] = {
+        "oneDNN": lambda a, b: torch.ops.mkldnn._linear_pointwise(a, b.T, None, "none", [], "")
+    }
+    if path := os.environ.get("BENCH_OPENBLAS"):  # ./dev sets it, since its numpy uses MKL
+        library = ctypes.CDLL(path)
+        library.openblas_set_num_threads(threads)
+        found["OpenBLAS"] = functools.partial(_openblas_matmul, library)
+    return found
 
 
 def cudnn_attention(q: Any, k: Any, v: Any, causal: bool) -> Any:

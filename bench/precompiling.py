@@ -1,5 +1,5 @@
 """Fills Triton's and tilec's caches from a process for each row, so that the GPU does not wait for one compiler at a
-time."""
+time; and likewise torch.compile's, for a CPU."""
 
 import argparse
 import fnmatch
@@ -7,6 +7,7 @@ import importlib.util
 import multiprocessing
 import os
 import time
+from concurrent.futures import ProcessPoolExecutor
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from typing import TYPE_CHECKING
@@ -56,3 +57,21 @@ def run(cases: list[tuple["Row | LibraryRow", str]], options: argparse.Namespace
             if not process.is_alive():
                 del running[process]
     return slow
+
+
+def _torch_compile(row: Row, dtype: str, threads: int) -> None:
+    import torch
+
+    from bench import peers, running
+
+    if row.workload in peers.COMPILABLE:
+        torch.set_num_threads(threads)  # which is part of the code
+        peers.compiled(row.workload)(*running.make_tensors(row, dtype, "cpu"), **row.scalars)
+
+
+def run_torch_compile(cases: list[tuple[Row, str]], threads: int) -> None:
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["bench.running", "torch._inductor.compile_fx"])
+    with ProcessPoolExecutor(min(threads, MOST_PROCESSES), context) as pool:
+        for job in [pool.submit(_torch_compile, *case, threads) for case in cases]:
+            job.result()

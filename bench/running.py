@@ -140,6 +140,8 @@ class Bench:
             functions["Triton"] = peers.under_triton(row.path, row.workload)
         if self.place == "cuda" and row.workload == "attention":
             functions["cuDNN"] = peers.cudnn_attention
+        if self.on_cpu:
+            functions |= peers.on_cpu(row.workload, dtype, self.device.cores)
         if self.options.torch_compile and row.workload in peers.COMPILABLE:
             functions["torch.compile"] = peers.compiled(row.workload)
         for name, function in functions.items():
@@ -181,6 +183,6 @@ class Bench:
             if fault := self._fault(contender, expected, dtype):
                 measurement.failures[name] = fault
         names = [name for name in contenders if name not in measurement.failures]
-        rounds = [[contenders[name].time() for name in names] for _ in range(ROUNDS)]
+        rounds = [[contenders[name].time() for name in names] for _ in range(self.options.rounds)]
         measurement.seconds = dict(zip(names, map(statistics.median, zip(*rounds, strict=True)), strict=True))
         return measurement

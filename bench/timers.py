@@ -11,10 +11,20 @@ WARM_UP_SECONDS = 0.3  # an idle GPU takes that long to raise its clock
 IDLE_SECONDS = 0.1  # a shorter pause does not lower it
 FLUSH_BYTES = 256 << 20
 FLUSH_SECONDS = 1e-4
+NAP_SECONDS, PATIENCE_NAPS = 0.01, 50
 
 
 def _runs_within(seconds: float, each: float) -> int:
     return max(3, min(201, int(seconds / each)))
+
+
+def _await_idle_threads() -> None:
+    """A library's threads go on spinning after its call, and would take cores from the next contender."""
+    for _ in range(PATIENCE_NAPS):
+        start = time.process_time()
+        time.sleep(NAP_SECONDS)
+        if time.process_time() - start < NAP_SECONDS / 4:
+            return
 
 
 class HostTimer:
@@ -28,6 +38,7 @@ class HostTimer:
         return time.perf_counter() - start
 
     def __call__(self, run: Callable[[], object]) -> float:
+        _await_idle_threads()
         start = time.perf_counter()
         self._once(run)
         count = _runs_within(BUDGET_SECONDS, time.perf_counter() - start)
