@@ -52,17 +52,23 @@ typedef struct {
 #if defined(__x86_64__)
 /* Intel's Software Developer's Manual, volume 1, "Programming with Intel AMX"; and Linux's "Using XSTATE features in
  * user space applications", by which a process must ask for the registers. */
-static void identify_products(tile_device_info *info, unsigned state) {
+static void list_wide_chips(tile_device_info *info, unsigned state) {
     enum { VNNI = 1 << 11, BF16 = 1 << 5, AMX = 1 << 22 | 1 << 24 | 1 << 25, TILE_STATE = 3 << 17 };
     enum { REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
-    unsigned a = 0, b, c = 0, d = 0, unused;
-    __get_cpuid_count(7, 0, &unused, &b, &c, &d);
-    __get_cpuid_count(7, 1, &a, &b, &unused, &unused);
-    if (!(c & VNNI) || !(a & BF16))
-        return;
-    if (!(AMX & ~d) && !(TILE_STATE & ~state) && syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0)
+    unsigned a = 0, vendor = 0, c = 0, d = 0, unused;
+    __get_cpuid_count(7, 0, &unused, &unused, &c, &d);
+    __get_cpuid_count(7, 1, &a, &unused, &unused, &unused);
+    __get_cpuid(0, &unused, &vendor, &unused, &unused);
+    const bool has_pairs = c & VNNI && a & BF16;
+    if (has_pairs && !(AMX & ~d) && !(TILE_STATE & ~state) &&
+        syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0)
         info->chips[info->chip_count++] = "x86-64-v4-amx";
-    info->chips[info->chip_count++] = "x86-64-v4-bf16";
+    /* Intel's cores multiply pairs of bf16 more slowly than they do the same work in fp32. */
+    if (has_pairs && vendor != signature_INTEL_ebx)
+        info->chips[info->chip_count++] = "x86-64-v4-bf16";
+    info->chips[info->chip_count++] = "x86-64-v4";
+    if (has_pairs && vendor == signature_INTEL_ebx)
+        info->chips[info->chip_count++] = "x86-64-v4-bf16";
 }
 
 /* The levels are those of the x86-64 psABI, section 3.1.1. */
@@ -80,10 +86,8 @@ static void identify(tile_device_info *info) {
     bool v2 = !(v2_basic & ~basic) && extended & bit_LAHF_LM;
     bool v3 =
         v2 && !(v3_basic & ~basic) && !(v3_structured & ~structured) && extended & bit_LZCNT && !(ymm_state & ~state);
-    if (v3 && !(v4_structured & ~structured) && !(zmm_state & ~state)) {
-        identify_products(info, state);
-        info->chips[info->chip_count++] = "x86-64-v4";
-    }
+    if (v3 && !(v4_structured & ~structured) && !(zmm_state & ~state))
+        list_wide_chips(info, state);
     if (v3)
         info->chips[info->chip_count++] = "x86-64-v3";
     if (v2)
