@@ -91,11 +91,10 @@ static LLVMValueRef follows(LlvmEmitter *emitter, const Launch *launch) {
                        LLVMBuildICmp(builder, LLVMIntNE, given, word(emitter, 0), ""), "");
 }
 
-/* The thread's own memory is in the second cache already. */
 static void prefetch(LlvmEmitter *emitter, const Op *op) {
     enum { FOR_READING = 0, SECOND_CACHE = 2, FIRST_CACHE = 3, OF_DATA = 1 };
     LLVMValueRef pointer = llvm_operand(emitter, op, 0);
-    const Scalar cache = op->operands[0]->type.element == ELEMENT_SPTR ? FIRST_CACHE : SECOND_CACHE;
+    const Scalar cache = op->attributes[PREFETCH_NEAR] ? FIRST_CACHE : SECOND_CACHE;
     cpu_call(emitter, "llvm.prefetch", LLVMTypeOf(pointer),
              (LLVMValueRef[]){pointer, word(emitter, FOR_READING), word(emitter, cache), word(emitter, OF_DATA)});
 }

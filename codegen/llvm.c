@@ -179,7 +179,33 @@ static void translate_while(LlvmEmitter *emitter, const Op *op) {
 
 /* Vectors. */
 
+/* NULL unless the elements come from fixed places of two vectors like the result. LLVM would find the shuffle itself,
+ * but slowly, and in a chain of them only in pieces. */
+static LLVMValueRef shuffle(LlvmEmitter *emitter, const Op *op) {
+    const Value *sources[2] = {0};
+    LLVMValueRef *places = NEW_ARRAY(emitter->context, LLVMValueRef, op->operand_count);
+    for (int i = 0; i < op->operand_count; i++) {
+        const Op *extract = ir_made_by(op->operands[i], OP_EXTRACT);
+        Scalar place;
+        if (!extract || !ir_constant_of(extract->operands[1], &place) ||
+            !type_equal(extract->operands[0]->type, op->results[0]->type))
+            return NULL;
+        const int which = sources[0] && sources[0] != extract->operands[0];
+        if (sources[which] && sources[which] != extract->operands[0])
+            return NULL;
+        sources[which] = extract->operands[0];
+        places[i] = index_constant(emitter, which * op->operand_count + (int)place);
+    }
+    return sources[1] ? LLVMBuildShuffleVector(emitter->builder, emitter->values[sources[0]->id],
+                                               emitter->values[sources[1]->id],
+                                               LLVMConstVector(places, (unsigned)op->operand_count), "")
+                      : NULL;
+}
+
 static LLVMValueRef make_vector(LlvmEmitter *emitter, const Op *op) {
+    LLVMValueRef shuffled = op->opcode == OP_VECTOR ? shuffle(emitter, op) : NULL;
+    if (shuffled)
+        return shuffled;
     const Type type = op->results[0]->type;
     LLVMValueRef poison = LLVMGetPoison(llvm_type(emitter, type));
     LLVMValueRef vector = poison;

@@ -65,14 +65,14 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 #define XE2(count) INTEL(count, 16 | 32), .doubles_registers = true, .patches = true, MATRICES(xmx_16)
 
 /* A CPU's shared memory is a buffer for each worker thread, so its limit only guards against absurd kernels. */
-#define CPU(bytes, registers)                                                                                          \
-    .name = "cpu", .device_type = "cpu", .cores = 8, .speeds = {100, 20, 40, 0, 5000, 0}, .subgroup_size = 1,          \
+#define CPU(count, bytes, registers)                                                                                   \
+    .name = "cpu", .device_type = "cpu", .cores = (count), .speeds = {100, 20, 40, 0, 5000, 0}, .subgroup_size = 1,    \
     .exact_subgroups = true, .max_threads = 1, .thread_registers = (registers) * (bytes) / 4,                          \
     .block_registers = (registers) * (bytes) / 4, .shared_bytes = 1 << 30, .vector_bytes = (bytes),                    \
     .vector_arithmetic = true, .masked_vectors = true, .exact_division = true, .quick_wide_division = true,            \
     .atomic_float_add = true
 
-#define AVX512 CPU(64, 32), .native_fma = true, .half_conversions = true, .integer_pairs = true
+#define AVX512 CPU(16, 64, 32), .native_fma = true, .half_conversions = true, .integer_pairs = true
 
 /* clang-format off */
 const Target targets[] = {
@@ -104,13 +104,13 @@ const Target targets[] = {
     {INTEL(8, 8 | 16 | 32), .chip = "mtl", .only_by_name = true},
     {INTEL(16, 16 | 32), .chip = "generic"},
 
-    {AVX512, .chip = "x86-64-v4-amx", .bfloat_pairs = true, .block_products = true},
+    {AVX512, .chip = "x86-64-v4-amx", .block_products = true},
     {AVX512, .chip = "x86-64-v4-bf16", .bfloat_pairs = true},
     {AVX512, .chip = "x86-64-v4"},
-    {CPU(32, 16), .chip = "x86-64-v3", .native_fma = true, .half_conversions = true,
+    {CPU(8, 32, 16), .chip = "x86-64-v3", .native_fma = true, .half_conversions = true,
      .integer_pairs = true},
-    {CPU(16, 16), .chip = "x86-64-v2", .integer_pairs = true},
-    {CPU(16, 32), .chip = "aarch64", .only_by_name = true, .native_fma = true, .half_conversions = true},
+    {CPU(8, 16, 16), .chip = "x86-64-v2", .integer_pairs = true},
+    {CPU(8, 16, 32), .chip = "aarch64", .only_by_name = true, .native_fma = true, .half_conversions = true},
 
     /* The interpreter runs the source's meaning, or the schedule for any target here. */
     {.name = "interp", .chip = "generic", .device_type = "cpu", GPU, NVIDIA, .shared_bytes = 48 << 10},

@@ -142,10 +142,14 @@ const Step *step_write(Machine *machine, Scalar *registers, const Step *step) {
 
 const Step *step_update(Machine *machine, Scalar *registers, const Step *step) {
     const Actor actor = actor_for(machine->thread, AGENT_THREAD);
-    const Access access = access_at(machine, step, registers[step->operands[0]], 1, element_bytes(step->element));
-    uint8_t *memory = races_write(machine, &actor, &access, NULL);
-    registers[step->result] =
-        interp_atomic(machine, step, memory, registers[step->operands[1]], registers[step->operands[2]]);
+    const uint32_t size = (uint32_t)element_bytes(step->element);
+    for (uint32_t i = 0; i < step->count; i++) {
+        const Access access =
+            access_at(machine, step, registers[step->operands[0]] + (Scalar)i * size, 1, (i ? 1 : step->count) * size);
+        uint8_t *memory = races_write(machine, &actor, &access, NULL);
+        registers[step->result + i] =
+            interp_atomic(machine, step, memory, registers[step->operands[1] + i], registers[step->operands[2]]);
+    }
     return step + 1;
 }
 

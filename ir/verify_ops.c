@@ -211,11 +211,14 @@ static void verify_atomic(const Verifier *verifier, const Op *op) {
     REQUIRE(kind >= ATOMIC_ADD && kind <= ATOMIC_CAS, "the kind of atomic is malformed");
     REQUIRE(!element_is_float(type.element) || kind == ATOMIC_ADD || kind >= ATOMIC_EXCHANGE,
             "on floats there are only add, exchange and cas");
-    REQUIRE(masked || type.rank == 0, "an update is of a scalar");
+    REQUIRE(masked || type.rank == 0 ||
+                (kind == ATOMIC_ADD && type_equal(type, type_vector(ELEMENT_F32, UPDATED_FLOATS))),
+            "an update is of a scalar, or adds four f32");
     const int count = 2 + masked + (kind == ATOMIC_CAS);
     expect_operand_count(verifier, op, count, count);
     expect_memory_element(verifier, type.element);
-    expect_operand(verifier, op, STORE_POINTER, type_with_element(type, ELEMENT_PTR));
+    expect_operand(verifier, op, STORE_POINTER,
+                   masked ? type_with_element(type, ELEMENT_PTR) : type_scalar(ELEMENT_PTR));
     expect_operand(verifier, op, STORE_VALUE, type);
     if (masked)
         expect_operand(verifier, op, STORE_MASK, type_with_element(type, ELEMENT_I1));

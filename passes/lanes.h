@@ -144,8 +144,39 @@ Stretches *plan_stretches(const Walk *walk, int axis, bool innermost);
 bool stretch_next(Loop *loop);
 /* The elements of a comparison, if the loop being built was cut by it; or NULL. */
 Value *stretch_decide(Lanes *lanes, const Value *tile, const At *at);
-/* May open an `if` that writes the vector past the caches, and return it with the cursor in its second region. */
+
+/* lanes_streams.c. These do nothing unless the thread is alone. */
+
+/* A store that may go through the thread's memory. */
+typedef struct {
+    Value *wanted; /* NULL, or whether it does */
+    Value *start, *row_bytes, *bytes;
+} Staging;
+
+Staging plan_staging(Lanes *lanes, const Op *store);
+/* Each may open an `if` that disposes of the vector, and return it with the cursor in its second region. */
 Op *stream_vector(Lanes *lanes, Value *address, Value *value);
+Op *stage_chunk(Lanes *lanes, const Staging *staging, const Walk *walk, Value *value);
+/* After the store's walk. */
+void write_staged(Lanes *lanes, const Staging *staging, Element element);
+
+/* lanes_runs.c. These are for a lone thread. */
+
+/* A vector of a gather whose indices are alike or count up along it; else NULL. */
+Value *gather_vector(Lanes *lanes, const Op *gather, const At *at);
+/* May open an `if` that does the chunk's atomic sums several at a time, and return it with the cursor in its second
+ * region. */
+Op *add_in_runs(Lanes *lanes, const Op *atomic, const At *at);
+/* Before an atomic, which would otherwise wait for each line in turn. */
+void prefetch_updated(Lanes *lanes, const Op *atomic);
+
+/* lanes_rows.c */
+
+bool reduces_in_rows(const Lanes *lanes, const Op *reduce);
+/* Whether the operation's tile is stored by the loop of the reduction that follows, whose walk then serves it. */
+bool is_made_by_reduction(const Lanes *lanes, const Op *op);
+/* The partial results at the walk's coordinates. */
+Value *reduce_row(const Op *reduce, const Walk *walk);
 
 /* lanes_ahead.c */
 /* At a load's own place: a lone thread asks for all of its rows at once, if memory says where they are. */
@@ -198,6 +229,8 @@ Value *load_chunk(Lanes *lanes, const Op *load, const At *at);
  * the vectors should be on their way by then. */
 bool has_broken_runs(const Lanes *lanes, const Op *op);
 void load_whole_runs_first(Lanes *lanes, const Op *load);
+/* At an index that need not be a constant. */
+Value *lanes_insert(Lanes *lanes, Value *vector, Value *index, Value *element);
 /* Whether this thread is the one that stores the chunk to device memory. */
 Value *may_store(Lanes *lanes, const Layout *layout, const At *at);
 void store_run(Lanes *lanes, const Op *store, const At *at, Value *value, Value *owns);

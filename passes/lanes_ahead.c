@@ -82,7 +82,7 @@ static Foreseen foresee(Moment *moment, Value *scalar, int depth) {
     return *found;
 }
 
-static bool substitute(Moment *moment, Value **scalar) {
+bool scalar_at(Moment *moment, Value **scalar) {
     const Foreseen foreseen = foresee(moment, *scalar, 0);
     moment->moved |= foreseen.moved;
     *scalar = foreseen.value;
@@ -92,10 +92,10 @@ static bool substitute(Moment *moment, Value **scalar) {
 Value *sum_at(Moment *moment, Affine sum) {
     Affines *affines = &moment->lanes->alone->affines;
     sum = affine_add(affines, sum, 0, affine_constant(affines, 0));
-    bool known = sum.known && (!sum.pointer || substitute(moment, &sum.pointer));
+    bool known = sum.known && (!sum.pointer || scalar_at(moment, &sum.pointer));
     for (int t = 0; t < sum.terms.count; t++)
         for (int i = 0; known && i < sum.terms.items[t].count; i++)
-            known = substitute(moment, &sum.terms.items[t].factors[i]);
+            known = scalar_at(moment, &sum.terms.items[t].factors[i]);
     return known ? affine_build(moment->lanes->builder, sum) : NULL;
 }
 
@@ -137,6 +137,10 @@ static int work_in(Context *context, const Op *op, Map *seen) {
         work += work_in(context, tile->op, seen);
     }
     return work;
+}
+
+bool does_much_work(const Lanes *lanes, const Op *op) {
+    return work_in(lanes->job->context, op, &(Map){0}) > 2 * SLOW_OPERATION;
 }
 
 static Op *find_busiest(Context *context, const Region *region) {
@@ -194,6 +198,11 @@ static Value *is_misaligned(Builder *builder, Value *start) {
     return ir_binary_with(builder, OP_NE, low_bits, 0);
 }
 
+static Value *unless_staged(Lanes *lanes, const Op *store, Value *wanted) {
+    Value *staged = plan_staging(lanes, store).wanted;
+    return staged ? ir_binary(lanes->builder, OP_AND, wanted, ir_not(lanes->builder, staged)) : wanted;
+}
+
 /* The processor's own prefetcher follows a row, but does not see the next one coming. */
 static Prefetch next_stored(const Walk *walk, int axis, Value *streams) {
     Builder *builder = walk->lanes->builder;
@@ -208,6 +217,7 @@ static Prefetch next_stored(const Walk *walk, int axis, Value *streams) {
         next.wanted =
             ir_binary(builder, OP_AND, next.wanted,
                       ir_binary(builder, OP_OR, ir_not(builder, streams), is_misaligned(builder, next.start)));
+    next.wanted = unless_staged(walk->lanes, walk->op, next.wanted);
     return next;
 }
 
@@ -243,7 +253,7 @@ Prefetches plan_prefetches(const Walk *walk, int axis, Value *streams) {
             continue;
         /* A row that starts a line may be streamed, and must then stay out of the caches. */
         if (op->opcode == OP_STORE)
-            row.wanted = is_misaligned(builder, row.start);
+            row.wanted = unless_staged(lanes, op, is_misaligned(builder, row.start));
         VEC_PUSH(context, &rows, row);
     }
     return rows;

@@ -8,7 +8,8 @@
 
 enum { CACHE_LINE_BYTES = 64 };
 
-/* Memory for a dot's operand that other dots may use in between. */
+/* Memory that other operations may use in between. The first two purposes are DOT_A and DOT_B. */
+enum { SPARE_FOR_TRANSPOSING = 2, SPARE_FOR_STAGING, SPARE_COUNT };
 typedef struct {
     int64_t offset_bytes, bytes;
 } Spare;
@@ -20,18 +21,34 @@ struct Alone {
     Map written;           /* the bases of the pointers that are written through */
     Stretches *stretches;  /* of the innermost loop that is open, or NULL */
     Map busiest;           /* by region, the operation that prefetches for it */
-    Spare spares[3];       /* for A, for B, and for transposing */
-    int kept_count;        /* operands that stay packed from one program to the next */
+    bool has_dots;
+    Spare spares[SPARE_COUNT];
+    int kept_count; /* operands that stay packed from one program to the next */
 };
 
 /* lanes_stretches.c */
 
-/* A sum with no coordinates, whose factors have been lowered: as an i32 from 0 to `most`, or NULL if it is NULL. */
+/* A sum with no coordinates, whose factors have been lowered: as an i32 from 0 to `most`, or NULL if there is no
+ * telling. */
 Value *lanes_limit(Lanes *lanes, const Affine *limit, int64_t most);
 /* Of a non-negative i32. */
 Value *lanes_divide_up(Lanes *lanes, Value *value, int64_t divisor);
+/* Whether an integer tile grows by this much with each step along the axis. */
+bool has_step(Affines *affines, Value *tile, int axis, int64_t wanted);
 /* Whether the kernel may write what the load reads. */
 bool is_overwritten(const Lanes *lanes, const Op *load);
+
+/* NULL, or whether the loop being built writes its vectors of this width past the caches, where they are aligned. */
+Value *stretch_streams(const Lanes *lanes, int width);
+
+/* lanes_streams.c */
+
+/* NULL, or whether a store's rows of so many chunks, and so many whole ones, should bypass the caches. */
+Value *streams_directly(const Walk *walk, int axis, Value *whole_chunks, Value *chunks);
+
+/* lanes_panels.c */
+
+Value *spare_memory(Lanes *lanes, int purpose, int64_t bytes);
 
 /* lanes_ahead.c */
 
@@ -47,9 +64,14 @@ typedef struct {
 
 /* The program that comes `count` after this one, or else the last. */
 Value *later_program(Lanes *lanes, int64_t count);
+/* Replaces a scalar of the mapped kernel with its likely value at that moment, unless there is no telling. */
+bool scalar_at(Moment *moment, Value **scalar);
 /* A sum with no coordinates at that moment, or NULL if there is no telling. */
 Value *sum_at(Moment *moment, Affine sum);
 void prefetch_bytes(Lanes *lanes, Value *address, int64_t bytes);
+
+/* Whether the operation's walk has a long computation for each element. */
+bool does_much_work(const Lanes *lanes, const Op *op);
 
 /* A row that a loop prefetches, in step with the chunks that it walks. */
 typedef struct {

@@ -17,11 +17,13 @@ enum {
     UNIT_GATHERED_STEPS = 256,
 };
 
-/* What is prefetched of an operand: the rows of some iterations' tiles, in segments. */
+/* What is prefetched of an operand: the rows of some iterations' tiles, in segments. Without rows, the segments follow
+ * each other. */
 typedef struct {
     Value *start, *row_stride, *iteration_stride;
     Value *count; /* of segments; NULL if there are none */
-    int rows, row_segments, each_turn;
+    Value *each_turn;
+    int rows, row_segments;
     int64_t segment_bytes;
 } Fetch;
 
@@ -29,8 +31,8 @@ typedef struct {
     Panels panels;
     int rows, tail_rows, tail_count; /* a column of blocks has some of the first height, and then these of the second */
     Value *operands[2], *steps;      /* of the multiplication in hand */
-    Fetch fetches[2];
-    Value *turns; /* a variable that counts the rounds of prefetches */
+    Fetch fetches[2], kept[2];       /* from the kernel's arrays, and from where operands are kept */
+    Value *turns;                    /* a variable that counts the rounds of prefetches */
 } Blocks;
 
 static Value *variable(Lanes *lanes) {
@@ -64,8 +66,7 @@ static void choose_words(Panels *panels) {
     const bool bytes = may_pack && element_is_integer(a) && element_is_integer(b) && element_bytes(a) == 1 &&
                        element_bytes(b) == 1 && result->type.element == ELEMENT_I32;
     panels->on_unit = job->target->block_products && (halves || (bytes && a == ELEMENT_I8 && b == a)) &&
-                      sizes.m % BLOCK_SIDE == 0 && sizes.n % BLOCK_SIDE == 0 &&
-                      sizes.k * element_bytes(a) % BLOCK_ROW_BYTES == 0 &&
+                      sizes.m % BLOCK_SIDE == 0 && sizes.n % BLOCK_SIDE == 0 && sizes.k % BLOCK_SIDE == 0 &&
                       result->placement->strides[result->type.rank - 1] == 1;
     const bool in_pairs = ((halves && job->target->bfloat_pairs) || (bytes && job->target->integer_pairs)) &&
                           sizes.k % 2 == 0 && panels->width * 4 >= job->target->vector_bytes;
@@ -78,6 +79,8 @@ static void choose_words(Panels *panels) {
     }
     const int steps = (int)sizes.k / panels->per_word;
     panels->depth = panels->gathers ? MAX(steps, panels->on_unit ? UNIT_GATHERED_STEPS : GATHERED_STEPS) : steps;
+    if (panels->on_unit)
+        panels->depth = (int)round_up(panels->depth, BLOCK_SIDE);
 }
 
 static void choose_block(Blocks *blocks) {
@@ -144,6 +147,31 @@ static Value *start_after(const Panels *panels, Affine origin, int count, Value 
     return sum_at(&moment, origin);
 }
 
+/* All of it is asked for, however few of the blocks are needed. */
+static void share_out(const Blocks *blocks, Fetch *fetch, int64_t segments, Value *wanted) {
+    const Panels *panels = &blocks->panels;
+    Lanes *lanes = panels->lanes;
+    Builder *builder = lanes->builder;
+    Value *turns = ir_binary(builder, OP_MUL, lanes_divide_up(lanes, panels->needed[DOT_A], blocks->rows),
+                             lanes_divide_up(lanes, panels->needed[DOT_B], panels->columns));
+    turns = ir_binary_with(builder, OP_MUL, turns, panels->on_unit ? 1 : divide_up(panels->depth, PIECE_STEPS));
+    turns = ir_binary_with(builder, OP_MAX, turns, 1);
+    fetch->each_turn = ir_binary(builder, OP_DIV, ir_binary_with(builder, OP_ADD, turns, segments - 1), turns);
+    fetch->count = ir_ternary(builder, OP_SELECT, wanted, ir_i32(builder, segments), ir_i32(builder, 0));
+}
+
+/* What a long sum keeps is more than the second cache holds. */
+static Fetch plan_kept_fetch(const Blocks *blocks, int side, Value *place, Value *is_last) {
+    const Packed *packed = &blocks->panels.packed[side];
+    Builder *builder = blocks->panels.lanes->builder;
+    if (!packed->keeps || !blocks->panels.gathers)
+        return (Fetch){0};
+    place = ir_ternary(builder, OP_SELECT, is_last, ir_i32(builder, 0), ir_binary_with(builder, OP_ADD, place, 1));
+    Fetch fetch = {.start = ir_offset(builder, packed->start, place, packed->bytes), .segment_bytes = SEGMENT_BYTES};
+    share_out(blocks, &fetch, packed->bytes / SEGMENT_BYTES, packed->keeps);
+    return fetch;
+}
+
 static Fetch plan_fetch(const Blocks *blocks, int side, Value *is_last) {
     const Panels *panels = &blocks->panels;
     Lanes *lanes = panels->lanes;
@@ -168,20 +196,14 @@ static Fetch plan_fetch(const Blocks *blocks, int side, Value *is_last) {
         ir_binary(builder, OP_SUB, ir_cast(builder, start_after(panels, origin, 2, is_last), ELEMENT_I64),
                   ir_cast(builder, fetch.start, ELEMENT_I64));
     const int64_t segments = panels->depth * panels->per_word / panels->sizes.k * fetch.rows * fetch.row_segments;
-    const int64_t turns = divide_up(panels->sizes.m, blocks->rows) * (panels->sizes.n / panels->columns) *
-                          (panels->on_unit ? 1 : divide_up(panels->depth, PIECE_STEPS));
-    fetch.each_turn = (int)divide_up(segments, turns);
-    fetch.count =
-        ir_ternary(builder, OP_SELECT, panels->packed[side].is_packed, ir_i32(builder, 0), ir_i32(builder, segments));
+    share_out(blocks, &fetch, segments, ir_not(builder, panels->packed[side].is_packed));
     return fetch;
 }
 
-static void fetch_some(Lanes *lanes, const Fetch *fetch, Value *turn) {
-    Builder *builder = lanes->builder;
-    Value *first = ir_binary_with(builder, OP_MUL, turn, fetch->each_turn);
-    Op *wanted = ir_if(builder, ir_binary(builder, OP_LT, first, fetch->count));
-    Op *each = ir_for(builder, ir_i32(builder, fetch->each_turn), 0, NULL);
-    Value *segment = ir_cast(builder, ir_binary(builder, OP_ADD, first, index_of(each)), ELEMENT_U32);
+static Value *segment_start(Builder *builder, const Fetch *fetch, Value *segment) {
+    if (!fetch->rows)
+        return ir_offset(builder, fetch->start, segment, SEGMENT_BYTES);
+    segment = ir_cast(builder, segment, ELEMENT_U32);
     Value *row = ir_binary_with(builder, OP_DIV, segment, fetch->row_segments);
     Value *const counts[] = {ir_binary_with(builder, OP_DIV, row, fetch->rows),
                              ir_binary_with(builder, OP_REM, row, fetch->rows)};
@@ -192,7 +214,18 @@ static void fetch_some(Lanes *lanes, const Fetch *fetch, Value *turn) {
                             ir_binary(builder, OP_MUL, ir_cast(builder, counts[i], ELEMENT_I64),
                                       i ? fetch->row_stride : fetch->iteration_stride),
                             1);
-    prefetch_bytes(lanes, address, fetch->segment_bytes);
+    return address;
+}
+
+static void fetch_some(Lanes *lanes, const Fetch *fetch, Value *turn) {
+    Builder *builder = lanes->builder;
+    if (!fetch->count)
+        return;
+    Value *first = ir_binary(builder, OP_MUL, turn, fetch->each_turn);
+    Op *wanted = ir_if(builder, ir_binary(builder, OP_LT, first, fetch->count));
+    Op *each = ir_for(builder, fetch->each_turn, 0, NULL);
+    prefetch_bytes(lanes, segment_start(builder, fetch, ir_binary(builder, OP_ADD, first, index_of(each))),
+                   fetch->segment_bytes);
     ir_end(builder, each, 0, NULL);
     ir_end(builder, wanted, 0, NULL);
 }
@@ -200,9 +233,10 @@ static void fetch_some(Lanes *lanes, const Fetch *fetch, Value *turn) {
 static void take_fetching_turn(const Blocks *blocks) {
     Lanes *lanes = blocks->panels.lanes;
     Value *turn = value_of(lanes, blocks->turns);
-    for (int side = DOT_A; side <= DOT_B; side++)
-        if (blocks->fetches[side].count)
-            fetch_some(lanes, &blocks->fetches[side], turn);
+    for (int side = DOT_A; side <= DOT_B; side++) {
+        fetch_some(lanes, &blocks->fetches[side], turn);
+        fetch_some(lanes, &blocks->kept[side], turn);
+    }
     assign(lanes, blocks->turns, ir_binary_with(lanes->builder, OP_ADD, turn, 1));
 }
 
@@ -296,8 +330,10 @@ static void multiply_in_registers(const Blocks *blocks, Block *block) {
                                   type_vector(result->type.element, panels->width));
     for (int i = 0; i < block->count; i++) {
         const At at = place_of_sum(panels, block, i);
-        prefetch_bytes(lanes, shared_address(lanes, result, &at),
-                       (int64_t)panels->width * element_bytes(result->type.element));
+        for (int offset = 0; offset < panels->width * element_bytes(result->type.element); offset += CACHE_LINE_BYTES)
+            ir_op(builder, OP_PREFETCH,
+                  OPERANDS(ir_offset(builder, shared_address(lanes, result, &at), ir_i32(builder, offset), 1)))
+                ->attributes[PREFETCH_NEAR] = true;
     }
     run_along_k(blocks, block);
     for (int i = 0; i < block->count; i++) {
@@ -342,10 +378,25 @@ static void multiply_down(const Blocks *blocks, Block block, Value *first_row, V
     ir_end(builder, down, 0, NULL);
 }
 
-static void multiply(const Blocks *blocks) {
+/* The unit takes its steps in groups. */
+static void fill_last_group(Blocks *blocks) {
+    const Panels *panels = &blocks->panels;
+    Builder *builder = panels->lanes->builder;
+    if (!panels->on_unit ||
+        (!(panels->zeros[DOT_A] && panels->zeros[DOT_B]) && panels->sizes.k / panels->per_word % BLOCK_SIDE == 0))
+        return;
+    Value *missing = ir_binary_with(builder, OP_AND, ir_unary(builder, OP_NEG, blocks->steps), BLOCK_SIDE - 1);
+    Op *branch = ir_if(builder, ir_binary_with(builder, OP_NE, missing, 0));
+    pad_panels(panels, blocks->operands, blocks->steps, missing);
+    ir_end(builder, branch, 0, NULL);
+    blocks->steps = ir_binary(builder, OP_ADD, blocks->steps, missing);
+}
+
+static void multiply(Blocks *blocks) {
     const Panels *panels = &blocks->panels;
     Lanes *lanes = panels->lanes;
     Builder *builder = lanes->builder;
+    fill_last_group(blocks);
     const int tail_rows = blocks->tail_count ? blocks->tail_rows : 0;
     Value *rows = panels->needed[DOT_A];
     Value *above = ir_binary_with(builder, OP_MAX, ir_binary_with(builder, OP_SUB, rows, tail_rows), 0);
@@ -375,8 +426,7 @@ static Value *count_steps(const Panels *panels) {
         return ir_i32(builder, panels->sizes.k / panels->per_word);
     Value *k = ir_binary(builder, OP_MAX, lanes_limit(lanes, panels->zeros[DOT_A], panels->sizes.k),
                          lanes_limit(lanes, panels->zeros[DOT_B], panels->sizes.k));
-    const int64_t granule = panels->on_unit ? BLOCK_SIDE : 1;
-    return ir_binary_with(builder, OP_MUL, lanes_divide_up(lanes, k, granule * panels->per_word), granule);
+    return lanes_divide_up(lanes, k, panels->per_word);
 }
 
 /* Packs this iteration's operands after the `filled` steps that wait already, in the place with this number. */
@@ -422,8 +472,10 @@ static void lower_in_loop(Blocks *blocks) {
     Value *is_due = ir_binary(builder, OP_OR, is_last, ir_binary(builder, OP_LT, room, blocks->steps));
     Op *due = ir_if(builder, panels->gathers ? is_due : ir_bool(builder, true));
     blocks->turns = variable(lanes);
-    for (int side = DOT_A; side <= DOT_B && lanes->job->options->level >= LEVEL_RESCHEDULING; side++)
+    for (int side = DOT_A; side <= DOT_B && lanes->job->options->level >= LEVEL_RESCHEDULING; side++) {
         blocks->fetches[side] = plan_fetch(blocks, side, is_last);
+        blocks->kept[side] = plan_kept_fetch(blocks, side, value_of(lanes, place), is_last);
+    }
     multiply(blocks);
     assign(lanes, filled, ir_i32(builder, 0));
     assign(lanes, place, ir_binary_with(builder, OP_ADD, value_of(lanes, place), 1));

@@ -82,7 +82,7 @@ static Loop each_element(Lanes *lanes, const At *at, bool rare, Value **carried)
     return (Loop){lanes, at_width(at), rolled, carried != NULL, carried, .rare = rare};
 }
 
-static Value *insert(Lanes *lanes, Value *vector, Value *index, Value *element) {
+Value *lanes_insert(Lanes *lanes, Value *vector, Value *index, Value *element) {
     if (!vector->type.rank)
         return element;
     /* A register has no instruction for inserting at a computed place. */
@@ -103,7 +103,7 @@ static Value *load_elements(Lanes *lanes, const Op *load, const At *at) {
     Value *vector = zeros(lanes, load->results[0]->type.element, at);
     for (Loop each = each_element(lanes, at, !lanes->mapped->tests_alignment, &vector); loop_next(&each);) {
         const At one = at_part(lanes, at, each.index, 1);
-        vector = insert(lanes, vector, each.index, load_run(lanes, load, &one));
+        vector = lanes_insert(lanes, vector, each.index, load_run(lanes, load, &one));
     }
     return vector;
 }
@@ -136,6 +136,8 @@ static Value *load_run(Lanes *lanes, const Op *load, const At *at) {
     Builder *builder = lanes->builder;
     const Run run = examine(lanes, load, at);
     Value *other = lanes_read(lanes, load->operands[LOAD_OTHER], at);
+    if (ir_is_integer(run.as_vector, 0) && ir_is_integer(run.skipped, 1))
+        return other;
     Op *fast = load_as_vector(lanes, load, &run, other->type);
     if (!ir_is_integer(run.skipped, 1)) {
         Op *skip = ir_if(builder, run.skipped);
@@ -244,10 +246,12 @@ Value *may_store(Lanes *lanes, const Layout *layout, const At *at) {
 void lower_store(Lanes *lanes, const Op *store) {
     Walk walk = walk_over(lanes, store->layout, access_type(store), -1);
     walk_serves(&walk, store);
+    const Staging staging = plan_staging(lanes, store);
     while (walk_next(&walk)) {
         const At *at = &walk.at;
         Value *value = lanes_read(lanes, store->operands[STORE_VALUE], at);
         Value *owns = may_store(lanes, store->layout, at);
+        Op *staged = stage_chunk(lanes, &staging, &walk, value);
         const int run = run_in(store, at);
         if (run == 1)
             store_elements(lanes, store, at, value, owns, false);
@@ -256,7 +260,10 @@ void lower_store(Lanes *lanes, const Op *store) {
             const At part = at_part(lanes, at, offset, run);
             store_run(lanes, store, &part, lanes_part(lanes, value, offset, run), owns);
         }
+        if (staged)
+            ir_end(lanes->builder, staged, 0, NULL);
     }
+    write_staged(lanes, &staging, walk.type.element);
 }
 
 static Value *update(Lanes *lanes, const Op *atomic, const At *at, Value *owns) {
@@ -276,15 +283,19 @@ static Value *update(Lanes *lanes, const Op *atomic, const At *at, Value *owns) 
 void lower_atomic(Lanes *lanes, const Op *atomic) {
     const Value *result = atomic->results[0];
     lanes_reserve(lanes, result);
+    prefetch_updated(lanes, atomic);
     Walk walk = walk_over(lanes, atomic->layout, result->type, -1);
     while (walk_next(&walk)) {
         Value *owns = owns_chunk(lanes, atomic->layout, &walk.at);
+        Op *in_runs = add_in_runs(lanes, atomic, &walk.at);
         Value *old = zeros(lanes, result->type.element, &walk.at);
         for (Loop each = each_element(lanes, &walk.at, false, &old); loop_next(&each);) {
             const At one = at_part(lanes, &walk.at, each.index, 1);
-            old = insert(lanes, old, each.index, update(lanes, atomic, &one, owns));
+            old = lanes_insert(lanes, old, each.index, update(lanes, atomic, &one, owns));
         }
         lanes_write(lanes, result, &walk.at, old);
+        if (in_runs)
+            ir_end(lanes->builder, in_runs, 0, NULL);
     }
 }
 

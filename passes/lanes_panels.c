@@ -2,14 +2,14 @@
  *
  * Neighbouring programs often share an operand. So the thread keeps what a loop has packed, under a tag of all the
  * scalars that went into it, and the next program uses it again if its tag is equal. Keeping takes more of the caches
- * than packing into one place does, so the thread stops when it has kept something in vain, until a tag repeats. */
+ * than packing into one place does, so the thread does not keep what the next program has no use for, and stops when it
+ * has kept something in vain, until a tag repeats. */
 #include "passes/lanes_panels.h"
 
 #include "passes/liveness.h"
 #include "passes/runs.h"
 
-enum { KEPT_BYTES = 4 << 20, MOST_KEPT = 4, MOST_TAGS = 15, DEEPEST = 128, TAG_BYTES = 8 };
-enum { SPARE_FOR_TRANSPOSING = 2 };
+enum { KEPT_BYTES = 4 << 20, MOST_KEPT = 4, MOST_TAGS = 15, DEEPEST = 128, TAG_BYTES = 8, FEW_ELEMENTS = 4 };
 
 /* What the thread's latest run of the loop did. */
 typedef enum { LAST_NONE, LAST_DROPPED, LAST_KEPT, LAST_REUSED } Last;
@@ -43,7 +43,7 @@ static Value *memory_at(Builder *builder, int64_t offset_bytes) {
     return ir_offset(builder, shared, ir_i32(builder, offset_bytes), 1);
 }
 
-static Value *spare_memory(Lanes *lanes, int purpose, int64_t bytes) {
+Value *spare_memory(Lanes *lanes, int purpose, int64_t bytes) {
     Spare *spare = &lanes->alone->spares[purpose];
     if (spare->bytes < bytes)
         *spare = (Spare){grow_memory(lanes, bytes), bytes};
@@ -119,16 +119,35 @@ static void forget_at_first_program(Lanes *lanes, int64_t record) {
     ir_end(&start, first, 0, NULL);
 }
 
+static Value *tag_bits(Builder *builder, Value *scalar) {
+    if (element_is_float(scalar->type.element))
+        scalar = ir_bitcast(builder, scalar, element_integer(ir_elements[scalar->type.element].bits, false));
+    return ir_cast(builder, scalar, ELEMENT_U64);
+}
+
+/* Whether there is a next program along the first axis, and nothing shows that its tag will differ. */
+static Value *tag_will_repeat(const Tag *tag) {
+    Lanes *lanes = tag->panels->lanes;
+    Builder *builder = lanes->builder;
+    Moment next = {.lanes = lanes, .program = later_program(lanes, 1)};
+    Value *same = ir_binary(builder, OP_NE, next.program, lanes_source(lanes, OP_PROGRAM_ID));
+    for (int i = 0; i < tag->scalars.count; i++) {
+        Value *later = tag->scalars.items[i];
+        Value *now = rewrite_get(&lanes->scalars, later);
+        if (scalar_at(&next, &later))
+            same = ir_binary(builder, OP_AND, same,
+                             ir_binary(builder, OP_EQ, tag_bits(builder, now), tag_bits(builder, later)));
+    }
+    return same;
+}
+
 /* Stores the tag, and returns whether it was there already. */
 static Value *exchange_tag(const Tag *tag, int64_t record) {
     Lanes *lanes = tag->panels->lanes;
     Builder *builder = lanes->builder;
     Value *same = ir_bool(builder, true);
     for (int i = 0; i < tag->scalars.count; i++) {
-        Value *scalar = rewrite_get(&lanes->scalars, tag->scalars.items[i]);
-        if (element_is_float(scalar->type.element))
-            scalar = ir_bitcast(builder, scalar, element_integer(ir_elements[scalar->type.element].bits, false));
-        scalar = ir_cast(builder, scalar, ELEMENT_U64);
+        Value *scalar = tag_bits(builder, rewrite_get(&lanes->scalars, tag->scalars.items[i]));
         Value *address = memory_at(builder, record + (int64_t)(i + 1) * TAG_BYTES);
         same = ir_binary(builder, OP_AND, same,
                          ir_binary(builder, OP_EQ, read_words(builder, address, scalar->type), scalar));
@@ -150,8 +169,8 @@ static void keep(Panels *panels, int side, const Tag *tag) {
     Value *last = read_words(builder, memory_at(builder, record), type_scalar(ELEMENT_I32));
     Value *is_first = ir_binary_with(builder, OP_EQ, last, LAST_NONE);
     Value *same = ir_ternary(builder, OP_SELECT, is_first, ir_bool(builder, false), exchange_tag(tag, record));
-    Value *pays = ir_binary(builder, OP_OR, ir_binary(builder, OP_OR, same, is_first),
-                            ir_binary_with(builder, OP_EQ, last, LAST_REUSED));
+    Value *is_hopeful = ir_binary(builder, OP_OR, is_first, ir_binary_with(builder, OP_EQ, last, LAST_REUSED));
+    Value *pays = ir_binary(builder, OP_OR, same, ir_binary(builder, OP_AND, is_hopeful, tag_will_repeat(tag)));
     Value *fits = ir_binary_with(builder, OP_LE, rewrite_get(&lanes->scalars, panels->loop->operands[0]),
                                  places * ((int64_t)panels->depth * panels->per_word / panels->sizes.k));
     packed->keeps = ir_binary(builder, OP_AND, fits, pays);
@@ -210,7 +229,7 @@ static int source_order(const Value *tile, int *budget) {
 enum { ALONG_K, ACROSS };
 
 typedef struct {
-    Panels *panels;
+    const Panels *panels;
     int side;
     Value *start, *first;
     int extents[2];
@@ -291,12 +310,12 @@ static void copy_words(const Packing *packing) {
     }
 }
 
-/* Each round exchanges one bit of a vector's number with that bit of an element's. */
+/* Each round exchanges one bit of a vector's number with that bit of an element's. The first interleaves groups of four
+ * instead, which is one instruction everywhere, and leaves the two lowest bits of the vectors' numbers swapped. */
 static void transpose(Lanes *lanes, Value **vectors, int count) {
     Builder *builder = lanes->builder;
     Value **elements = NEW_ARRAY(builder->context, Value *, count);
-    const Element word = vectors[0]->type.element;
-    const int bits = ir_elements[word].bits;
+    const int bits = ir_elements[vectors[0]->type.element].bits;
     for (int bit = 1; bit < count; bit *= 2) {
         /* Changing the type in each round keeps the rounds from being folded into one wide shuffle. */
         const Element element = element_integer(bits, vectors[0]->type.element != element_integer(bits, true));
@@ -306,11 +325,19 @@ static void transpose(Lanes *lanes, Value **vectors, int count) {
             Value *pair[] = {ir_bitcast(builder, vectors[low], element),
                              ir_bitcast(builder, vectors[low | bit], element)};
             for (int half = 0; half < 2; half++) {
-                for (int i = 0; i < count; i++)
-                    elements[i] = lanes_extract(lanes, pair[(i & bit) != 0], ir_i32(builder, (i & ~bit) | half * bit));
+                for (int i = 0; i < count; i++) {
+                    const int place =
+                        bit == 1 && count > 2 ? (i & ~3) | half << 1 | (i >> 1 & 1) : (i & ~bit) | half * bit;
+                    elements[i] = lanes_extract(lanes, pair[(i & bit) != 0], ir_i32(builder, place));
+                }
                 vectors[low | half * bit] = lanes_join(lanes, count, elements);
             }
         }
+    }
+    for (int i = 1; i + 1 < count; i += 4) {
+        Value *swapped = vectors[i];
+        vectors[i] = vectors[i + 1];
+        vectors[i + 1] = swapped;
     }
 }
 
@@ -343,6 +370,48 @@ static void transpose_words(const Packing *packing) {
     ir_end(builder, loops[0], 0, NULL);
 }
 
+/* Gathered rows may each have only a few elements, as an image has few channels. Whole vectors of them would fill the
+ * first cache with zeros. May open an `if` that copies such rows, and return it with the cursor in its second region.
+ */
+static Op *copy_few_words(Packing packing) {
+    const Panels *panels = packing.panels;
+    Builder *builder = panels->lanes->builder;
+    const Op *load = load_converted_to(panels->op->operands[packing.side], (int[]){0, 1});
+    const int few = FEW_ELEMENTS / panels->per_word;
+    if (!panels->gathers || packing.order != ALONG_K || packing.spare || packing.extents[ALONG_K] <= few ||
+        ir_made_by(packing.limits[ALONG_K], OP_CONSTANT) || !load ||
+        affine_of(&panels->lanes->alone->affines, load->operands[LOAD_POINTER]).known || panels->sizes.k % FEW_ELEMENTS)
+        return NULL;
+    Op *branch = ir_if(builder, ir_binary_with(builder, OP_LE, packing.limits[ALONG_K], few));
+    packing.extents[ALONG_K] = few;
+    copy_words(&packing);
+    ir_else(builder, branch, 0, NULL);
+    return branch;
+}
+
+void pad_panels(const Panels *panels, Value *const starts[2], Value *first, Value *words) {
+    Lanes *lanes = panels->lanes;
+    Builder *builder = lanes->builder;
+    Value *zero = ir_integer(builder, panels->word, 0);
+    Value *mask = ir_binary(builder, OP_LT, ir_iota(builder, BLOCK_SIDE), words);
+    Packing packing = {.panels = panels, DOT_A, starts[DOT_A], first};
+    Op *rows = ir_for(builder, panels->needed[DOT_A], 0, NULL);
+    Value *place[] = {ir_i32(builder, 0), rows->regions[0]->parameters.items[0]};
+    ir_op(builder, OP_WRITE, OPERANDS(packed_address(&packing, place), ir_splat(builder, zero, mask->type), mask))
+        ->attributes[MEMORY_ALIGN] = element_bytes(panels->word);
+    ir_end(builder, rows, 0, NULL);
+
+    packing = (Packing){.panels = panels, DOT_B, starts[DOT_B], first};
+    Op *across = ir_for(builder, lanes_divide_up(lanes, panels->needed[DOT_B], panels->columns), 0, NULL);
+    Op *along = ir_for(builder, words, 0, NULL);
+    place[ALONG_K] = along->regions[0]->parameters.items[0];
+    place[ACROSS] = ir_binary_with(builder, OP_MUL, across->regions[0]->parameters.items[0], panels->columns);
+    write_words(builder, packed_address(&packing, place),
+                ir_splat(builder, zero, type_vector(panels->word, panels->columns)));
+    ir_end(builder, along, 0, NULL);
+    ir_end(builder, across, 0, NULL);
+}
+
 void pack_panels(Panels *panels, int side, Value *start, Value *first, Value *words) {
     Lanes *lanes = panels->lanes;
     const int steps = (int)panels->sizes.k / panels->per_word;
@@ -356,7 +425,10 @@ void pack_panels(Panels *panels, int side, Value *start, Value *first, Value *wo
         packing.spare =
             spare_memory(lanes, SPARE_FOR_TRANSPOSING, packing.spare_pitch_bytes * packing.extents[1 - packing.order]);
     }
+    Op *few = words ? copy_few_words(packing) : NULL;
     copy_words(&packing);
+    if (few)
+        ir_end(lanes->builder, few, 0, NULL);
     if (packing.spare)
         transpose_words(&packing);
 }

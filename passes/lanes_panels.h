@@ -49,5 +49,7 @@ void reserve_panels(Panels *panels, int side);
 /* Packs `words` steps of an operand, from step `first` of the memory at `start`. If that is NULL it packs
  * the whole operand, needed or not. */
 void pack_panels(Panels *panels, int side, Value *start, Value *first, Value *words);
+/* Makes zero fewer than BLOCK_SIDE steps of both operands, from step `first`. */
+void pad_panels(const Panels *panels, Value *const starts[2], Value *first, Value *words);
 
 #endif

@@ -7,8 +7,6 @@
 #include "passes/lanes.h"
 #include "passes/layouts.h"
 
-enum { LONG_ROW_CHUNKS = 16 };
-
 typedef struct {
     Lanes *lanes;
     const Op *op;
@@ -34,25 +32,6 @@ static void merge(const Reduction *reduction, Partial into, Value *const *more) 
     into[flag] = ir_binary(builder, OP_OR, into[flag], more[flag]);
 }
 
-/* A lone thread has no others to hide its waits. So two partial results take turns, and neither waits for the other. */
-static Partial reduce_in_turns(const Reduction *reduction, const Walk *walk, Partial total) {
-    Lanes *lanes = reduction->lanes;
-    const Op *op = reduction->op;
-    const int axis = walk->skipped;
-    At at = walk->at;
-    Value *turns[] = {total[0], total[0]};
-    Loop loop = {lanes, .rolled = true, .carried_count = 2, .carried = turns,
-                 .stretches = plan_stretches(walk, axis, true)};
-    while (loop_next(&loop)) {
-        at.axes[axis] = coordinate_in(lanes, &op->layout->axes[axis], walk->type.shape[axis], loop.index);
-        Value *next = ir_binary(lanes->builder, reduction->opcode, turns[0], lanes_read(lanes, op->operands[0], &at));
-        turns[0] = turns[1];
-        turns[1] = next;
-    }
-    total[0] = ir_binary(lanes->builder, reduction->opcode, turns[0], turns[1]);
-    return total;
-}
-
 static Partial reduce_chunks(const Reduction *reduction, const Walk *walk) {
     At at = walk->at;
     Lanes *lanes = reduction->lanes;
@@ -71,9 +50,10 @@ static Partial reduce_chunks(const Reduction *reduction, const Walk *walk) {
         total[i] = ir_splat(builder, start, type_vector(element, layout_vector(op->layout)));
     }
     total[reduction->count] = ir_bool(builder, from_identity);
-    if (lanes->alone && from_identity && along->repeats >= LONG_ROW_CHUNKS &&
-        lanes->job->options->level >= LEVEL_VECTORS)
-        return reduce_in_turns(reduction, walk, total);
+    if (reduces_in_rows(lanes, op)) {
+        total[0] = reduce_row(op, walk);
+        return total;
+    }
     Loop loop = loop_over_repeats(lanes, op->layout, axis);
     loop.stretches = plan_stretches(walk, axis, true);
     loop.carried = total;
@@ -167,7 +147,11 @@ void lower_reduce(Lanes *lanes, const Op *op) {
     for (int i = 0; i < op->result_count; i++)
         lanes_reserve(lanes, op->results[i]);
     Walk walk = walk_over(lanes, op->layout, op->operands[0]->type, axis);
-    walk_serves(&walk, op);
+    const Op *maker = op->operands[0]->op;
+    const bool makes = maker && is_made_by_reduction(lanes, maker) && !lanes->storage[op->operands[0]->id];
+    if (makes)
+        lanes_reserve(lanes, op->operands[0]);
+    walk_serves(&walk, makes ? maker : op);
     while (walk_next(&walk)) {
         Partial total = reduce_chunks(&reduction, &walk);
         reduce_vector(&reduction, total, op->layout->axes[axis].vector);

@@ -8,9 +8,6 @@
 #include "passes/liveness.h"
 #include "passes/runs.h"
 
-/* Results of this size would only push everything else out of the caches. */
-enum { STREAMED_BYTES = 16 << 20, SMALLEST_STREAMED_VECTOR = 16, LONG_ROW_BYTES = 2048 };
-
 typedef enum { INSIDE, EDGE, OUTSIDE, STRETCH_COUNT } Stretch;
 
 typedef struct {
@@ -31,8 +28,9 @@ struct Stretches {
     Value *first, *repeat;
 };
 
-static void note_write(Op *op, void *data) {
+static void note_operation(Op *op, void *data) {
     Lanes *lanes = data;
+    lanes->alone->has_dots |= op->opcode == OP_DOT;
     if (writes_memory(op))
         *map_slot(lanes->job->context, &lanes->alone->written, &lanes->facts[op->operands[0]->id].base, sizeof(int)) =
             op;
@@ -45,7 +43,7 @@ void lanes_begin_alone(Lanes *lanes, Function *mapped) {
     alone->demands = lanes->job->options->level >= LEVEL_VECTORS ? find_demands(&alone->affines, mapped)
                                                                  : NEW_ARRAY(context, Demand, mapped->value_count);
     alone->uses = ir_count_uses(context, mapped);
-    ir_walk(mapped->body, note_write, lanes);
+    ir_walk(mapped->body, note_operation, lanes);
 }
 
 bool is_overwritten(const Lanes *lanes, const Op *load) {
@@ -58,9 +56,9 @@ bool is_overwritten(const Lanes *lanes, const Op *load) {
 
 Value *lanes_limit(Lanes *lanes, const Affine *limit, int64_t most) {
     Builder *builder = lanes->builder;
-    if (!limit)
+    Value *sum = limit ? sum_at(&(Moment){.lanes = lanes}, *limit) : NULL;
+    if (!sum)
         return NULL;
-    Value *sum = sum_at(&(Moment){.lanes = lanes}, *limit);
     return ir_cast(builder, ir_binary_with(builder, OP_MIN, ir_binary_with(builder, OP_MAX, sum, 0), most),
                    ELEMENT_I32);
 }
@@ -102,7 +100,7 @@ void walk_fills(Walk *walk, const Value *tile, Value *const *source) {
     limit_walk(walk, walk->lanes->alone->demands[tile->id]);
 }
 
-static bool has_step(Affines *affines, Value *tile, int axis, int64_t wanted) {
+bool has_step(Affines *affines, Value *tile, int axis, int64_t wanted) {
     int64_t step;
     if (!wanted && ir_made_by(tile, OP_BROADCAST) && source_axis(tile->op, axis) < 0)
         return true;
@@ -126,6 +124,9 @@ static void find_comparisons(Lanes *lanes, Stretches *stretches, Map *seen, Valu
         VEC_PUSH(context, &stretches->comparisons, (Comparison){tile, axis, *at, NULL});
     } else if (op->opcode == OP_BROADCAST) {
         const At source = at_source_of(lanes, op, at);
+        /* What is the same all along the row is computed here, where the loops will find it. */
+        if (source_axis(op, axis) < 0)
+            lanes_read(lanes, op->operands[0], &source);
         find_comparisons(lanes, stretches, seen, op->operands[0], &source, source_axis(op, axis));
     } else {
         for (int i = 0; !is_view(op) && i < op->operand_count; i++)
@@ -167,42 +168,6 @@ static void cut_row(const Walk *walk, Stretches *stretches) {
     stretches->ends[EDGE] = ir_binary(builder, OP_MIN, lanes_divide_up(lanes, most, stretches->width), end);
 }
 
-static void note_reader(Op *op, void *data) {
-    Lanes **lanes = (Lanes **)data;
-    if (*lanes && op->opcode == OP_LOAD && is_overwritten(*lanes, op))
-        *lanes = NULL;
-}
-
-/* Whether the store's rows should bypass the caches: the launch writes much, reads none of it, and fills whole lines.
- */
-static Value *choose_streaming(const Walk *walk, const Stretches *stretches) {
-    Lanes *lanes = walk->lanes;
-    Builder *builder = lanes->builder;
-    const int64_t chunk_bytes = (int64_t)stretches->width * element_bytes(walk->type.element);
-    Lanes *unread = lanes;
-    if (!walk->op || walk->op->opcode != OP_STORE || lanes->orders_memory || chunk_bytes < SMALLEST_STREAMED_VECTOR)
-        return NULL;
-    ir_walk(lanes->mapped->body, note_reader, (void *)&unread);
-    if (!unread)
-        return NULL;
-    Value *row_bytes = ir_binary_with(builder, OP_MUL, stretches->ends[INSIDE], chunk_bytes);
-    Value *bytes = ir_binary_with(builder, OP_MUL, ir_cast(builder, row_bytes, ELEMENT_I64),
-                                  type_count(walk->type) / walk->type.shape[stretches->axis]);
-    Value *programs = ir_integer(builder, ELEMENT_I64, 1);
-    for (int axis = 0; axis < GRID_AXES; axis++) {
-        Value *count = ir_value(builder, OP_PROGRAM_COUNT, type_scalar(ELEMENT_I32), 0, NULL, ATTRIBUTES(axis));
-        programs = ir_binary(builder, OP_MUL, programs, ir_cast(builder, count, ELEMENT_I64));
-    }
-    Value *tidy = ir_binary_with(builder, OP_EQ, ir_binary_with(builder, OP_AND, row_bytes, CACHE_LINE_BYTES - 1), 0);
-    if (stretches->ends[EDGE])
-        tidy =
-            ir_binary(builder, OP_AND, tidy, ir_binary(builder, OP_EQ, stretches->ends[INSIDE], stretches->ends[EDGE]));
-    tidy = ir_binary(builder, OP_OR, tidy, ir_binary(builder, OP_LE, ir_i32(builder, LONG_ROW_BYTES), row_bytes));
-    Value *large = ir_binary(builder, OP_LE, ir_integer(builder, ELEMENT_I64, STREAMED_BYTES),
-                             ir_binary(builder, OP_MUL, bytes, programs));
-    return ir_binary(builder, OP_AND, tidy, large);
-}
-
 Stretches *plan_stretches(const Walk *walk, int axis, bool innermost) {
     Lanes *lanes = walk->lanes;
     const AxisLayout *along = &walk->layout->axes[axis];
@@ -222,7 +187,9 @@ Stretches *plan_stretches(const Walk *walk, int axis, bool innermost) {
         return stretches;
     cut_row(walk, stretches);
     if (level >= LEVEL_RESCHEDULING) {
-        stretches->streams = along->repeats > 1 ? choose_streaming(walk, stretches) : NULL;
+        if (along->repeats > 1)
+            stretches->streams = streams_directly(walk, axis, stretches->ends[INSIDE],
+                                                  stretches->ends[stretches->ends[EDGE] ? EDGE : INSIDE]);
         stretches->prefetches = plan_prefetches(walk, axis, stretches->streams);
     }
     /* One chunk is not worth three copies. */
@@ -283,18 +250,7 @@ Value *stretch_decide(Lanes *lanes, const Value *tile, const At *at) {
     return NULL;
 }
 
-Op *stream_vector(Lanes *lanes, Value *address, Value *value) {
-    Builder *builder = lanes->builder;
+Value *stretch_streams(const Lanes *lanes, int width) {
     const Stretches *stretches = lanes->alone ? lanes->alone->stretches : NULL;
-    if (!stretches || !stretches->streams || stretches->stretch != INSIDE || type_count(value->type) < stretches->width)
-        return NULL;
-    const int64_t align = MIN((int64_t)stretches->width * element_bytes(value->type.element), CACHE_LINE_BYTES);
-    Value *low_bits = ir_binary_with(builder, OP_AND, ir_cast(builder, address, ELEMENT_I64), align - 1);
-    Op *branch =
-        ir_if(builder, ir_binary(builder, OP_AND, stretches->streams, ir_binary_with(builder, OP_EQ, low_bits, 0)));
-    Op *write = ir_op(builder, OP_WRITE, OPERANDS(address, value));
-    write->attributes[MEMORY_ALIGN] = align;
-    write->attributes[MEMORY_STREAMING] = true;
-    ir_else(builder, branch, 0, NULL);
-    return branch;
+    return stretches && stretches->stretch == INSIDE && width == stretches->width ? stretches->streams : NULL;
 }

@@ -297,8 +297,10 @@ static Value *compute_reshape(Lanes *lanes, const Op *op, const At *at) {
 static Value *compute_gather(Lanes *lanes, const Op *op, const At *at) {
     Builder *builder = lanes->builder;
     const int axis = (int)op->attributes[0];
-    if (at_width(at) > 1)
-        return read_each(lanes, NULL, op, at);
+    if (at_width(at) > 1) {
+        Value *vector = gather_vector(lanes, op, at);
+        return vector ? vector : read_each(lanes, NULL, op, at);
+    }
     Value *index = ir_binary_with(builder, OP_MAX, lanes_read(lanes, op->operands[1], at), 0);
     At source = *at;
     source.axes[axis] = plain(ir_binary_with(builder, OP_MIN, index, op->operands[0]->type.shape[axis] - 1), 1);

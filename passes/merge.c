@@ -5,9 +5,11 @@
  *
  * This is legal when programs do not wait for each other and all go round each loop equally often. */
 #include "passes/dots.h"
+#include "passes/editing.h"
 #include "passes/retile.h"
 
 enum { MERGED_SUBGROUPS = 4, LEAST_FACTOR = 4, GREATEST_FACTOR = 256, BLOCKS_FOR_EACH_CORE = 4 };
+enum { LONE_FACTOR = 16, SHORTEST_LONE_ROW = 32, LONGEST_LONE_ROW = 256 };
 
 typedef struct {
     bool *varies; /* by id */
@@ -218,11 +220,29 @@ static Function *merge_programs(const Job *job, Function *kernel, int factor) {
     Value *first = ir_binary_with(builder, OP_MUL, ir_value(builder, OP_PROGRAM_ID, index, 0, NULL, NULL), factor);
     Value *last = ir_binary_with(builder, OP_SUB, ir_binary(builder, OP_SUB, merger.programs, first), 1);
     Value *place = ir_iota(builder, factor);
-    merger.ids = ir_binary(builder, OP_ADD, ir_binary(builder, OP_MIN, place, last), first);
+    /* A lone thread stops at the mask, and prefetches only addresses that are plain sums. */
+    merger.ids = ir_binary(builder, OP_ADD,
+                           job->target->max_threads == 1 ? place : ir_binary(builder, OP_MIN, place, last), first);
     merger.taking = ir_binary(builder, OP_LE, place, last);
     rewriter.hook = merge_op;
     rewriter.data = &merger;
     return rewrite_finish(&rewriter, kernel);
+}
+
+static bool is_more_than_a_row(const Op *op) {
+    return is_loop(op) || op->opcode == OP_IF || op->opcode == OP_ATOMIC || op->opcode == OP_SCAN ||
+           (op->result_count && op->results[0]->type.rank > 1);
+}
+
+static bool is_reduce(const Op *op) {
+    return op->opcode == OP_REDUCE;
+}
+
+/* A lone thread with one short row mostly waits for its reductions. With several it has other rows to go on with. */
+static bool waits_alone(const Job *job, Function *kernel, int64_t tile) {
+    return tile >= SHORTEST_LONE_ROW && tile <= LONGEST_LONE_ROW &&
+           find_ops(job->context, kernel->body, is_reduce).count &&
+           !find_ops(job->context, kernel->body, is_more_than_a_row).count;
 }
 
 static int choose_factor(const Job *job, const Task *task) {
@@ -230,9 +250,11 @@ static int choose_factor(const Job *job, const Task *task) {
     const int64_t tile = power_of_two_above(sizes.largest_tile);
     if (task->knobs.merge)
         return (int)MIN(task->knobs.merge, IR_MAX_TILE_ELEMENTS / tile);
+    if (job->target->max_threads == 1)
+        return waits_alone(job, task->kernel, tile) ? LONE_FACTOR : 1;
     const int64_t block = (int64_t)MERGED_SUBGROUPS * job->target->subgroup_size * thread_share(&sizes);
     const int64_t factor = MIN(block / tile, GREATEST_FACTOR);
-    return job->target->max_threads == 1 || factor < LEAST_FACTOR ? 1 : (int)factor;
+    return factor < LEAST_FACTOR ? 1 : (int)factor;
 }
 
 typedef struct {

@@ -1,10 +1,35 @@
 /* A target's loose division multiplies by a reciprocal, after scaling both operands if the divisor is at either end of
- * its range. Where a whole row has one divisor, this takes the same steps with the divisor's part done once. */
+ * its range. Where a whole row has one divisor, this takes the same steps with the divisor's part done once.
+ *
+ * A thread that computes on vectors divides exactly, but slowly. It takes these steps only for a divisor that comes
+ * from a sum, whose own last digits depend on the order of adding. */
 #include "ir/rewrite.h"
+#include "passes/combine.h"
 #include "passes/pass.h"
+
+enum { MOST_STEPS = 16 };
+
+static bool comes_from_sum(const Value *value, int *steps) {
+    const Op *op = value->op;
+    Opcode opcode;
+    if (!op || !element_is_float(value->type.element) || --*steps < 0)
+        return false;
+    if (op->opcode == OP_REDUCE)
+        return combines_by(op->regions[0], &opcode) && opcode == OP_ADD;
+    if (op->opcode == OP_FOR)
+        return comes_from_sum(op->regions[0]->last->operands[value->index], steps);
+    bool found = false;
+    for (int i = op->operand_count - 1; !found && i >= 0; i--)
+        found = (op->opcode == OP_ADD || op->opcode == OP_SQRT || op->opcode == OP_BROADCAST) &&
+                comes_from_sum(op->operands[i], steps);
+    return found;
+}
 
 static bool share_reciprocal(Rewriter *rewriter, Op *op) {
     if (op->opcode != OP_DIV || op->attributes[DIVISION_EXACT] || op->results[0]->type.element != ELEMENT_F32)
+        return false;
+    const Target *target = rewriter->data;
+    if (!target->quick_division && !comes_from_sum(op->operands[1], &(int){MOST_STEPS}))
         return false;
     Builder *builder = &rewriter->builder;
     Value **x = rewrite_operands(rewriter, op);
@@ -28,9 +53,10 @@ static bool share_reciprocal(Rewriter *rewriter, Op *op) {
 }
 
 Function *share_reciprocals(const Job *job, Function *function) {
-    if (job->options->level < LEVEL_RESCHEDULING || !job->target->quick_division)
+    if (job->options->level < LEVEL_RESCHEDULING || !(job->target->quick_division || job->target->vector_arithmetic))
         return function;
     Rewriter rewriter = rewrite_function(job->context, function, true);
     rewriter.hook = share_reciprocal;
+    rewriter.data = (void *)job->target;
     return rewrite_finish(&rewriter, function);
 }

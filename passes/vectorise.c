@@ -189,7 +189,7 @@ void lower_region(Lanes *lanes, const Region *region) {
             meet_block(lanes, false);
         if (op->opcode == OP_LOAD)
             prefetch_gathered(lanes, op);
-        if (!is_deferred(op))
+        if (!is_deferred(op) && !is_made_by_reduction(lanes, op))
             lower_op(lanes, op);
     }
 }

@@ -11,6 +11,7 @@ import pytest
 
 import bench
 import tilec
+from bench import references
 from tests.conftest import Command
 from tests.end_to_end.products_test import PRODUCTS, exact, integers, load, multiply
 
@@ -65,7 +66,7 @@ def test_ragged_products(where: str, orders: str) -> None:
 @pytest.mark.parametrize("dtype", ["bf16", "i8"])
 @pytest.mark.parametrize(
     ("tile", "transposed"),
-    [((48, 32, 64), False), ((16, 16, 64), True), pytest.param((32, 64, 16), True, marks=LONG)],
+    [((48, 32, 64), False), ((16, 16, 64), True), pytest.param((32, 64, 16), True, marks=WIDE)],
     ids=str,
 )
 def test_words_of_several_elements(where: str, dtype: str, tile: tuple[int, int, int], transposed: bool) -> None:
@@ -113,6 +114,62 @@ def test_zero_times_infinity_is_not_skipped() -> None:
 def test_a_result_large_enough_to_stream(width: int) -> None:
     table, ids = floats(50, width), np.arange(4200) % 50
     np.testing.assert_array_equal(load("cpu", bench.WORKLOADS / "embedding.tile").embedding(table, ids), table[ids])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "n", "gap"),
+    [
+        (np.float32, 51, 0),
+        pytest.param(np.float32, 1021, 2, marks=WIDE),
+        *(pytest.param(*case, marks=LONG) for case in [(np.float32, 72, 1), (np.int16, 197, 0), (np.uint8, 2001, 0)]),
+    ],
+)
+def test_streamed_rows_that_start_anywhere(dtype: Any, n: int, gap: int) -> None:
+    x = np.random.default_rng(0).integers(100, size=(61, n)).astype(dtype)
+    rows = (17 << 20) // x[0].nbytes | 1
+    memory = np.full(3 + rows * (n + gap) + 64, 111, dtype)
+    wanted = memory.copy()
+    wanted[3:-64].reshape(rows, -1)[:, :n] = np.resize(x - x.min(1, keepdims=True), (rows, n))
+    load("cpu", KERNELS).above_least[(rows,)](x, memory[3:], n, n + gap, 1 << n.bit_length())
+    assert np.array_equal(memory, wanted)
+
+
+@everywhere
+def test_extremes_of_long_rows_skip_nans(where: str) -> None:
+    odd_nans = np.array([0x7FC00001, 0xFFA00000], np.uint32).view(np.float32)
+    values = [*odd_nans, -np.inf, np.inf, -2.0]
+    x = np.array([[a] * 200 + [b] + [a] * 99 for a in values for b in values], np.float32)
+    y = np.zeros((len(x), 2), np.float32)
+    load(where, KERNELS).extremes[(len(x),)](x, y, 300, 1024)
+    numbers = [row[~np.isnan(row)] for row in x]
+    np.testing.assert_array_equal(y, [(row.max(), row.min()) if len(row) else (np.nan, np.nan) for row in numbers])
+
+
+@everywhere
+def test_atomic_sums_of_runs_that_overlap(where: str) -> None:
+    programs = 2000 if where == "cpu" else 4
+    x, starts = floats(4 * programs, 64), np.resize(np.array([0, 4, 5, 16, 2, 0, 32], np.int32), 4 * programs)
+    y, wanted = np.zeros(96, np.float32), np.zeros(96, np.float32)
+    load(where, KERNELS).add_rows[(programs,)](x, starts, y, 50)
+    np.add.at(wanted, starts[:, None] + np.arange(50), x[:, :50])
+    np.testing.assert_array_equal(y, wanted)
+
+
+@everywhere
+@pytest.mark.parametrize(
+    ("axis", "reverse"), [(1, False), pytest.param(1, True, marks=WIDE), pytest.param(0, True, marks=WIDE)]
+)
+def test_scans_read_whole_vectors(where: str, axis: int, reverse: bool) -> None:
+    x, y, flipped = floats(4, 128), np.zeros((4, 128), np.float32), axis if reverse else ()
+    load(where, KERNELS).running_sums[(1,)](x, y, axis, reverse)
+    np.testing.assert_array_equal(y, np.flip(np.flip(x, flipped).cumsum(axis), flipped))
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param(AMX, marks=WIDE)])
+def test_gathered_rows_of_few_elements(where: str) -> None:
+    x, w = floats(1, 6, 6, 3), floats(20, 3, 3, 3)
+    y = load(where, bench.WORKLOADS / "conv2d.tile").conv2d(*(tilec.array(a, dtype="bf16") for a in (x, w)), 1, 1)
+    np.testing.assert_array_equal(np.asarray(tilec.array(y, dtype="fp32")), references.conv2d(x, w, 1, 1))
 
 
 @pytest.mark.parametrize(
