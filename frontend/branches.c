@@ -99,8 +99,6 @@ static bool holds_tensors(const Object *object) {
 /* A tensor that changes type is an error at once. Any other difference is one only if the name is read. */
 static Object *join_variable(Join *join, const Side sides[2], const char *name, Object *old) {
     Evaluator *evaluator = join->evaluator;
-    if (scope_get(sides[0].scope, name) == old && scope_get(sides[1].scope, name) == old)
-        return old;
     bool undefined = false;
     Object *a = value_on(&sides[0], name, &undefined);
     Object *b = value_on(&sides[1], name, &undefined);
@@ -119,11 +117,17 @@ static Object *join_variable(Join *join, const Side sides[2], const char *name, 
 static void join_sides(Join *join, const Side sides[2], const Scope *before) {
     Evaluator *evaluator = join->evaluator;
     Scope *joined = scope_copy(evaluator, before);
+    for (int i = 0; i < before->bindings.count; i++) { /* these keep their places on both sides */
+        Binding *binding = &joined->bindings.items[i];
+        if (sides[0].scope->bindings.items[i].object != binding->object ||
+            sides[1].scope->bindings.items[i].object != binding->object)
+            binding->object = join_variable(join, sides, binding->name, binding->object);
+    }
     for (int side = 0; side < 2; side++) {
-        for (int i = side ? before->bindings.count : 0; i < sides[side].scope->bindings.count; i++) {
-            const char *name = sides[side].scope->bindings.items[i].name;
-            if (!side || !scope_find(sides[0].scope, name))
-                scope_set(evaluator, joined, name, join_variable(join, sides, name, scope_get(before, name)));
+        for (int i = before->bindings.count; i < sides[side].scope->bindings.count; i++) {
+            const Binding *binding = &sides[side].scope->bindings.items[i];
+            if (binding->object && !scope_find(joined, binding->name))
+                scope_set(evaluator, joined, binding->name, join_variable(join, sides, binding->name, NULL));
         }
     }
     *evaluator->frame->scope = *joined;

@@ -129,6 +129,7 @@ static void absorb(Context *context, Summary *summary, const Summary *other) {
 /* The module's statements that may bind the name, and in the unit's own module the unit's imports too. */
 static Nodes binders_of(const Unit *unit, Module *module, const char *name) {
     Nodes binders = module_binders(unit->evaluator, module, name);
+    evaluator_spend(unit->evaluator, binders.count / 8);
     for (int i = 0; module == unit->module && i < unit->imports.count; i++) {
         const Node *import = unit->imports.items[i];
         if ((import->a ? import->a : import->items.items[0])->name == name)
@@ -512,25 +513,28 @@ static bool is_container(const Object *object) {
     return object && (attribute_scope(object) || (object->kind >= OBJECT_TUPLE && object->kind <= OBJECT_DICT));
 }
 
-static bool holds(Context *context, const Object *whole, const Object *part) {
-    Map seen = {0};
-    VEC(const Object *) pending = {0};
-    VEC_PUSH(context, &pending, whole);
-    while (pending.count) {
-        const Object *object = pending.items[--pending.count];
+/* It is asked often, so it allocates nothing: each search marks what it has seen with a number of its own. */
+static bool holds(Evaluator *evaluator, const Object *whole, const Object *part) {
+    Objects *pending = &evaluator->unsearched;
+    const uint32_t mark = ++evaluator->searches;
+    pending->count = 0;
+    VEC_PUSH(evaluator->context, pending, (Object *)whole);
+    while (pending->count) {
+        const Object *object = pending->items[--pending->count];
         if (object == part)
             return true;
-        void **slot = is_container(object) ? map_slot(context, &seen, (const void *)&object, sizeof object) : NULL;
-        if (!slot || *slot)
-            continue;
-        *slot = (void *)object;
         const Scope *scope = attribute_scope(object);
-        for (int i = 0; i < (scope ? scope->bindings.count : object->items.count); i++)
-            VEC_PUSH(context, &pending, scope ? scope->bindings.items[i].object : object->items.items[i]);
+        for (int i = 0; i < (scope ? scope->bindings.count : object->items.count); i++) {
+            Object *inner = scope ? scope->bindings.items[i].object : object->items.items[i];
+            if (is_container(inner) && inner->mark != mark) {
+                inner->mark = mark;
+                VEC_PUSH(evaluator->context, pending, inner);
+            }
+        }
     }
     return false;
 }
 
-bool changes_overlap(Context *context, const Object *a, const Object *b) {
-    return is_container(a) && is_container(b) && (holds(context, a, b) || holds(context, b, a));
+bool changes_overlap(Evaluator *evaluator, const Object *a, const Object *b) {
+    return is_container(a) && is_container(b) && (holds(evaluator, a, b) || holds(evaluator, b, a));
 }

@@ -27,6 +27,6 @@ void changes_named_in(Context *context, const Node *node, Names *names);
 /* Whether it is or holds a list, a set, a dict, an instance, or a class of the user's. It may be NULL. */
 bool changes_can_affect(const Object *object);
 /* Whether either is the other, or holds it. */
-bool changes_overlap(Context *context, const Object *a, const Object *b);
+bool changes_overlap(Evaluator *evaluator, const Object *a, const Object *b);
 
 #endif

@@ -1,4 +1,5 @@
-/* Length, iteration, membership and subscripts. Dicts and sets are searched in order, and strings counted in bytes. */
+/* Length, iteration, membership and subscripts. Dicts and sets are lists, of which large ones get an index. Strings are
+ * counted in bytes. */
 #include "frontend/host.h"
 
 #include <string.h>
@@ -97,9 +98,64 @@ int64_t collection_length(Evaluator *evaluator, Object *object) {
     }
 }
 
+enum { SMALLEST_INDEXED = 256 };
+
+typedef struct KeyIndex {
+    Map positions; /* from a key's bytes to its position */
+    int count;     /* of the items that are in it; -1 if one cannot be */
+    Text key;
+} KeyIndex;
+
+/* Appends bytes that are equal only for equal keys. Returns false unless it is made of ints, strings and tuples. */
+static bool write_key(Evaluator *evaluator, Text *bytes, const Object *key) {
+    const bool is_tuple = key->kind == OBJECT_TUPLE;
+    const bool is_text = key->kind == OBJECT_STRING;
+    if (!is_tuple && !is_text && !object_is_integer(key))
+        return false;
+    const Integer number = is_tuple ? key->items.count : is_text ? (Integer)key->length : key->integer;
+    text_append(evaluator->context, bytes, is_tuple ? "t" : is_text ? "s" : "i", 1);
+    text_append(evaluator->context, bytes, &number, sizeof number);
+    if (is_text)
+        text_append(evaluator->context, bytes, key->text, key->length);
+    evaluator_spend(evaluator, is_text ? (int64_t)key->length / 8 : 1);
+    evaluator_descend(evaluator);
+    bool is_plain = true;
+    for (int i = 0; is_tuple && is_plain && i < key->items.count; i++)
+        is_plain = write_key(evaluator, bytes, key->items.items[i]);
+    evaluator->depth--;
+    return is_plain;
+}
+
+/* Returns whether the index can answer, and gives the answer as `find` does. */
+static bool look_up(Evaluator *evaluator, Object *collection, int step, const Object *item, int *position) {
+    if (!collection->index)
+        collection->index = NEW(evaluator->context, KeyIndex);
+    KeyIndex *index = collection->index;
+    while (index->count >= 0 && index->count < collection->items.count) {
+        index->key.length = 0;
+        if (write_key(evaluator, &index->key, collection->items.items[index->count])) {
+            *map_slot(evaluator->context, &index->positions, index->key.bytes, index->key.length) =
+                context_copy(evaluator->context, &index->count, sizeof index->count);
+            index->count += step;
+        } else {
+            index->count = -1;
+        }
+    }
+    index->key.length = 0;
+    if (index->count < 0 || !write_key(evaluator, &index->key, item))
+        return false;
+    const int *found = map_find(&index->positions, index->key.bytes, index->key.length);
+    *position = found ? *found : -1;
+    return true;
+}
+
 /* The position of the item, or among a dict's keys and values of the key; or -1. */
-static int find(Evaluator *evaluator, const Object *collection, Object *item) {
+static int find(Evaluator *evaluator, Object *collection, Object *item) {
     const int step = collection->kind == OBJECT_DICT ? 2 : 1;
+    int position;
+    if (!object_is_sequence(collection) && collection->items.count >= SMALLEST_INDEXED &&
+        look_up(evaluator, collection, step, item, &position))
+        return position;
     evaluator_spend(evaluator, collection->items.count / 16);
     for (int i = 0; i < collection->items.count; i += step) {
         Object *other = collection->items.items[i];
@@ -181,6 +237,8 @@ Object *collection_get(Evaluator *evaluator, Object *collection, Object *index) 
 }
 
 static void remove_items(Object *collection, int position, int count) {
+    if (collection->index) /* positions move, and making it again for each removal would cost more than searching */
+        collection->index->count = -1;
     collection->items.count -= count;
     for (int i = position; i < collection->items.count; i++)
         collection->items.items[i] = collection->items.items[i + count];

@@ -1,6 +1,6 @@
 /* The evaluator's limits, and how its errors travel. Each one fails the context, and leaves a record in
  * evaluator->raised for whatever may catch it: a `try`, or the exploration of a launcher's paths. */
-#include "frontend/evaluator.h"
+#include "frontend/host.h"
 #include "frontend/modules.h"
 
 #include <string.h>
@@ -11,6 +11,11 @@ const char *evaluator_name(Evaluator *evaluator, const char *text) {
 
 void evaluator_spend(Evaluator *evaluator, int64_t steps) {
     evaluator->steps += MIN(steps, MAX_STEPS + 1);
+    if (evaluator->steps > MAX_STEPS && evaluator->host->paths > MAX_CONSTEXPR_VALUES)
+        evaluator_refuse(evaluator,
+                         "compile-time evaluation passes the limit of %d steps here, after %d paths through the "
+                         "launcher; narrow the annotations, or add an assert",
+                         MAX_STEPS, evaluator->host->paths);
     if (evaluator->steps > MAX_STEPS)
         evaluator_refuse(evaluator, "compile-time evaluation passes the limit of %d steps here; is a loop endless?",
                          MAX_STEPS);

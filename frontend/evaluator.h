@@ -15,7 +15,8 @@ enum {
     STEPS_PER_OPERATION = 8,      /* of IR, which takes that much more memory */
     MAX_DEPTH = 2500,             /* of expressions, statements and calls together */
     SMALL_INTEGERS = 257,
-    MAX_UNROLLED = 4096, /* iterations of one static loop in a kernel */
+    MAX_UNROLLED = 4096,            /* iterations of one static loop in a kernel */
+    MAX_KERNEL_VALUES = 100 * 1000, /* with all its calls and static loops written out */
 };
 
 /* How far the statements run so far have left their block. In a kernel that may be known only at run time, so each
@@ -63,6 +64,8 @@ struct Evaluator {
     FrontendOptions options;
     bool *defines_used;
     Scope *spare_scopes; /* linked through `outer` */
+    Objects unsearched;  /* these two are for changes_overlap */
+    uint32_t searches;
     Object *small_integers[SMALL_INTEGERS];
     Object *none, *bools[2], *dtypes[ELEMENT_COUNT], *classes[OBJECT_KIND_COUNT];
 

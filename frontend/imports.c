@@ -109,12 +109,17 @@ static void add_binders(Context *context, const Node *node, const char *name, No
 
 Nodes module_binders(Evaluator *evaluator, Module *module, const char *name) {
     module_load(evaluator, module);
-    const Uses *uses = map_find(&module->uses, (const void *)&name, sizeof name);
-    Nodes binders = {0};
+    Uses *uses = map_find(&module->uses, (const void *)&name, sizeof name);
+    Nodes binders = uses ? uses->binding_nodes : (Nodes){0};
+    if (binders.count)
+        return binders;
     for (int i = 0; uses && i < uses->binders.count; i++)
         add_binders(evaluator->context, module->statements.items[uses->binders.items[i]].node, name, &binders);
     for (int i = 0; i < module->stars.count; i++)
         VEC_PUSH(evaluator->context, &binders, module->statements.items[module->stars.items[i]].node);
+    binders.capacity = binders.count; /* so that a caller who appends gets a copy */
+    if (uses)
+        uses->binding_nodes = binders;
     return binders;
 }
 

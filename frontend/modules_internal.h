@@ -21,9 +21,18 @@ typedef struct {
 
 typedef VEC(int) Positions;
 
+/* What a read of a global depends on. */
+typedef struct {
+    const Object *value;
+    const Statement *reader;
+    int epoch, change_count;
+} Moment;
+
 typedef struct {
     Positions binders;
-    bool is_changed; /* some statement may assign it without binding it, or names it to change a part of it */
+    Nodes binding_nodes; /* what module_binders gives, once it has */
+    Moment caught_up;    /* at which nothing was left to run for it */
+    bool is_changed;     /* some statement may assign it without binding it, or names it to change a part of it */
 } Uses;
 
 /* A top-level statement. */

@@ -90,6 +90,7 @@ typedef struct Instance Instance;
 
 struct Object {
     ObjectKind kind;
+    uint32_t mark; /* for changes_overlap */
     union {
         Integer integer; /* BOOL and INT; a DECLARATION: whether it is global */
         double real;
@@ -98,8 +99,11 @@ struct Object {
             size_t length;
             Value **holes;
         };
-        Objects items; /* TUPLE, LIST, SET; a DICT: key, value, key...; RANGE and SLICE: start, stop, step */
-        struct {       /* DTYPE */
+        struct {
+            Objects items; /* TUPLE, LIST, SET; a DICT: key, value, key...; RANGE and SLICE: start, stop, step */
+            struct KeyIndex *index; /* of a large SET or DICT, or NULL */
+        };
+        struct { /* DTYPE */
             Element element;
             bool from_torch; /* which only changes how it is printed */
             Object *pointee;

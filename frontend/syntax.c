@@ -90,16 +90,11 @@ bool syntax_names_hold(const Names *names, const char *name) {
     return false;
 }
 
-static void add_name(Context *context, Names *names, const char *name) {
-    if (!syntax_names_hold(names, name))
-        VEC_PUSH(context, names, name);
-}
-
 static void add_targets(Context *context, const Node *target, Names *names) {
     if (!target)
         return;
     if (target->kind == NODE_NAME)
-        add_name(context, names, target->name);
+        VEC_PUSH(context, names, target->name);
     else if (target->kind == NODE_STAR)
         add_targets(context, target->a, names);
     else if (target->kind == NODE_TUPLE || target->kind == NODE_LIST)
@@ -107,13 +102,13 @@ static void add_targets(Context *context, const Node *target, Names *names) {
             add_targets(context, target->items.items[i], names);
 }
 
-void syntax_bound_names(Context *context, const Node *statement, Names *names) {
+static void add_bound(Context *context, const Node *statement, Names *names) {
     if (!statement)
         return;
     switch (statement->kind) {
     case NODE_LAMBDA: return;
     case NODE_FUNCTION:
-    case NODE_CLASS: add_name(context, names, statement->name); return;
+    case NODE_CLASS: VEC_PUSH(context, names, statement->name); return;
     case NODE_IMPORT: add_targets(context, statement->a ? statement->a : statement->items.items[0], names); return;
     case NODE_FOR: add_targets(context, statement->a->a, names); break;
     case NODE_ASSIGN:
@@ -130,11 +125,26 @@ void syntax_bound_names(Context *context, const Node *statement, Names *names) {
     case NODE_CASE: add_targets(context, statement->a, names); break;
     default: break;
     }
-    syntax_bound_names(context, statement->a, names);
-    syntax_bound_names(context, statement->b, names);
-    syntax_bound_names(context, statement->c, names);
+    add_bound(context, statement->a, names);
+    add_bound(context, statement->b, names);
+    add_bound(context, statement->c, names);
     for (int i = 0; i < statement->items.count; i++)
-        syntax_bound_names(context, statement->items.items[i], names);
+        add_bound(context, statement->items.items[i], names);
+}
+
+void syntax_bound_names(Context *context, const Node *statement, Names *names) {
+    enum { FEW = 64 };
+    add_bound(context, statement, names);
+    Names distinct = {names->items, 0, names->capacity};
+    Map seen = {0};
+    for (int i = 0; i < names->count; i++) {
+        const char *name = names->items[i];
+        if (names->count > FEW)
+            map_slot(context, &seen, (const void *)&name, sizeof name);
+        if (names->count > FEW ? seen.count > (size_t)distinct.count : !syntax_names_hold(&distinct, name))
+            distinct.items[distinct.count++] = name;
+    }
+    *names = distinct;
 }
 
 bool syntax_contains(const Node *statement, NodeKind kind) {

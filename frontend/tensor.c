@@ -10,6 +10,11 @@ Builder *tensor_builder(Evaluator *evaluator) {
         evaluator_refuse(evaluator, "a kernel's tensor cannot be used outside it");
     evaluator->kernel->location = evaluator->where;
     evaluator_spend(evaluator, STEPS_PER_OPERATION);
+    if (evaluator->kernel->function->value_count > MAX_KERNEL_VALUES)
+        evaluator_refuse(evaluator,
+                         "the kernel passes the limit of %d operations here, with its calls and static loops written "
+                         "out; use range in place of tl.static_range",
+                         MAX_KERNEL_VALUES);
     return evaluator->kernel;
 }
 

@@ -174,19 +174,104 @@ Object *object_show(Evaluator *evaluator, Object *object, bool as_repr) {
 }
 
 /* Width, zero padding and digits after the point are followed. Other specifications only lay out messages. */
+/* Python's "[[fill]align][sign][#][0][width][,][.precision][type]". */
+typedef struct {
+    char fill, align, sign, separator, type;
+    bool has_prefix;
+    int width, precision; /* the latter is -1 if there is none */
+} Specification;
+
+static char take_one_of(const char **at, const char *letters) {
+    return **at && strchr(letters, **at) ? *(*at)++ : '\0';
+}
+
+static int take_count(const char **at) {
+    enum { LARGEST = 1000 };
+    int count = 0;
+    while (**at >= '0' && **at <= '9' && count < LARGEST / 10)
+        count = count * 10 + *(*at)++ - '0';
+    return count;
+}
+
+static Specification read_specification(Evaluator *evaluator, const char *text) {
+    const char *at = text;
+    Specification read = {.fill = ' '};
+    if (*at && at[1] && strchr("<>^", at[1]))
+        read.fill = *at++;
+    read.align = take_one_of(&at, "<>^");
+    read.sign = take_one_of(&at, "+- ");
+    read.has_prefix = take_one_of(&at, "#");
+    if (take_one_of(&at, "0")) {
+        read.fill = read.fill == ' ' ? '0' : read.fill;
+        read.align = read.align ? read.align : '=';
+    }
+    read.width = take_count(&at);
+    read.separator = take_one_of(&at, ",_");
+    read.precision = take_one_of(&at, ".") ? take_count(&at) : -1;
+    read.type = take_one_of(&at, "sdboxXeEfgG%");
+    if (*at)
+        evaluator_refuse(evaluator, "the format '%s' is not known to tilec", text);
+    return read;
+}
+
+/* Without its sign. */
+static const char *format_integer(Context *context, Integer integer, Specification format) {
+    const int base = format.type == 'b' ? 2 : format.type == 'o' ? 8 : !format.type || format.type == 'd' ? 10 : 16;
+    char digits[sizeof integer * 16];
+    char *first = digits + sizeof digits;
+    for (int count = 0; integer || !count; count++, integer /= base) {
+        if (format.separator && count && count % (base == 10 ? 3 : 4) == 0)
+            *--first = format.separator;
+        *--first = (format.type == 'X' ? "0123456789ABCDEF" : "0123456789abcdef")[abs((int)(integer % base))];
+    }
+    return context_copy(context, first, (size_t)(digits + sizeof digits - first));
+}
+
+static char *format_real(Context *context, double real, Specification format) {
+    const int precision = format.precision < 0 ? 6 : format.precision;
+    switch (format.type) {
+    case 'f': return context_format(context, "%.*f", precision, real);
+    case '%': return context_format(context, "%.*f%%", precision, real * 100);
+    case 'e': return context_format(context, "%.*e", precision, real);
+    case 'E': return context_format(context, "%.*E", precision, real);
+    case 'G': return context_format(context, "%.*G", precision, real);
+    default: return context_format(context, "%.*g", precision, real);
+    }
+}
+
+static Object *padded(Evaluator *evaluator, const char *sign, const char *body, Specification format, char usual) {
+    const char align = format.align ? format.align : usual;
+    const int room = MAX(format.width - (int)(strlen(sign) + strlen(body)), 0);
+    const int before = align == '<' ? 0 : align == '^' ? room / 2 : room;
+    const char *fill = memset(context_allocate(evaluator->context, (size_t)room + 1, 1), format.fill, (size_t)room);
+    evaluator_spend(evaluator, (int64_t)(strlen(body) + (size_t)room) / 8);
+    return object_string(evaluator, context_format(evaluator->context, "%s%.*s%s%s%.*s", align == '=' ? sign : "",
+                                                   before, fill, align == '=' ? "" : sign, body, room - before, fill));
+}
+
+/* What holds a run-time number can only become an error's message, and is shown plainly. */
 Object *object_format(Evaluator *evaluator, Object *object, const char *specification) {
-    char *end;
-    const int width = (int)MIN(strtoul(specification, &end, 10), 100);
-    const int precision = *end == '.' ? (int)strtoul(end + 1, &end, 10) : 6;
-    const bool zeros = *specification == '0';
-    if (object_is_number(object) && !strcmp(end, "f") && precision >= 0 && precision < 100)
-        return object_string(evaluator,
-                             with_decimal_point(context_format(evaluator->context, zeros ? "%0*.*f" : "%*.*f", width,
-                                                               precision, object_real(object))));
-    if (object->kind == OBJECT_INT && object->integer == (int64_t)object->integer && (!*end || !strcmp(end, "d")))
-        return object_string(evaluator, context_format(evaluator->context, zeros ? "%0*lld" : "%*lld", width,
-                                                       (long long)object->integer));
-    return object_show(evaluator, object, false);
+    Context *context = evaluator->context;
+    Object *plain = object_show(evaluator, object, false);
+    if (!*specification || plain->kind == OBJECT_MESSAGE)
+        return plain;
+    const Specification format = read_specification(evaluator, specification);
+    if (!object_is_number(object))
+        return padded(evaluator, "", context_format(context, "%.*s", format.precision, plain->text), format, '<');
+    const bool as_integer = object_is_integer(object) && (!format.type || strchr("dboxX", format.type));
+    const bool has_prefix = as_integer && format.has_prefix && format.type && format.type != 'd';
+    const double real = object_real(object);
+    const char *sign = context_format(context, "%s%.*s%.*s",
+                                      signbit(real)        ? "-"
+                                      : format.sign == '+' ? "+"
+                                      : format.sign == ' ' ? " "
+                                                           : "",
+                                      has_prefix, "0", has_prefix, &format.type);
+    const char *body = as_integer ? format_integer(context, object->integer, format)
+                       : format.type || format.precision >= 0
+                           ? with_decimal_point(format_real(context, fabs(real), format))
+                           : real_text(context, fabs(real));
+    return padded(evaluator, sign, body, format, '>');
 }
 
 Object *object_concatenate(Evaluator *evaluator, int count, Object *const *texts) {

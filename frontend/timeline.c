@@ -75,7 +75,10 @@ static void add_import(Evaluator *evaluator, Site importer, Module *module) {
 static void add_statement(Evaluator *evaluator, Site site) {
     Modules *modules = evaluator->modules;
     Statement *statement = site_statement(site);
+    const Location where = evaluator->where;
+    evaluator->where = statement->node->where;
     try_survey(evaluator, site.module, site.position + 1);
+    evaluator->where = where;
     const Effects *effects = &statement->effects;
     for (int i = 0; i < effects->imported.count; i++)
         add_import(evaluator, site, effects->imported.items[i]);
@@ -198,7 +201,7 @@ static bool may_change(Evaluator *evaluator, Site site, Global global, const Obj
         statement->is_examined = true;
         const Object *other = bound_value(evaluator, changed, horizon);
         statement->is_examined = false;
-        found = other && changes_overlap(evaluator->context, other, value);
+        found = other && changes_overlap(evaluator, other, value);
     }
     return found;
 }
@@ -269,10 +272,18 @@ void timeline_catch_up(Evaluator *evaluator, Global global, int binder, const Ob
     const bool is_exposed = !module->in_library && changes_can_affect(value);
     if (!evaluator->modules->is_surveyed && (is_exposed || (!module->in_library && module != evaluator->modules->main)))
         add_root(evaluator, evaluator->modules->main);
-    const Uses *uses = map_find(&module->uses, (const void *)&global.name, sizeof global.name);
+    Uses *uses = map_find(&module->uses, (const void *)&global.name, sizeof global.name);
     if (!is_exposed && !module->is_handed_out && !(uses && uses->is_changed))
         return;
+    const Site running = running_site(evaluator);
+    const Moment now = {value, running.module ? site_statement(running) : NULL, evaluator->modules->epoch,
+                        evaluator->modules->changes.count};
+    if (uses && !memcmp(&uses->caught_up, &now, sizeof now))
+        return;
     run_own_changers(evaluator, binder + 1, global, value);
-    if (!module->in_library)
-        run_foreign_changers(evaluator, global, value);
+    if (module->in_library)
+        return;
+    run_foreign_changers(evaluator, global, value);
+    if (uses)
+        uses->caught_up = now;
 }

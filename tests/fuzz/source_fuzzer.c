@@ -58,7 +58,8 @@ static void try_file(Context *context, void *path) {
         if (statement->kind != NODE_FUNCTION)
             continue;
         left--;
-        Attempt attempt = {frontend, {statement->name, &target, .checks_claims = true}, NULL};
+        const bool checks_claims = module->where.source->length % 2;
+        Attempt attempt = {frontend, {statement->name, &target, .checks_claims = checks_claims}, NULL};
         if (context_protect(context, compile, &attempt) && !context_protect(context, verify, attempt.host)) {
             (void)fprintf(stderr, "%s\n", context_error(context));
             abort();

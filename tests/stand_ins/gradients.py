@@ -1,9 +1,10 @@
 """Compares another project's autograd function, launched through the stand-ins, with a reference in PyTorch."""
 
 import dataclasses
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+import pytest
 import torch
 
 import tilec
@@ -50,7 +51,7 @@ def _evaluate(function: Callable[..., Any], inputs: Sequence[Any]) -> tuple[dict
     return found | {f"gradient {index}": one for index, one in enumerate(gradients)}, functions
 
 
-def check(case: Case) -> int:
+def _check(case: Case) -> int:
     """Returns the number of tilec's launches."""
     before = tilec.launches.total()
     expected, _ = _evaluate(case.reference, case.inputs)
@@ -66,3 +67,16 @@ def check(case: Case) -> int:
             msg=lambda text, name=name: f"{name}: {text}",
         )  # fmt: skip
     return tilec.launches.total() - before
+
+
+def comparing(package: str, cases: Mapping[str, Callable[[], Case]]) -> Callable[[str], None]:
+    """A test of each case, which prints its count of launches."""
+
+    @pytest.mark.parametrize("name", cases)
+    def test(name: str) -> None:
+        torch.manual_seed(0)
+        launches = _check(cases[name]())
+        print(f"{package} {name}: {launches} launches")
+        assert launches > 0
+
+    return test

@@ -4,11 +4,10 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-import pytest
 import torch
 from torch.nn import functional
 
-from tests.stand_ins.gradients import Case, check, leaf, randn
+from tests.stand_ins.gradients import Case, comparing, leaf, randn
 
 # The length is more than one chunk of 64, and no multiple of it.
 LENGTH, HEADS, WIDTH, WORDS, EPS = 80, 2, 16, 50, 1e-5
@@ -294,10 +293,4 @@ CASES: dict[str, Callable[[], Case]] = {
 }
 # fmt: on
 
-
-@pytest.mark.parametrize("name", CASES)
-def test_outputs_and_gradients(name: str) -> None:
-    torch.manual_seed(0)
-    launches = check(CASES[name]())
-    print(f"fla {name}: {launches} launches")
-    assert launches > 0
+test_outputs_and_gradients = comparing("fla", CASES)

@@ -4,11 +4,10 @@ import importlib
 from collections.abc import Callable
 from typing import Any
 
-import pytest
 import torch
 from torch.nn import functional
 
-from tests.stand_ins.gradients import Case, check, leaf, randn
+from tests.stand_ins.gradients import Case, comparing, leaf, randn
 
 ROWS, WIDTH, WORDS, EPS = 6, 40, 50, 1e-5
 
@@ -198,10 +197,4 @@ CASES: dict[str, Callable[[], Case]] = {
 }
 # fmt: on
 
-
-@pytest.mark.parametrize("name", CASES)
-def test_outputs_and_gradients(name: str) -> None:
-    torch.manual_seed(0)
-    launches = check(CASES[name]())
-    print(f"liger {name}: {launches} launches")
-    assert launches > 0
+test_outputs_and_gradients = comparing("liger", CASES)
