@@ -196,6 +196,10 @@ Device *device_open(Context *context, const char *name) {
     return device;
 }
 
+void device_silence(const Device *device) {
+    tile_device_use_printer(device->handle, (tile_printer){0});
+}
+
 void device_list(Context *context, void (*visit)(Context *, const char *name, const tile_device_info *, void *),
                  void *data) {
     tile_device_info *infos = NEW_ARRAY(context, tile_device_info, MAX_DEVICES);

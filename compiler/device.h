@@ -21,6 +21,9 @@ typedef struct {
  * best may be named. The device is closed with the context. */
 Device *device_open(Context *context, const char *name);
 
+/* From now on, drops what its compiled kernels print, as before many timed calls. Nothing may be running. */
+void device_silence(const Device *device);
+
 /* For "interp" and each of libtile's devices, calls `visit` with the name that opens it. */
 void device_list(Context *context, void (*visit)(Context *, const char *name, const tile_device_info *, void *),
                  void *data);

@@ -91,7 +91,10 @@ void command_profile(Context *context, CommandLine *line) {
     const Device *device = device_open(context, line->device);
     Text symbols = {0};
     command_expect_kernels();
+    device_silence(device);
+    const int saved = command_divert_output(line);
     const json_t *report = profile_run(context, &subject, device, line->options.emit.keeps_lines ? &symbols : NULL);
+    command_restore_output(saved);
     VEC(OutputFile) files = {0};
     if (line->html) {
         const Text page = profile_page(context, report, others, line->compared.count);

@@ -168,8 +168,11 @@ void command_run(Context *context, CommandLine *line) {
     launcher_prepare(context, launcher, values, call);
     call_allocate(context, call);
     command_expect_kernels();
+    const int saved = command_divert_output(line);
     call_run(context, call);
     scope_check(context, tile_synchronize(device->stream));
+    command_restore_output(saved);
+    device_silence(device);
 
     Outcomes outcomes = {0};
     for (int i = 0; i < signature->parameter_count; i++)

@@ -104,7 +104,9 @@ void command_verify(Context *context, CommandLine *line) {
                                line->tolerance,
                                line->programs};
     command_expect_kernels();
+    const int saved = command_divert_output(line);
     const json_t *report = verification_run(context, &task);
+    command_restore_output(saved);
     for (int i = 0; i < line->expected.count; i++)
         if (!expectations.was_used[i])
             context_fail(context, NOWHERE,

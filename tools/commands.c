@@ -1,6 +1,7 @@
 /* What several commands share. */
 #include "tools/commands.h"
 
+#include <fcntl.h>
 #include <math.h>
 #include <signal.h>
 #include <stdatomic.h>
@@ -26,6 +27,21 @@ const char *command_format_seconds(Context *context, double seconds) {
     if (seconds < 1e-3)
         return context_format(context, "%.1f us", seconds * 1e6);
     return seconds < 1 ? context_format(context, "%.2f ms", seconds * 1e3) : context_format(context, "%.2f s", seconds);
+}
+
+int command_divert_output(const CommandLine *line) {
+    const int saved = line->json ? fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 0) : -1;
+    if (saved >= 0)
+        (void)dup2(STDERR_FILENO, STDOUT_FILENO);
+    return saved;
+}
+
+void command_restore_output(int saved) {
+    if (saved < 0)
+        return;
+    (void)fflush(stdout);
+    (void)dup2(saved, STDOUT_FILENO);
+    close(saved);
 }
 
 static void report_memory_fault(int signal_number) {

@@ -23,6 +23,9 @@ void command_print_json(Context *context, const json_t *json);
 json_t *command_value_json(Context *context, tile_value value);
 /* From here on, a fault in memory ends the command with an error that blames a kernel. */
 void command_expect_kernels(void);
+/* With --json, what kernels print between these two goes to standard error. The second takes the first's result. */
+int command_divert_output(const CommandLine *line);
+void command_restore_output(int saved);
 /* As in "1.25 ms". */
 const char *command_format_seconds(Context *context, double seconds);
 

@@ -91,3 +91,15 @@ it holds no winners of tuning
         command("list", "samples.tilebin").stdout,
     )
     assert "(did you mean 'affine'?)" in command("run", "samples.tilebin", "afine", "-d", "interp").stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "lines"), [("run --time", 1), ("verify", 1), pytest.param("profile", 0, marks=pytest.mark.long)]
+)
+def test_what_a_kernel_prints_stays_out_of_json_and_of_timed_calls(
+    command: Command, tmp_path: Path, words: str, lines: int
+) -> None:
+    (tmp_path / "loud.tile").write_text("@triton.jit\ndef loud(n):\n    tl.device_print('n', n)\n")
+    done = command(*words.split(), "loud.tile", "loud", "n=7", "--grid", 1, "--device", "cpu", "--json")
+    assert json.loads(done.stdout)
+    assert done.stderr == "pid (0, 0, 0) n: 7\n" * lines
