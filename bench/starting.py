@@ -39,7 +39,7 @@ def measure(name: str) -> float:
         times = []
         for _ in range(RUNS):
             start = time.perf_counter()
-            _, status = os.waitpid(os.posix_spawn(program, [program], {}, file_actions=quiet), 0)
+            _, status = os.waitpid(os.posix_spawn(program, [str(program)], {}, file_actions=quiet), 0)
             times.append(time.perf_counter() - start)
             if status:
                 sys.exit(f"bench: {name} failed")

@@ -24,7 +24,7 @@ def caller(tmp_path_factory: pytest.TempPathFactory) -> list[str | Path]:
     folders = [f"-I{ROOT}", f"-I{ROOT}/runtime/include", f"-idirafter{sys.prefix}/include"]
     sources = [Path(__file__).with_name("file_caller.c"), *sorted(ROOT.glob("runtime/*.c"))]
     flags = ["-std=c17", "-O1", "-D_GNU_SOURCE", '-DTILEC_VERSION="test"', "-pthread"]
-    flags += [f"-Wl,--defsym=lzma_{name}=0" for name in ("alone_decoder", "code", "end")]  # Arm's code is not compressed
+    flags += [f"-Wl,--defsym=lzma_{name}=0" for name in ("alone_decoder", "code", "end")]  # Arm's packs are plain
     subprocess.run([COMPILER, *flags, *folders, *sources, "-ldl", "-lm", "-o", program], check=True)
     system = Path(shutil.which(COMPILER) or "").parents[1] / "aarch64-conda-linux-gnu/sysroot"
     return ["qemu-execve-aarch64", "-L", system, program]

@@ -6,15 +6,9 @@
 
 enum { SCALE = 3 };
 
-void require(bool holds, const char *message) {
-    if (holds)
-        return;
+void stop(const char *message) {
     (void)fprintf(stderr, "%s\n", message);
     _Exit(1);
-}
-
-void require_ok(tile_status status) {
-    require(status == TILE_OK, tile_error());
 }
 
 tile_status session_prepare(Session *session) {

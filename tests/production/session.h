@@ -13,9 +13,16 @@ typedef struct {
     void *x, *y; /* device memory for SESSION_ELEMENTS of int32_t */
 } Session;
 
-/* These two end the program with the message, or with libtile's. */
-void require(bool holds, const char *message);
-void require_ok(tile_status status);
+_Noreturn void stop(const char *message);
+
+static inline void require(bool holds, const char *otherwise) {
+    if (!holds)
+        stop(otherwise);
+}
+
+static inline void require_ok(tile_status status) {
+    require(status == TILE_OK, tile_error());
+}
 
 /* Opens the stream and allocates, where that is still to do. */
 tile_status session_prepare(Session *session);
