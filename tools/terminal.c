@@ -50,9 +50,10 @@ void terminal_report(FILE *file, const char *message) {
         return;
     }
     const char *colour = BOLD;
-    for (const char *line = message, *end = NULL; !end || *end; line = end + 1) {
-        end = strchrnul(line, '\n');
-        print_coloured(file, line, (int)(end - line), &colour);
+    for (const char *line = message; *line;) {
+        const size_t length = strcspn(line, "\n");
+        print_coloured(file, line, (int)length, &colour);
+        line += length + (line[length] == '\n');
     }
 }
 

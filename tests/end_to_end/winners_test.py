@@ -16,7 +16,6 @@ from tests.conftest import Command, native_environment
 from tests.end_to_end import SAMPLES
 from tests.end_to_end.tuning import CANDIDATES, configs, store, stored, tune
 
-
 FIRST_RELEASE = Path(__file__).with_name("tuned_version_1")
 
 
