@@ -154,6 +154,12 @@ def main() -> int:
         sizes = f"{build.peak_bytes / 1e6:5.0f} MB of memory {build.output_bytes / 1e3:7.0f} KB written"
         say(options, f"{name:42} {build.seconds * 1e3:7.0f} ms {sizes}")
 
+    if builds and options.peers and options.device == "cuda":
+        for each in builds:
+            if seconds := compiling.triton_seconds(each["name"]):
+                each["triton_seconds"] = seconds
+                say(options, f"{each['name']:42} {seconds * 1e3:7.0f} ms under Triton")
+
     starts = {name: starting.measure(name) for name in starting.PROGRAMS if is_picked(options, name)}
     for name, seconds in starts.items():
         say(options, f"{name:42} {seconds * 1e3:7.2f} ms from starting a C program to its end")

@@ -63,3 +63,24 @@ def measure(name: str) -> Build:
             if status:
                 sys.exit(f"bench: {name} failed")
         return Build(name, statistics.median(times), usage.ru_maxrss * 1024, output.stat().st_size)
+
+
+def triton_seconds(name: str) -> float | None:
+    """Of the same call's first config, with an empty cache but in a process that has compiled before. Needs a GPU."""
+    if name not in _CALLS:
+        return None
+    import triton
+
+    from bench import peers, running
+
+    times: list[float] = []
+    with tempfile.TemporaryDirectory() as folder, triton.knobs.cache.scope(), triton.knobs.compilation.scope():
+        triton.knobs.cache.dir = folder
+        triton.knobs.compilation.listener = lambda **event: times.append(event["times"].total / 1e6)
+        for row in (rows.add(1024), _CALLS[name]):
+            launcher = peers.under_triton(row.path, row.workload)
+            for kernel in launcher.__globals__.values():
+                if isinstance(kernel, triton.runtime.Autotuner):
+                    kernel.configs = kernel.configs[:1]
+            launcher(*running.make_tensors(row, "fp16", "cuda"), **row.scalars)
+    return times[-1]

@@ -7,15 +7,15 @@
 
 #include "compiler/code_cache.h"
 #include "compiler/interp_driver.h"
+#include "compiler/parallel.h"
 #include "compiler/scope.h"
 #include "ir/print.h"
 
 #include <pthread.h>
-#include <sched.h>
 #include <string.h>
 
 /* LLVM takes some tens of megabytes on each thread. */
-enum { DEFAULT_THREAD_LIMIT = 8, STACK_BYTES = 16 << 20 };
+enum { DEFAULT_THREAD_LIMIT = 8 };
 
 typedef struct {
     Digest digest;
@@ -39,7 +39,6 @@ typedef struct {
 typedef struct {
     Queue *queue;
     Context *kept, *scratch;
-    pthread_t thread;
 
     int index; /* the task in hand */
     bool has_turned;
@@ -171,8 +170,8 @@ static void count_done(Queue *queue) {
     pthread_mutex_unlock(&queue->lock);
 }
 
-static void *work(void *data) {
-    Worker *worker = data;
+static void work(void *workers, int number) {
+    Worker *worker = (Worker *)workers + number;
     for (bool failed = false; take_task(worker, failed);) {
         worker->scratch = context_create();
         worker->has_turned = false;
@@ -186,28 +185,6 @@ static void *work(void *data) {
             take_turn(worker);
         count_done(worker->queue);
     }
-    return NULL;
-}
-
-static int thread_count(const EmitOptions *options, int task_count) {
-    cpu_set_t allowed;
-    const int cores = sched_getaffinity(0, sizeof allowed, &allowed) == 0 ? CPU_COUNT(&allowed) : 1;
-    const int wanted = options->threads ? options->threads : MIN(cores, DEFAULT_THREAD_LIMIT);
-    return MAX(1, MIN(wanted, task_count));
-}
-
-/* The calling thread is the first worker, and does all the work if no other can be started. */
-static void run_workers(Worker *workers, int count) {
-    pthread_attr_t attributes;
-    pthread_attr_init(&attributes);
-    pthread_attr_setstacksize(&attributes, STACK_BYTES);
-    int started = 1;
-    while (started < count && pthread_create(&workers[started].thread, &attributes, work, &workers[started]) == 0)
-        started++;
-    pthread_attr_destroy(&attributes);
-    work(&workers[0]);
-    for (int i = 1; i < started; i++)
-        pthread_join(workers[i].thread, NULL);
 }
 
 static const char *find_assembler(Context *context, const VariantTask *tasks, int count) {
@@ -225,11 +202,11 @@ void variants_compile(Context *context, const VariantTask *tasks, int count, con
                    .assembler = find_assembler(context, tasks, count),
                    .lock = PTHREAD_MUTEX_INITIALIZER,
                    .turned = PTHREAD_COND_INITIALIZER};
-    const int threads = thread_count(options, count);
+    const int threads = MIN(options->threads ? options->threads : MIN(parallel_cores(), DEFAULT_THREAD_LIMIT), count);
     Worker *workers = NEW_ARRAY(context, Worker, threads);
     for (int i = 0; i < threads; i++)
         workers[i] = (Worker){.queue = &queue, .kept = scope_child(context)};
-    run_workers(workers, threads);
+    parallel_run(threads, threads, work, workers);
 
     for (int i = 0; i < count; i++) {
         if (queue.outcomes[i].error)

@@ -18,7 +18,7 @@ bool may_have_producers(const Job *job, Function *function) {
     if (!job->target->box_copies || job->options->level < LEVEL_RESCHEDULING || job->knobs.specialise == KNOB_OFF)
         return false;
     /* Blocks that share a core have no registers to spare. */
-    if (function->resident_blocks && !job->knobs.specialise)
+    if (function->resident_blocks > 1 && !job->knobs.specialise)
         return false;
     /* A program that may wait for another needs a block of its own. A `while` with nothing to watch only searches. */
     Context *context = job->context;

@@ -106,11 +106,12 @@ static Pass pass_through(const Job *job, Affines *affines, const Region *region)
 static double time_of(const Job *job, Function *kernel, Affines *affines, const Region *region) {
     const Speeds *speeds = &job->target->speeds;
     const Pass pass = pass_through(job, affines, region);
-    const double busy_ns = MAX(pass.product_ns, pass.bytes / speeds->cache_bytes) * MAX(kernel->resident_blocks, 1);
+    const int sharing = MAX(kernel->resident_blocks, 1);
+    const double busy_ns = MAX(pass.product_ns, pass.bytes / speeds->cache_bytes) * sharing;
     if (!pass.products || !region->owner)
         return busy_ns + (pass.bytes ? speeds->wait_ns : 0);
     const double waits =
-        (pass.reduces ? reduction_waits : 0) + pass.bytes * kernel->resident_blocks / ELEMENT_BYTES_IN_FLIGHT;
+        (pass.reduces ? reduction_waits : 0) + (sharing > 1 ? pass.bytes * sharing / ELEMENT_BYTES_IN_FLIGHT : 0);
     return waits * speeds->wait_ns +
            busy_ns *
                (1 + (job->target->crews || job->target->max_threads == 1 ? SMALL_STEP_COST : STEP_COST) / pass.k) *

@@ -34,6 +34,9 @@ static int64_t threads_for_tiles(const Function *function, const KernelSizes *si
      * the caches for a second pass. */
     if (sizes->loop_reduces && !sizes->reduces_rows && !function->tests_alignment)
         return MAX(threads, MIN(sizes->largest_tile / LOOP_SHARE, LOOP_THREADS));
+    /* A thread with several rows uses what is broadcast along them several times. */
+    if (sizes->loop_reduces && sizes->reduces_rows && threads > WAITING_THREADS)
+        return threads / 2;
     /* A search or an update is a chain of waits, which only other warps hide. */
     return sizes->waits ? MAX(threads, MIN(sizes->largest_tile / WAITING_SHARE, WAITING_THREADS)) : threads;
 }

@@ -24,8 +24,9 @@ enum {
     MOST_COPY_GRID = 65535
 };
 
-/* How many times longer a load takes that is not aligned; and a box whose rows start in the middle of a sector. */
-static const double misaligned_cost = 8, straddling_cost = 2;
+/* How many times longer a load takes whose rows are aligned to 1, 2, 4 and 8 bytes; and a box whose rows start in the
+ * middle of a sector. */
+static const double misaligned_costs[] = {8, 8, 3.5, 2}, straddling_cost = 2;
 
 typedef struct {
     Matrix matrix;
@@ -98,8 +99,9 @@ static Value *saving(const Job *job, Sizes *sizes, const Operand *operand) {
     const double tile_ns =
         (double)(type_count(matrix->load->results[0]->type) * matrix->size) / job->target->speeds.cache_bytes;
     Value *rounds = ir_binary_with(host, OP_MAX, size_times(host, program_total(sizes), 1.0 / job->target->cores), 1);
-    Value *saved = size_times(host, ir_binary(host, OP_MUL, rounds, estimate_runs(sizes, matrix->load)),
-                              tile_ns * ((operand->slow ? misaligned_cost : straddling_cost) - 1));
+    const double cost = !operand->slow ? straddling_cost : misaligned_costs[operand->turned ? 0 : matrix->zeros];
+    Value *saved =
+        size_times(host, ir_binary(host, OP_MUL, rounds, estimate_runs(sizes, matrix->load)), tile_ns * (cost - 1));
     if (operand->slow)
         return saved;
     Value *is_even = counts_elements(host, matrix->sides[!operand->along].stride_bytes, SECTOR_BYTES);

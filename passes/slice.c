@@ -2,7 +2,7 @@
  *
  * Such a program needs the largest block, of which a core holds one or two: they load, compute and store in step, and
  * have few registers. Slices are independent, and small blocks overlap each other's waits. This is legal where
- * `may_slice` says so. */
+ * `may_slice` says so, of arguments that do not overlap. */
 #include "passes/dimension.h"
 #include "passes/dots.h"
 #include "passes/editing.h"
@@ -49,6 +49,8 @@ void plan_slicing(Planner *planner, const Task *task) {
     const Job *job = &planner->job;
     Builder *host = &planner->rewriter.builder;
     Function *kernel = is_worth_trying(job, task) ? copy_kernel(job->context, task->kernel, 0, NULL) : NULL;
+    if (kernel)
+        kernel->disjoint = true;
     const int slices = kernel ? cut(job, kernel, task->knobs.slice) : 1;
     if (slices == 1) {
         plan_task(planner, task);
@@ -56,6 +58,6 @@ void plan_slicing(Planner *planner, const Task *task) {
     }
     Task sliced = task_rewritten(planner, task, kernel, 0, NULL);
     sliced.operands[0] = ir_binary_with(host, OP_MUL, task->operands[0], slices);
-    plan_branch(planner, ir_binary_with(host, OP_LE, task->operands[0], INT32_MAX / slices), plan_task, &sliced,
-                task->general, task->launch);
+    Value *fits = ir_binary_with(host, OP_LE, task->operands[0], INT32_MAX / slices);
+    plan_branch(planner, ir_binary(host, OP_AND, fits, task->apart), plan_task, &sliced, plan_task, task);
 }

@@ -1,9 +1,10 @@
 /* Specialisation: a crew of producers runs ahead of the consumers and fills channels with the tiles that they load, as
  * boxes where it can and otherwise by gathering them.
  *
- * It takes dot operands, and the other loads of a loop that has dots. A load qualifies if nothing earlier in the
- * program can change it, and if its addresses, and the control flow around it, follow from arguments and other such
- * loads. The operands that only one dot takes share a slot, and such slots of one size share a channel. */
+ * It takes dot operands, the other loads of a loop that has dots, and with several dots all loads. A load qualifies if
+ * nothing earlier in the program can change it, and if its addresses, and the control flow around it, follow from
+ * arguments and other such loads. The operands that only one dot takes share a slot, and such slots of one size share a
+ * channel. */
 #include "ir/rewrite.h"
 #include "passes/boxes.h"
 #include "passes/channels.h"
@@ -14,10 +15,13 @@
 
 #include <string.h>
 
-enum { USUAL_SLOTS = 4, MOST_SLOTS = 8, MOST_STRIPS = 4, MOST_LONE_ELEMENTS = 16 };
+enum { FEWEST_ITERATIONS = 3, USUAL_SLOTS = 4, MOST_SLOTS = 8, MOST_STRIPS = 4, MOST_LONE_ELEMENTS = 16 };
 enum { SIGNALS_BYTES = SWIZZLE_ALIGN_BYTES, MOST_CHANNELS = SIGNALS_BYTES / (2 * MOST_SLOTS * SIGNAL_BYTES) };
 /* What a core keeps for itself of each block's shared memory. */
 enum { BLOCK_OVERHEAD_BYTES = 1024 };
+
+/* Which loads the producers take: dots' operands, also the others in loops of dots, or any. */
+typedef enum { REACH_OPERANDS, REACH_LOOPS, REACH_ALL } Reach;
 
 /* A channel's slots are released in the order in which they were filled, so it serves one kind of reader. */
 typedef enum {
@@ -29,6 +33,7 @@ typedef enum {
 typedef struct {
     Op *op;
     bool looping; /* some receive from it is in a loop */
+    bool lasting; /* and not only in short ones */
     Reader reader;
     Values tiles; /* placed from the start of a slot, at first */
 } Channel;
@@ -140,12 +145,12 @@ static bool loops_over_dots(const Job *job, const Region *region) {
 }
 
 /* A load that the producers need for their own addresses stays as it is. */
-static void deliver_load(Specialising *specialising, const Op *load) {
+static void deliver_load(Specialising *specialising, const Op *load, Reach reach) {
     const Target *target = specialising->job->target;
     Value *tile = load->results[0];
     const int axis = (int)load->attributes[ACCESS_AXIS];
     if (!load->attributes[ACCESS_RUN] || !is_worth_gathering(specialising, load) || specialising->traced[tile->id] ||
-        !(loops_over_dots(specialising->job, load->parent) || specialising->job->knobs.specialise) ||
+        !(reach == REACH_ALL || loops_over_dots(specialising->job, load->parent)) ||
         !producers_can_make(specialising, tile))
         return;
     Placement placement = can_swizzle(tile->type, axis) ? placement_swizzled(tile->type, axis)
@@ -154,11 +159,20 @@ static void deliver_load(Specialising *specialising, const Op *load) {
     VEC_PUSH(specialising->job->context, &specialising->deliveries, (Delivery){{tile}, {placement}, 1, READER_OWN});
 }
 
-static bool is_in_loop(const Op *op) {
-    for (op = op->parent->owner; op; op = op->parent->owner)
+/* Whether it may run at least so often in one program. */
+static bool repeats(const Op *op, int64_t times) {
+    int64_t runs = 1;
+    for (op = op->parent->owner; op && runs < times; op = op->parent->owner) {
+        Scalar count;
         if (is_loop(op))
-            return true;
-    return false;
+            runs *=
+                op->opcode == OP_FOR && ir_constant_of(op->operands[0], &count) ? MIN((int64_t)count, times) : times;
+    }
+    return runs >= times;
+}
+
+static bool is_in_loop(const Op *op) {
+    return repeats(op, 2);
 }
 
 static Channel *channel_for(Specialising *specialising, int64_t bytes, bool gathers, Reader reader) {
@@ -237,6 +251,7 @@ static void deliver(Specialising *specialising, const Delivery *delivery, Value 
     const bool gathers = receive->attributes[0] != (1 << delivery->count) - 1;
     Channel *channel = channel_for(specialising, bytes, gathers, delivery->reader);
     channel->looping |= is_in_loop(receive);
+    channel->lasting |= repeats(receive, FEWEST_ITERATIONS);
     receive->operands[0] = channel->op->results[0];
     for (int i = 0; i < delivery->count; i++)
         VEC_PUSH(builder->context, &channel->tiles, receive->results[i]);
@@ -296,8 +311,9 @@ static bool size_channels(Specialising *specialising) {
     const int64_t taken = rest->shared_bytes + SIGNALS_BYTES;
     const int64_t whole = job->target->shared_bytes;
     /* A lone crew leaves the matrix unit idle whenever it does anything else. */
+    const bool is_alone = function->resident_blocks == 1;
     function->resident_blocks = 2;
-    if (function->threads == crew_threads(function) &&
+    if (function->threads == crew_threads(function) && !is_alone &&
         share_out(specialising, (whole - BLOCK_OVERHEAD_BYTES) / 2 - taken, USUAL_SLOTS - 1))
         return true;
     function->resident_blocks = 1;
@@ -348,7 +364,7 @@ static bool should_pair(const Job *job, Function *function) {
 }
 
 /* Returns NULL if no loop gains from it, or the channels do not fit. */
-static Function *try_specialising(const Job *job, const Function *original, bool only_operands) {
+static Function *try_specialising(const Job *job, const Function *original, Reach reach) {
     Context *context = job->context;
     Rewriter rewriter = rewrite_function(context, original, false);
     Function *function = rewrite_finish(&rewriter, original);
@@ -367,9 +383,9 @@ static Function *try_specialising(const Job *job, const Function *original, bool
     for (int at = 0; at < specialising.liveness.positions.count; at++)
         if (dot_is_open(job, positions[at].op))
             deliver_operands(&specialising, positions[at].op, at);
-    for (int at = specialising.liveness.positions.count - 1; at >= 0 && !only_operands; at--)
+    for (int at = specialising.liveness.positions.count - 1; at >= 0 && reach != REACH_OPERANDS; at--)
         if (positions[at].op->opcode == OP_LOAD)
-            deliver_load(&specialising, positions[at].op);
+            deliver_load(&specialising, positions[at].op, reach);
 
     Value **replacements = NEW_ARRAY(context, Value *, count);
     for (int i = 0; i < specialising.deliveries.count; i++)
@@ -378,7 +394,7 @@ static Function *try_specialising(const Job *job, const Function *original, bool
     remove_dead_code(context, function);
     bool gains = false;
     for (int i = 0; i < specialising.channels.count; i++)
-        gains |= specialising.channels.items[i].looping || job->knobs.specialise;
+        gains |= specialising.channels.items[i].lasting || job->knobs.specialise;
     if (!gains || specialising.channels.count > MOST_CHANNELS || !size_channels(&specialising))
         return NULL;
     place_channels(&specialising);
@@ -386,10 +402,14 @@ static Function *try_specialising(const Job *job, const Function *original, bool
     return function;
 }
 
+/* A lone dot's loop has the best use for all the shared memory. */
 Function *specialise_crews(const Job *job, Function *function) {
-    if (!may_have_producers(job, function) || !kernel_sizes(job, function).fragment_warps)
+    const KernelSizes sizes = kernel_sizes(job, function);
+    if (!may_have_producers(job, function) || !sizes.fragment_warps)
         return function;
-    Function *specialised = try_specialising(job, function, false);
-    specialised = specialised ? specialised : try_specialising(job, function, true);
+    Function *specialised = NULL;
+    for (int reach = job->knobs.specialise || sizes.count > 1 ? REACH_ALL : REACH_LOOPS; !specialised && reach >= 0;
+         reach--)
+        specialised = try_specialising(job, function, (Reach)reach);
     return specialised ? specialised : function;
 }

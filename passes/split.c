@@ -446,6 +446,8 @@ static void dispatch_split(Planner *planner, const Splitting *splitting, bool di
     Sizes sizes = task_sizes(planner, task);
     Task first = task_rewritten(planner, task, parts_kernel(context, task->kernel, &splitting->chain), 2, added);
     first.kernel->disjoint = true;
+    if (first.kernel->resident_blocks == 1) /* the merge starts beside it */
+        first.kernel->resident_blocks = 0;
     task_set_grid(planner, &first, 2, ir_binary(host, OP_MUL, grid_size(&sizes, 2), splitting->parts));
 
     Task second = task_rewritten(planner, task, merge, 2, added);

@@ -12,6 +12,8 @@ static void plan_streamed(Planner *planner, const void *data) {
     Task task = *(const Task *)data;
     task.kernel = copy_kernel(planner->job.context, task.kernel, 0, NULL);
     task.kernel->streams = true;
+    /* There is one round, so a block may have all of its core. */
+    task.kernel->resident_blocks = MAX(task.kernel->resident_blocks, 1);
     plan_task(planner, &task);
 }
 

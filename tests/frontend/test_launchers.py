@@ -153,6 +153,16 @@ def test_tensor_operations(build: LoadSource) -> None:
             np.testing.assert_array_equal(result, wanted, strict=True)
 
 
+def test_a_large_tensor_changes_its_order(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32[a, b, c]"):
+            return x.permute(0, 2, 1).contiguous(), x.permute(2, 1, 0).half()
+    """)
+    x = np.arange(16 * 17 * 66, dtype=np.float32).reshape(16, 17, 66) % 1001
+    for result, wanted in zip(ops.f(x), (x.transpose(0, 2, 1), x.T), strict=True):
+        np.testing.assert_array_equal(result, wanted)
+
+
 def test_heuristics_and_configs(build: LoadSource) -> None:
     ops = build("""
         @triton.heuristics({"HAS": lambda args: args["extra"] is not None})
