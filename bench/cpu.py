@@ -53,8 +53,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench cpu", description=__doc__)
     parser.add_argument("--rounds", default="1", help="how many times each contender is timed")
     rounds = parser.parse_args().rounds
-    report = run("round", "ragged", "runtime", "--torch-compile", "--rounds", rounds)
     alone = run(LARGE, "--rounds", "1", TILE_THREADS="1", OPENBLAS_NUM_THREADS="1")
+    report = run("round", "ragged", "runtime", "--torch-compile", "--rounds", rounds)
     for row in alone["rows"]:
         print(row["dtype"])
         sum_up([each for each in report["rows"] if each["dtype"] == row["dtype"]], row)
