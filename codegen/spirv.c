@@ -196,12 +196,18 @@ static void emit_region(SpirvEmitter *emitter, const Region *region) {
     }
 }
 
+static void note_atomic(Op *op, void *found) {
+    *(bool *)found |= op->opcode == OP_UPDATE;
+}
+
 Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvFlavour flavour) {
     SpirvEmitter emitter = {.module = {.context = context, .flavour = flavour, .subgroup_size = kernel->subgroup_size},
                             .kernel = kernel,
                             .target = target,
                             .ids = NEW_ARRAY(context, uint32_t, kernel->value_count),
-                            .holds_computed_half = spirv_find_computed_halves(context, kernel)};
+                            .holds_computed_half = spirv_find_computed_halves(context, kernel),
+                            .uses = ir_count_uses(context, kernel)};
+    ir_walk(kernel->body, note_atomic, &emitter.meets_other_blocks);
     const uint32_t function = spirv_begin_entry(&emitter);
     emit_region(&emitter, kernel->body);
     spirv_end_entry(&emitter, function);

@@ -129,22 +129,41 @@ static uint32_t reinterpret(SpirvEmitter *emitter, const Op *op) {
 }
 
 /* Vulkan lets a driver rewrite float arithmetic that is not marked NoContraction as if it were exact: regroup a
- * compensated sum, or drop a conversion to a narrower type and back. The mark also forbids fusing, so it is left off
- * the products, the sums that have a product to fuse with, and the operations that are loose anyway. */
+ * compensated sum, or drop a conversion to a narrower type and back. The mark also forbids fusing, and NVIDIA's driver
+ * extends it to all that the marked value is made from, divisions included. So it is left off the products, the sums
+ * that have a product to fuse with, the operations that are loose anyway, and f16, which spirv_halves.c protects. */
 static bool must_round_as_written(const Op *op) {
     const Type type = op->results[0]->type;
     if (!element_is_float(type.element) || type.matrix)
         return false;
+    const Element from = op->operands[0]->type.element;
     switch (op->opcode) {
     case OP_ADD:
     case OP_SUB: return !ir_made_by(op->operands[0], OP_MUL) && !ir_made_by(op->operands[1], OP_MUL);
-    case OP_CAST:
-        return element_is_float(op->operands[0]->type.element) && op->operands[0]->type.element != type.element;
+    case OP_CAST: return element_is_float(from) && (from == ELEMENT_F64) != (type.element == ELEMENT_F64);
     case OP_FMA:
     case OP_TRUNC:
     case OP_ROUND: return true;
     default: return false;
     }
+}
+
+/* An f32 sum or difference, fused with a product that nothing else uses; or 0. A driver may not do that on the way to a
+ * marked value. */
+static uint32_t fuse(SpirvEmitter *emitter, const Op *op) {
+    for (int side = 0; side < 2 && spirv_is_shader(emitter); side++) {
+        const Op *product = ir_made_by(op->operands[side], OP_MUL);
+        if (!product || emitter->uses[op->operands[side]->id] > 1 ||
+            !type_equal(op->results[0]->type, type_scalar(ELEMENT_F32)))
+            continue;
+        uint32_t factor = spirv_operand(emitter, product, 0), addend = spirv_operand(emitter, op, !side);
+        uint32_t *subtracted = side ? &factor : &addend;
+        if (op->opcode == OP_SUB)
+            *subtracted = spirv_scalar(emitter, SpvOpFNegate, ELEMENT_F32, WORDS(*subtracted));
+        return spirv_scalar(emitter, SpvOpExtInst, ELEMENT_F32,
+                            WORDS(emitter->math, GLSLstd450Fma, factor, spirv_operand(emitter, product, 1), addend));
+    }
+    return 0;
 }
 
 static uint32_t from_tables(SpirvEmitter *emitter, const Op *op) {
@@ -170,6 +189,11 @@ static uint32_t translate(SpirvEmitter *emitter, const Op *op) {
         return convert(emitter, spirv_cast_source(emitter, op), op->operands[0]->type.element, op->results[0]->type);
     case OP_BITCAST: return reinterpret(emitter, op);
     case OP_OFFSET: return offset(emitter, op);
+    case OP_ADD:
+    case OP_SUB: {
+        const uint32_t fused = fuse(emitter, op);
+        return fused ? fused : from_tables(emitter, op);
+    }
     default: return from_tables(emitter, op);
     }
 }

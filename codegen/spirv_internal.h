@@ -13,6 +13,8 @@ typedef struct {
     uint32_t math;                                        /* the extended instruction set */
     uint32_t grid[GRID_AXES], origin[GRID_AXES], scratch; /* the KernelHeader */
     const bool *holds_computed_half;                      /* by id in the IR */
+    const int *uses;                                      /* likewise */
+    bool meets_other_blocks;                              /* through atomics */
 } SpirvEmitter;
 
 static inline bool spirv_is_shader(const SpirvEmitter *emitter) {

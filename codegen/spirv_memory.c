@@ -160,8 +160,9 @@ static void add_memory_operands(SpirvEmitter *emitter, Access *access, const Op 
                          (is_public ? publish | SpvMemoryAccessNonPrivatePointerMask : 0U));
     if (states_alignment)
         add_word(access, (uint32_t)MIN(attributes[MEMORY_ALIGN], QUAD_BYTES));
+    const bool leaves_block = !in_shared && (is_volatile || emitter->meets_other_blocks);
     if (is_public)
-        add_word(access, spirv_u32(&emitter->module, in_shared ? SpvScopeWorkgroup : SpvScopeQueueFamily));
+        add_word(access, spirv_u32(&emitter->module, leaves_block ? SpvScopeQueueFamily : SpvScopeWorkgroup));
 }
 
 static uint32_t transfer(SpirvEmitter *emitter, const Op *op) {

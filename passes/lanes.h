@@ -25,7 +25,7 @@ typedef struct {
     Builder *builder;
     Value **storage;    /* by id: a stored tile's array, or a pointer to a shared tile's first element */
     Map elements;       /* what the operation in hand has computed so far */
-    Map closed_sums;    /* by a dot result's id: the array of matrices in which it goes round its loop */
+    Map closed_tiles;   /* by id: the array of matrices that stands for a dot's sums or its A in a loop */
     Map late;           /* the late constants, by what they stand for */
     bool shares_code;   /* sizes may be late constants */
     bool orders_memory; /* threads may see each other's writes to device memory */
@@ -260,8 +260,8 @@ Value *lanes_words(Lanes *lanes, int count, Value **chunks);
 /* lanes_matrices.c */
 
 void lower_arranged_dot(Lanes *lanes, const Op *dot);
-/* Before and after a `for`. Sums that only its dot sees stay matrices meanwhile, which not every compiler would find.
- */
+/* Before and after a `for`. Sums that only its dot sees stay matrices meanwhile, as does an A that it does not change,
+ * which not every compiler would find. */
 void exchange_carried_sums(Lanes *lanes, const Op *loop, bool closing);
 /* Whether the tile's rows are interleaved in shared memory, and a thread has all those of a word; and its lanes_fill.
  */

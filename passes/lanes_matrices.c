@@ -80,8 +80,16 @@ static At start_of(const Product *product, int side, Value *number, Value *step)
     return at_plain(index[0], index[1], 1);
 }
 
+static int64_t step_count(const Product *product) {
+    return dot_sizes(product->dot).k / product->shape->k;
+}
+
 static Value *read_matrix(const Product *product, int side, Value *number, Value *step) {
     const Value *tile = product->dot->operands[side];
+    Value *closed = map_find(&product->lanes->closed_tiles, &tile->id, sizeof tile->id);
+    if (closed)
+        return array_get(product->lanes, closed,
+                         scaled_sum(product->lanes->builder, number, step_count(product), step));
     if (tile->home == HOME_REGISTERS)
         return close_matrix(product, tile, side, number, step);
     const int32_t *strides = tile->placement->strides;
@@ -201,13 +209,31 @@ static Value *close_sums(const Product *product) {
     return sums;
 }
 
+/* An A that waits in registers becomes matrices before its first loop, or its elements would be sorted in every turn.
+ */
+static void close_held_a(Lanes *lanes, const Op *dot) {
+    const Value *a = dot->operands[DOT_A];
+    void **closed = map_slot(lanes->builder->context, &lanes->closed_tiles, &a->id, sizeof a->id);
+    if (*closed)
+        return;
+    const Product product = product_of(lanes, dot);
+    const int64_t steps = step_count(&product);
+    *closed = lanes_array(lanes, matrix_type(product.shape, DOT_A), product.counts[ROWS] * steps);
+    for (Loop row = {lanes, .count = product.counts[ROWS]}; loop_next(&row);)
+        for (Loop step = {lanes, .count = steps}; loop_next(&step);)
+            array_set(lanes, *closed, scaled_sum(lanes->builder, row.index, steps, step.index),
+                      close_matrix(&product, a, DOT_A, row.index, step.index));
+}
+
 void exchange_carried_sums(Lanes *lanes, const Op *loop, bool closing) {
     IR_EACH_OP (dot, loop->regions[0]) {
+        if (dot->opcode == OP_DOT && dot_holds_a(lanes->job, dot) && dot->operands[DOT_A]->region == loop->parent)
+            close_held_a(lanes, dot);
         if (!only_accumulates(lanes, dot))
             continue;
         const Product product = product_of(lanes, dot);
         const uint32_t id = dot->results[0]->id;
-        void **sums = map_slot(lanes->builder->context, &lanes->closed_sums, &id, sizeof id);
+        void **sums = map_slot(lanes->builder->context, &lanes->closed_tiles, &id, sizeof id);
         lanes->storage[id] = lanes->storage[loop->results[dot->operands[DOT_C]->index - 1]->id];
         if (closing)
             *sums = close_sums(&product);
@@ -222,7 +248,7 @@ void lower_arranged_dot(Lanes *lanes, const Op *dot) {
     for (int side = DOT_A; side <= DOT_B; side++)
         if (dot->operands[side]->home == HOME_COMPUTED)
             prefetch_patches(lanes, dot, dot->operands[side]);
-    Value *carried = map_find(&lanes->closed_sums, &result->id, sizeof result->id);
+    Value *carried = map_find(&lanes->closed_tiles, &result->id, sizeof result->id);
     if (!carried) {
         lanes_reserve(lanes, result);
         lanes_fill(lanes, result, dot->operands[DOT_C]);
