@@ -1,4 +1,4 @@
-/* A target's loose division multiplies by a reciprocal, after scaling both operands if the divisor is at either end of
+/* A GPU's loose division multiplies by a reciprocal, after scaling both operands if the divisor is at either end of
  * its range. Where a whole row has one divisor, this takes the same steps with the divisor's part done once.
  *
  * A thread that computes on vectors divides exactly, but slowly. It takes these steps only for a divisor that comes
@@ -53,7 +53,7 @@ static bool share_reciprocal(Rewriter *rewriter, Op *op) {
 }
 
 Function *share_reciprocals(const Job *job, Function *function) {
-    if (job->options->level < LEVEL_RESCHEDULING || !(job->target->quick_division || job->target->vector_arithmetic))
+    if (job->options->level < LEVEL_RESCHEDULING )
         return function;
     Rewriter rewriter = rewrite_function(job->context, function, true);
     rewriter.hook = share_reciprocal;
