@@ -87,7 +87,7 @@ static cl_program software_of(ZeContext *context, const ZeDevice *device) {
     return context->software;
 }
 
-/* A CPU's compiler would take many seconds over the products, once they were all unrolled and inlined. */
+/* A CPU's compiler would take many seconds over a tile's loops, once they were all unrolled and vectorised. */
 static void keep_loops(uint32_t *words, size_t count) {
     for (uint32_t *at = words + HEADER_WORDS; at < words + count; at += *at >> SpvWordCountShift)
         if ((*at & SpvOpCodeMask) == SpvOpLoopMerge)
@@ -98,8 +98,7 @@ static cl_int build(ZeModule *module, const ZeDevice *device, uint32_t *words, s
     cl_int error;
     if (!read_module(module, device, words, bytes / sizeof *words))
         return CL_OUT_OF_HOST_MEMORY;
-    if (module->imports)
-        keep_loops(words, bytes / sizeof *words);
+    keep_loops(words, bytes / sizeof *words);
     module->program = clCreateProgramWithIL(module->context->handle, words, bytes, &error);
     if (error != CL_SUCCESS)
         return error;
