@@ -66,8 +66,10 @@ static Loop open_loop(SpirvEmitter *emitter, const Op *op) {
         if (i >= is_counted)
             emitter->ids[op->results[i - is_counted]->id] = phi;
     }
-    const SpvLoopControlMask control = op->attributes[FOR_UNROLL]   ? SpvLoopControlUnrollMask
-                                       : op->attributes[FOR_ROLLED] ? SpvLoopControlDontUnrollMask
+    const bool is_rolled =
+        (op->attributes[FOR_ROLLED] && !op->attributes[FOR_UNROLL]) || emitter->target->unrolls_slowly;
+    const SpvLoopControlMask control = is_rolled                    ? SpvLoopControlDontUnrollMask
+                                       : op->attributes[FOR_UNROLL] ? SpvLoopControlUnrollMask
                                                                     : SpvLoopControlMaskNone;
     put(emitter, SpvOpLoopMerge, WORDS(loop.merge, loop.latch, control));
     put(emitter, SpvOpBranch, WORDS(loop.test));

@@ -88,7 +88,7 @@ const Target targets[] = {
     {VULKAN, .chip = "matrix16", WIDE_GPU(32), MATRICES(half_16x16)},
     {VULKAN, .chip = "matrix8x16", WIDE_GPU(16), .only_by_name = true, MATRICES(half_8x16)},
     /* Subgroups of 8 with 8x8x8 matrices, as Mesa's lavapipe offers. */
-    {VULKAN, .chip = "matrix8", SMALL_GPU, .only_by_name = true, MATRICES(half_8x8)},
+    {VULKAN, .chip = "matrix8", SMALL_GPU, .only_by_name = true, .unrolls_slowly = true, MATRICES(half_8x8)},
     {VULKAN, .chip = "subgroup32", WIDE_GPU(32), .only_by_name = true},
     {VULKAN, .chip = "generic", SMALL_GPU},
     /* The least that Vulkan 1.3 allows, without f16. */

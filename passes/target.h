@@ -52,6 +52,7 @@ typedef struct {
     bool masked_vectors;    /* whether such an access can skip elements */
     bool vector_arithmetic; /* whether a thread computes on vectors, or only moves them */
     bool unrolls_loops;     /* whether its own compiler unrolls a loop when asked, and keeps the arrays in registers */
+    bool unrolls_slowly;    /* whether that takes its compiler so long that it is not asked to */
     bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */
     bool prefetches;        /* whether a GPU thread can ask for memory to be brought to a cache */
     bool box_copies;        /* whether it has boxes and signals (ir/ops.def) */
