@@ -8,6 +8,7 @@
 #include "passes/dots.h"
 #include "passes/layouts.h"
 #include "passes/liveness.h"
+#include "passes/squares.h"
 
 #include <assert.h>
 #include <stdlib.h>
@@ -25,6 +26,7 @@ typedef struct {
     Function *function;
     Liveness liveness;
     VEC(Buffer *) buffers;
+    bool on_squares;
     Buffer **of;  /* by id */
     bool *viewed; /* by id: some reader takes its elements at other coordinates */
 } Allocating;
@@ -112,6 +114,12 @@ static void collect(Allocating *allocating) {
         const Op *op = liveness->positions.items[at].op;
         if (needs_strips(op))
             place_strips(allocating, op, at);
+        /* Nothing else is swizzled then, so they come to lie at the start. */
+        if (allocating->on_squares && has_strips(op)) {
+            const Placement strips = {.bytes = (int32_t)all_strips_bytes(allocating->function),
+                                      .swizzle = WIDEST_SWIZZLE};
+            new_buffer(allocating, strips, 1)->span = (Span){at, at};
+        }
         for (int i = 0; i < op->result_count; i++) {
             Value *tile = op->results[i];
             if (tile->home != HOME_SHARED || op->opcode == OP_RECEIVE)
@@ -165,6 +173,8 @@ Function *allocate(const Job *job, Function *function) {
     Allocating allocating = {job, function, find_liveness(context, function),
                              .of = NEW_ARRAY(context, Buffer *, function->value_count),
                              .viewed = NEW_ARRAY(context, bool, function->value_count)};
+    const KernelSizes sizes = kernel_sizes(job, function);
+    allocating.on_squares = has_squares(&sizes);
     collect(&allocating);
     const int64_t reserved_bytes = function->shared_bytes;
     Buffer **buffers = allocating.buffers.items;

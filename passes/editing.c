@@ -116,3 +116,10 @@ bool is_zero(const Value *value) {
     Scalar bits;
     return ir_constant_of(value, &bits) && bits == 0;
 }
+
+bool is_in_loop(const Op *op) {
+    for (op = op->parent->owner; op; op = op->parent->owner)
+        if (is_loop(op))
+            return true;
+    return false;
+}

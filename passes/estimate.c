@@ -6,6 +6,7 @@
 #include "passes/dots.h"
 #include "passes/editing.h"
 #include "passes/runs.h"
+#include "passes/squares.h"
 
 enum {
     GUESSED_ITERATIONS = 16,
@@ -14,6 +15,7 @@ enum {
     ELEMENT_BYTES_IN_FLIGHT = 32 << 10, /* of a core whose threads load single elements */
     MOST_RESIDENT = 8,
     PACKING_COST = 8,
+    LINE_BYTES = 128,
     WITHOUT_MATRIX_UNIT = 8, /* how much slower a dot is then */
     /* Each step along K has a fixed cost, of so much more K. It is high if the threads must wait for each other. */
     STEP_COST = 32,
@@ -25,6 +27,9 @@ static const double core_headroom = 1.3;
 static const double gather_cost = 2;
 /* The part of a wait for memory that a reduction between two dots takes. */
 static const double reduction_waits = 0.3;
+
+/* On squares: the cost of rows shorter than a cache line, and the part of a wait that a lone block's barriers take. */
+static const double short_row_cost = 1.25, barrier_waits = 0.2;
 
 static double crowding(const Job *job, Function *kernel) {
     const Target *target = job->target;
@@ -39,10 +44,10 @@ static double crowding(const Job *job, Function *kernel) {
         results += type_count(dots.items[dots.count - 1 - i]->results[0]->type);
     results = MAX(results, type_count(sizes.largest->results[0]->type));
     /* On squares, the results take no detour through shared memory, and an operand made of them takes none of it. */
-    const bool squares = sizes.open_matrix && sizes.open_matrix->unit == UNIT_SQUARES;
+    const bool squares = has_squares(&sizes);
     const double room = target->crews ? target->block_registers * 9.0 / 16
                         : squares
-                            ? target->block_registers * 3.0 / 8
+                            ? target->block_registers * (at_once > 1 ? 3.0 : 4.0) / 8
                             : MIN(target->block_registers / 4.0, target->max_threads * target->thread_registers / 2.0);
     /* In columns, what is reduced from rows takes many registers, and so does staging without patches. */
     const bool by_rows = at_once > 1 && sizes.open_matrix && sizes.open_matrix->unit == UNIT_COLUMNS;
@@ -57,6 +62,7 @@ bool estimate_fits(const Job *job, Function *kernel) {
 
 typedef struct {
     double products, product_ns, bytes;
+
     double k; /* of its longest dot */
     bool reduces;
 } Pass;
@@ -76,10 +82,16 @@ static void add_dot(const Job *job, const Op *dot, Pass *pass) {
     pass->k = MAX(pass->k, (double)sizes.k);
 }
 
+static double row_cost(const Job *job, Type tile) {
+    const bool on_squares = job->target->matrix_count && job->target->matrices->unit == UNIT_SQUARES;
+    return on_squares && tile.rank == 2 && tile.shape[1] * element_bytes(tile.element) < LINE_BYTES ? short_row_cost
+                                                                                                    : 1;
+}
+
 /* A copy engine moves a box for nothing, but threads must compute where the rows of a gather are. */
 static double access_cost(const Job *job, Affines *affines, const Op *access) {
     const bool gathers = access_type(access).rank > 1 && !affine_of(affines, access->operands[0]).known;
-    return job->target->box_copies && gathers ? gather_cost : 1;
+    return job->target->box_copies && gathers ? gather_cost : row_cost(job, access_type(access));
 }
 
 /* Leaves out the loops within. */
@@ -88,6 +100,7 @@ static void add_region(const Job *job, Affines *affines, const Region *region, P
         if (op->opcode == OP_LOAD || op->opcode == OP_STORE)
             pass->bytes += (double)(type_count(access_type(op)) * element_bytes(access_type(op).element)) *
                            access_cost(job, affines, op);
+
         pass->reduces |= op->opcode == OP_REDUCE;
         if (op->opcode == OP_DOT)
             add_dot(job, op, pass);
@@ -102,6 +115,12 @@ static Pass pass_through(const Job *job, Affines *affines, const Region *region)
     return pass;
 }
 
+/* Loads pass through the threads that multiply, and start only one step early. The core's blocks take turns. */
+static double step_on_squares(const Speeds *speeds, Pass pass, int residents) {
+    const double busy_ns = pass.product_ns + pass.bytes / speeds->cache_bytes;
+    return MAX(residents * busy_ns, speeds->wait_ns) + (residents == 1 ? speeds->wait_ns * barrier_waits : 0);
+}
+
 /* A loop loads a dot's operands ahead of time, unless its blocks share a core, and waits for anything else. */
 static double time_of(const Job *job, Function *kernel, Affines *affines, const Region *region) {
     const Speeds *speeds = &job->target->speeds;
@@ -112,6 +131,10 @@ static double time_of(const Job *job, Function *kernel, Affines *affines, const 
         return busy_ns + (pass.bytes ? speeds->wait_ns : 0);
     const double waits =
         (pass.reduces ? reduction_waits : 0) + (sharing > 1 ? pass.bytes * sharing / ELEMENT_BYTES_IN_FLIGHT : 0);
+    const KernelSizes sizes = kernel_sizes(job, kernel);
+    if (has_squares(&sizes))
+        return waits * speeds->wait_ns +
+               step_on_squares(speeds, pass, squares_residents(job, &sizes)) * crowding(job, kernel);
     return waits * speeds->wait_ns +
            busy_ns *
                (1 + (job->target->crews || job->target->max_threads == 1 ? SMALL_STEP_COST : STEP_COST) / pass.k) *
@@ -120,11 +143,12 @@ static double time_of(const Job *job, Function *kernel, Affines *affines, const 
 
 double estimate_speed(const Job *job, Function *kernel) {
     Affines *affines = &(Affines){.context = job->context, .facts = find_facts(job->context, kernel)};
-    const Region *region = kernel_sizes(job, kernel).largest->parent;
+    const KernelSizes sizes = kernel_sizes(job, kernel);
+    const Region *region = sizes.largest->parent;
     while (region->owner && region->owner->opcode == OP_IF)
         region = region->owner->parent;
     const Pass pass = pass_through(job, affines, region);
-    return pass.products / time_of(job, kernel, affines, region);
+    return squares_residents(job, &sizes) * pass.products / time_of(job, kernel, affines, region);
 }
 
 /* A count is usually a distance divided by the step, and configs differ in their steps. */
@@ -187,7 +211,9 @@ static Value *bytes_within_edges(const Job *job, Sizes *sizes) {
             continue;
         Value *elements =
             ir_binary(host, OP_MUL, fixed_sum(&roughly, edges[0].limit), fixed_sum(&roughly, edges[1].limit));
-        total = ir_binary(host, OP_ADD, total, size_times(host, elements, element_bytes(access_type(load).element)));
+        const Type tile = access_type(load);
+        total = ir_binary(host, OP_ADD, total,
+                          size_times(host, elements, element_bytes(tile.element) * row_cost(job, tile)));
     }
     sizes->affines = roughly.affines;
     return total;
@@ -195,8 +221,9 @@ static Value *bytes_within_edges(const Job *job, Sizes *sizes) {
 
 static int resident_programs(const Job *job, Function *kernel, Affines *affines) {
     const Ops loops = find_ops(job->context, kernel->body, is_loop);
-    if (job->target->max_threads == 1 || kernel_sizes(job, kernel).count)
-        return MAX(kernel->resident_blocks, 1);
+    const KernelSizes sizes = kernel_sizes(job, kernel);
+    if (job->target->max_threads == 1 || sizes.count)
+        return MAX(kernel->resident_blocks, squares_residents(job, &sizes));
     double bytes = MAX(pass_through(job, affines, kernel->body).bytes, 1);
     for (int i = 0; i < loops.count; i++)
         bytes = MAX(bytes, pass_through(job, affines, loops.items[i]->regions[0]).bytes);

@@ -7,12 +7,14 @@
 #include "ir/rewrite.h"
 #include "passes/boxes.h"
 #include "passes/columns.h"
+#include "passes/editing.h"
 #include "passes/facts.h"
 #include "passes/groups.h"
 #include "passes/homes.h"
 #include "passes/layouts.h"
 #include "passes/liveness.h"
 #include "passes/spread.h"
+#include "passes/squares.h"
 
 /* Elements of the largest dot's result for each thread, and the fewest warps that hide its waits. */
 enum { DOT_SHARE = 64, DOT_WARPS = 4, LEAST_DOT_SHARE = 8 };
@@ -48,8 +50,8 @@ static int choose_threads(const Job *job, const Function *function, const Kernel
     if (threads == target->max_threads && !sizes->reduces)
         threads /= 2;
     if (sizes->largest) {
-        const int share =
-            MIN(has_registers_to_spare(sizes) ? MOST_FRAGMENT_SHARE : DOT_SHARE, (target->thread_registers + 1) / 2);
+        const bool has_few_warps = has_registers_to_spare(sizes) || squares_residents(job, sizes) > 1;
+        const int share = MIN(has_few_warps ? MOST_FRAGMENT_SHARE : DOT_SHARE, (target->thread_registers + 1) / 2);
         const int64_t sums = type_count(sizes->largest->results[0]->type);
         /* Threads that multiply by themselves must have enough sums to use each element that they read a few times. */
         const int64_t most_useful =
@@ -82,6 +84,7 @@ typedef struct {
     Groups *groups;
     Map moves;            /* by a value's id and a home, its copy there */
     uint32_t value_count; /* before the walk */
+    bool borrows_strips;  /* they have no memory of their own, and take what the loops have left */
     bool uses_strips;
 } Mapping;
 
@@ -258,7 +261,8 @@ static void map_staging(Mapping *mapping, Op *op) {
 static void map_store(Mapping *mapping, Op *op) {
     op->layout = layout_to_access(mapping, op, operands_layout(mapping->groups, op));
     fit_operands(mapping, op, op->layout);
-    if (!mapping->function->shared_bytes || !op->attributes[ACCESS_RUN] || !layout_is_fragments(op->layout) ||
+    const bool has_room = mapping->function->shared_bytes || (mapping->borrows_strips && !is_in_loop(op));
+    if (!has_room || !op->attributes[ACCESS_RUN] || !layout_is_fragments(op->layout) ||
         op->attributes[ACCESS_AXIS] != 1)
         return;
     bool suits = can_swizzle(strip_type(op->layout, op->operands[STORE_VALUE]->type.element), 1);
@@ -338,13 +342,13 @@ Function *lay_out(const Job *job, Function *function) {
     function->spread = spread.blocks;
     function->threads = spread.blocks ? spread.blocks * spread.threads : choose_threads(job, function, &sizes);
     function->resident_blocks = MIN(function->resident_blocks, RESIDENT_THREADS / function->threads);
-    const int64_t strips_bytes = (int64_t)function->threads / function->subgroup_size * STRIP_BYTES;
     if (sizes.fragment_warps && !unit_is_arranged(sizes.open_matrix->unit) &&
-        sizes.most_bytes + strips_bytes <= job->target->shared_bytes)
-        function->shared_bytes = strips_bytes;
+        sizes.most_bytes + all_strips_bytes(function) <= job->target->shared_bytes)
+        function->shared_bytes = all_strips_bytes(function);
     Mapping mapping = {job, function, ir_builder(job->context, function),
                        .groups = find_groups(job, function, choose_homes(job, function))};
     mapping.value_count = function->value_count;
+    mapping.borrows_strips = has_squares(&sizes);
     map_carried(&mapping, function->body);
     ir_walk(function->body, map_op, &mapping);
     ir_walk(function->body, forget_computed_layout, NULL);

@@ -74,6 +74,11 @@ static inline int64_t plain_slab_bytes(const Placement *placement, Type type) {
  * at the start of shared memory. */
 enum { STRIP_BYTES = 16 * WIDEST_SWIZZLE };
 
+/* Of one strip for each subgroup. */
+static inline int64_t all_strips_bytes(const Function *function) {
+    return (int64_t)function->threads / function->subgroup_size * STRIP_BYTES;
+}
+
 Type strip_type(const Layout *layout, Element element);
 
 #endif

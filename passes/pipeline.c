@@ -13,6 +13,7 @@
 #include "passes/facts.h"
 #include "passes/layouts.h"
 #include "passes/liveness.h"
+#include "passes/squares.h"
 
 enum { DEFAULT_ASYNC_SLOTS = 3, MOST_SLOTS = 8 };
 /* Each chunk that is held in registers has an address there too. */
@@ -33,6 +34,7 @@ typedef struct {
     Liveness liveness;
     uint32_t value_count;
     const int *uses;
+    int64_t allowed_bytes; /* of shared memory */
 } Pipelining;
 
 typedef struct {
@@ -134,8 +136,11 @@ static bool size_pipeline(const Pipelining *pipelining, const Position *loop, Pi
         registers += layout_chunks(tile->layout) *
                      divide_up((int64_t)layout_vector(tile->layout) * element_bytes(tile->type.element), 4);
     }
-    const int wanted = target->async_copies ? DEFAULT_ASYNC_SLOTS : 2;
-    const int64_t fitting = (target->shared_bytes - other_bytes(pipelining, loop, pipeline)) / MAX(slot_bytes, 1);
+    const int64_t others = other_bytes(pipelining, loop, pipeline);
+    const int wanted = target->async_copies                                   ? DEFAULT_ASYNC_SLOTS
+                       : others + 2 * slot_bytes <= pipelining->allowed_bytes ? 2
+                                                                              : 1;
+    const int64_t fitting = (target->shared_bytes - others) / MAX(slot_bytes, 1);
     pipeline->slots =
         (int)MIN(MIN(job->knobs.stages ? job->knobs.stages : wanted, fitting), target->async_copies ? MOST_SLOTS : 2);
     pipeline->distance = target->async_copies ? pipeline->slots - 1 : 1;
@@ -274,7 +279,8 @@ Function *pipeline(const Job *job, Function *function) {
                              find_facts(context, function),
                              find_liveness(context, function),
                              function->value_count,
-                             ir_count_uses(context, function)};
+                             ir_count_uses(context, function),
+                             shared_allowance(job, &sizes)};
     VEC(Pipeline) found = {0};
     for (int at = 0; at < pipelining.liveness.positions.count; at++) {
         const Position *loop = &pipelining.liveness.positions.items[at];

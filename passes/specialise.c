@@ -171,10 +171,6 @@ static bool repeats(const Op *op, int64_t times) {
     return runs >= times;
 }
 
-static bool is_in_loop(const Op *op) {
-    return repeats(op, 2);
-}
-
 static Channel *channel_for(Specialising *specialising, int64_t bytes, bool gathers, Reader reader) {
     for (int i = 0; i < specialising->channels.count && reader != READER_OWN; i++) {
         Channel *channel = &specialising->channels.items[i];
@@ -250,7 +246,7 @@ static void deliver(Specialising *specialising, const Delivery *delivery, Value 
     }
     const bool gathers = receive->attributes[0] != (1 << delivery->count) - 1;
     Channel *channel = channel_for(specialising, bytes, gathers, delivery->reader);
-    channel->looping |= is_in_loop(receive);
+    channel->looping |= repeats(receive, 2);
     channel->lasting |= repeats(receive, FEWEST_ITERATIONS);
     receive->operands[0] = channel->op->results[0];
     for (int i = 0; i < delivery->count; i++)
@@ -350,7 +346,7 @@ static void note_pairing(Op *op, void *data) {
     Pairing *pairing = data;
     pairing->updates |= op->opcode == OP_ATOMIC;
     for (int i = 0; op->opcode == OP_RECEIVE && i < op->result_count; i++)
-        pairing->may_share |= is_in_loop(op) && may_share_box(op, i);
+        pairing->may_share |= repeats(op, 2) && may_share_box(op, i);
 }
 
 /* Paired blocks go through their receives in step, so all programs must have the same ones. Keeping in step costs more

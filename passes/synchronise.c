@@ -7,6 +7,7 @@
 #include "passes/facts.h"
 #include "passes/liveness.h"
 #include "passes/pass.h"
+#include "passes/squares.h"
 
 typedef enum { SPACE_SHARED, SPACE_SCRATCH, SPACE_GLOBAL, SPACE_FENCE } Space;
 
@@ -26,6 +27,7 @@ typedef struct {
     const Fact *facts;
     const Op **visited;     /* by id: the last operation whose reads took this value in */
     Map touches, loop_ends; /* by operation */
+    bool on_squares;
 } Ordering;
 
 static bool same_touch(const Touch *a, const Touch *b) {
@@ -86,6 +88,8 @@ static const Touches *touches_of(Ordering *ordering, const Op *op) {
         collect_reads(ordering, op, op->operands[i], touches);
     if (op->opcode == OP_LOAD || writes_memory(op))
         add(ordering, touches, touch_global(ordering, op));
+    if (ordering->on_squares && has_strips(op))
+        add(ordering, touches, (Touch){SPACE_SHARED, true, 0, all_strips_bytes(ordering->function), .base = 0});
     for (int i = 0; i < op->result_count && op->opcode != OP_RING; i++)
         if (op->results[i]->placement)
             add(ordering, touches, touch_tile(op->results[i], true));
@@ -211,6 +215,8 @@ Function *synchronise(const Job *job, Function *function) {
         return function;
     Ordering ordering = {job, function, find_facts(job->context, function),
                          .visited = NEW_ARRAY(job->context, const Op *, function->value_count)};
+    const KernelSizes sizes = kernel_sizes(job, function);
+    ordering.on_squares = has_squares(&sizes);
     Touches pending = {0};
     order_region(&ordering, &pending, function->body);
     if (has_producers(function)) {
