@@ -11,12 +11,16 @@ import pytest
 
 import tilec
 
+DEFAULT_DEVICES = "interp,cpu,vulkan,level-zero"
+# These take from seconds to a quarter of a minute to compile one kernel with matrix products.
+SOFTWARE_DRIVERS = ("vulkan", "level-zero")
+
 type Command = Callable[..., subprocess.CompletedProcess[str]]
 type LoadSource = Callable[..., tilec.Module]
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
-    parser.addoption("--devices", default="interp,cpu,vulkan,level-zero", help="the devices that tests run on")
+    parser.addoption("--devices", default=DEFAULT_DEVICES, help="the devices that tests run on")
     parser.addoption("--long", action="store_true", help="also run the tests that are marked long")
     parser.addoption("--sanitized", action="store_true", help="the build has sanitizers: leave out tests marked wide")
 
@@ -33,10 +37,13 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
 def pytest_collection_modifyitems(config: pytest.Config, items: list[pytest.Item]) -> None:
     def has_mark(item: pytest.Item, name: str) -> bool:
         """A mark with `on=devices` holds only on those."""
-        device = item.callspec.params.get("device") if hasattr(item, "callspec") else None
+        params = item.callspec.params if hasattr(item, "callspec") else {}
+        device = params.get("device", params.get("where"))
         return any("on" not in mark.kwargs or device in mark.kwargs["on"] for mark in item.iter_markers(name))
 
     def is_wanted(item: pytest.Item) -> bool:
+        if has_mark(item, "costly") and config.getoption("--devices") == DEFAULT_DEVICES:
+            return False
         if has_mark(item, "long") and not config.getoption("--long"):
             return False
         return not (has_mark(item, "wide") and config.getoption("--sanitized"))

@@ -91,6 +91,7 @@ def test_the_emitted_code(device: str) -> None:
 
 
 @LONG
+@pytest.mark.costly(on=DRIVEN[:1])
 @pytest.mark.parametrize(
     "knobs", [{"warps": 1}, {"warps": 32}, {"stages": 1}, {"stages": 5}, {"registers": 1}], ids=str
 )

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from tests.conftest import Command
+from tests.conftest import DEFAULT_DEVICES, Command
 from tests.fuzz.campaign import REWRITES
 
 SAMPLES = Path(__file__).with_name("retiling.tile")
@@ -34,6 +34,8 @@ class Plan:
         return self.count(r"rem .* small=1") > 0 and any(" = for " not in kernel for kernel in self.kernels)
 
 
+COSTLY_ON_A_GPU = pytest.mark.costly(on=["gpu"])
+
 type Compare = Callable[..., Plan]
 
 
@@ -41,10 +43,10 @@ type Compare = Callable[..., Plan]
     params=[MAPPED, pytest.param("cpu", marks=pytest.mark.long), pytest.param("gpu", marks=pytest.mark.long)]
 )
 def where(request: pytest.FixtureRequest) -> str:
-    """The interpreter, the CPU, and the last of --devices."""
-    device = str(request.config.getoption("--devices").split(",")[-1] if request.param == "gpu" else request.param)
-    # With 2D blocks, rows as short as these take the general variant, which is not rewritten.
-    return "level-zero:0:generic" if device == "level-zero" else device
+    """The interpreter, the CPU, and the last of --devices; by default Vulkan, whose software driver is the quicker."""
+    devices = str(request.config.getoption("--devices"))
+    gpu = "vulkan" if devices == DEFAULT_DEVICES else devices.split(",")[-1]
+    return gpu if request.param == "gpu" else str(request.param)
 
 
 @pytest.fixture
@@ -246,7 +248,7 @@ def test_a_bundle_adds_few_variants_for_its_rewrites(command: Command, tmp_path:
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", [*range(6), *(pytest.param(n, marks=COSTLY_ON_A_GPU) for n in range(6, 25))])
 def test_rewrites_combine_at_random_sizes(compare: Compare, seed: int) -> None:
     chance = random.Random(seed)
     knobs = {name: chance.choice((0, 1, *on)) for name, on in REWRITES.items()}

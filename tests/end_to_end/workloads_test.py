@@ -12,13 +12,11 @@ import bench
 import tilec
 from bench import references
 from bench.rows import Row
-from tests.conftest import Command
+from tests.conftest import DEFAULT_DEVICES, SOFTWARE_DRIVERS, Command
 from tests.end_to_end.workloads import WORKLOADS, assert_close, check
 
-WIDE, LONG = pytest.mark.wide, pytest.mark.long
+WIDE, LONG, COSTLY = pytest.mark.wide, pytest.mark.long, pytest.mark.costly
 
-# The software drivers take from seconds to half a minute to compile one kernel with matrix products.
-SLOW_DRIVERS = ("vulkan", "level-zero")
 WITH_PRODUCTS = ("matmul", "attention", "conv2d")
 MOST_BUNDLE_BYTES = 3_000_000
 
@@ -33,19 +31,25 @@ def case(row: Row, dtype: str, *more: object, marks: Any = ()) -> Any:
 
 
 def extra(name: str) -> list[pytest.MarkDecorator]:
-    return [WIDE, LONG(on=SLOW_DRIVERS)] if name in WITH_PRODUCTS else [WIDE]
+    return [WIDE, LONG(on=SOFTWARE_DRIVERS)] if name in WITH_PRODUCTS else [WIDE]
+
+
+def spared(name: str) -> list[pytest.MarkDecorator]:
+    """arranged_test.py has these on Intel's chips, with smaller tiles."""
+    return [COSTLY(on=["level-zero"])] if name in ("attention", "conv2d") else []
 
 
 def sizes_and_types() -> Iterator[Any]:
     for name, workload in WORKLOADS.items():
-        first = [WIDE(on=SLOW_DRIVERS)] if name in WITH_PRODUCTS else []
-        first += [LONG(on=["vulkan"])] if name == "attention" else []
+        first = [WIDE(on=SOFTWARE_DRIVERS)] if name in WITH_PRODUCTS else []
+        first += [LONG(on=["level-zero"])] if name == "attention" else []
         for dtype in workload.dtypes:
             is_main = dtype == "fp16"
-            yield case(workload.ragged, dtype, marks=first if is_main else extra(name))
+            yield case(workload.ragged, dtype, marks=first if is_main else extra(name) + spared(name))
             for row in (workload.aligned, *workload.edges):
                 marks = [WIDE] if name == "matmul" else extra(name)
-                yield case(row, dtype, marks=marks if is_main else LONG)
+                others = [LONG, COSTLY(on=SOFTWARE_DRIVERS if name in WITH_PRODUCTS else ["level-zero"])]
+                yield case(row, dtype, marks=marks + spared(name) if is_main else others)
 
 
 @pytest.mark.parametrize(("row", "dtype"), list(sizes_and_types()))
@@ -56,7 +60,12 @@ def test_source(row: Row, dtype: str, device: str) -> None:
 @pytest.mark.parametrize(
     ("row", "dtype", "level"),
     [
-        case(workload.ragged, "fp16", level, marks=extra(name) if name in ("softmax", "matmul") else LONG)
+        case(
+            workload.ragged,
+            "fp16",
+            level,
+            marks=extra(name) if name in ("softmax", "matmul") else [LONG, *spared(name)],
+        )
         for name, workload in WORKLOADS.items()
         for level in range(3)
     ],
@@ -104,7 +113,9 @@ def test_plainest_chip(name: str, device: str) -> None:
         check(load(name, plainest_chip(device)), row, "fp16")
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=() if name == "add" else extra(name)) for name in WORKLOADS])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=() if name == "add" else extra(name) + spared(name)) for name in WORKLOADS]
+)
 def test_bundle(name: str, device: str, command: Command, tmp_path: Path) -> None:
     done = command(bench.WORKLOADS / f"{name}.tile", "--target", tilec.device(device).target)
     assert done.returncode == 0, done.stderr
@@ -120,7 +131,9 @@ def test_bundle_for_every_target(name: str, command: Command, tmp_path: Path, py
     assert done.returncode == 0, done.stderr
 
     workload = WORKLOADS[name]
-    for device in set(pytestconfig.getoption("--devices").split(",")) - {"interp"}:
+    devices = pytestconfig.getoption("--devices")
+    left_out = {"interp", "level-zero"} if spared(name) and devices == DEFAULT_DEVICES else {"interp"}
+    for device in set(devices.split(",")) - left_out:
         module = tilec.load(tmp_path / f"{name}.tilebin", device=device)
         for row in (workload.ragged, workload.aligned, *workload.edges):
             check(module, row, workload.dtypes[0])

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import tilec
-from tests.conftest import Command, native_environment
+from tests.conftest import SOFTWARE_DRIVERS, Command, native_environment
 from tests.end_to_end import ROOT
 from tests.end_to_end.workloads import TOLERANCES
 
@@ -27,7 +27,8 @@ LONG_OFF_THE_CPU = pytest.mark.long(on=_AllButTheCpu())
 
 def dtypes(first: str, *others: str) -> pytest.MarkDecorator:
     """The types that a test runs with; all but the first only with --long."""
-    return pytest.mark.parametrize("dtype", [first, *(pytest.param(other, marks=pytest.mark.long) for other in others)])
+    marks = [pytest.mark.long, pytest.mark.costly(on=SOFTWARE_DRIVERS)]
+    return pytest.mark.parametrize("dtype", [first, *(pytest.param(other, marks=marks) for other in others)])
 
 
 def compile_bundle(name: str, dtype: str, device: str, folder: Path, is_brief: bool) -> tilec.Module:
