@@ -18,7 +18,7 @@ typedef struct {
     /* If an access is out of bounds or misaligned: its element in the tile or -1, and the buffer that it must lie in.
      */
     bool is_access;
-    int64_t element;
+    int64_t element; /* also of a `check` that fails */
     uint64_t address;
     InterpBuffer buffer;
 } InterpFault;

@@ -234,8 +234,10 @@ const Step *step_atomic(Machine *machine, Scalar *registers, const Step *step) {
 
 const Step *step_check(Machine *machine, Scalar *registers, const Step *step) {
     for (int64_t i = 0; i < type_count(step->op->operands[0]->type); i++)
-        if (!registers[step->operands[0] + i])
+        if (!registers[step->operands[0] + i]) {
+            machine->fault->element = i;
             interp_fail(machine, step, "%s", step->op->text);
+        }
     return step + 1;
 }
 

@@ -117,6 +117,7 @@ void found_fault(Ledger *ledger, const InterpFault *fault, uint32_t stretch) {
         found_bad_access(ledger, fault, &spot);
         return;
     }
+    spot.element = op->opcode == OP_CHECK ? fault->element : -1;
     const bool is_assertion = op->opcode == OP_CHECK && !strncmp(op->text, "assertion", strlen("assertion"));
     const char *kind = is_assertion                                        ? "assertion"
                        : op->opcode == OP_CHECK || op->opcode == OP_ASSUME ? "false-hint"

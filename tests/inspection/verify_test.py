@@ -63,6 +63,37 @@ def test_a_loop_that_never_ends_is_cut_off(command: Command) -> None:
     assert "has not ended within the limit on a program's steps" in finding["message"]
 
 
+HINTED = """
+@triton.jit
+def hinted(x, pitch):
+    row, column = tl.arange(0, 4)[:, None], tl.arange(0, 8)[None, :]
+    {hint}
+"""
+
+
+@pytest.mark.parametrize(
+    ("hint", "sound", "unsound", "element"),
+    [
+        ("tl.multiple_of(x + pitch + tl.arange(0, 8), 16)", 4, 2, [0]),
+        ("tl.max_contiguous(x + tl.arange(0, 8) * pitch, 8)", 1, 2, [1]),
+        ("tl.multiple_of(x + row * pitch + column, [16, 16])", 12, 10, [1, 0]),
+        ("tl.multiple_of(row * pitch + column, (1, 8))", 16, 12, [1, 0]),
+        ("tl.max_contiguous(x + row * 8 + column % pitch, [1, 4])", 4, 6, [0, 6]),
+        ("tl.max_contiguous(row * pitch + column * 4, [4, 1])", 1, 2, [1, 0]),
+        ("tl.max_constancy(x + row // pitch + column, [2, 1])", 2, 3, [3, 0]),
+        ("tl.max_constancy(column < pitch, [1, 4])", 4, 5, [0, 5]),
+    ],
+)
+def test_hints_on_tiles(
+    command: Command, tmp_path: Path, hint: str, sound: int, unsound: int, element: list[int]
+) -> None:
+    (tmp_path / "hinted.tile").write_text(HINTED.format(hint=hint))
+    call = ("hinted.tile", "hinted", X, "--grid", 1, "--device", "interp")
+    assert not verify(command, *call, f"pitch={sound}")["findings"]
+    (finding,) = verify(command, *call, f"pitch={unsound}", status=1)["findings"]
+    assert (finding["kind"], finding["line"], finding["element"]) == ("false-hint", 5, element)
+
+
 def test_the_first_line_that_differs(command: Command) -> None:
     report = verify(command, BUGS, "cancellation", X, "--device", "cpu", status=1)
     mismatch = report["devices"][0]["mismatch"]
