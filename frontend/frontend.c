@@ -1,4 +1,5 @@
 /* The front end's entry points. library/entries.tile does their work, and this file converts for it. */
+#include "base/spelling.h"
 #include "frontend/annotations.h"
 #include "frontend/check.h"
 #include "frontend/host.h"
@@ -89,13 +90,17 @@ static Object *find_entry(Evaluator *evaluator) {
     if (found)
         return found;
     const Node *module = module_syntax(modules_main(evaluator));
+    Spelling spelling = {.typed = name};
+    for (int i = 0; i < module->items.count; i++)
+        if (module->items.items[i]->kind == NODE_FUNCTION)
+            spelling_offer(&spelling, module->items.items[i]->name);
     Text functions = {0};
     for (int i = 0; i < module->items.count && functions.length < 400; i++)
         if (module->items.items[i]->kind == NODE_FUNCTION)
             text_printf(evaluator->context, &functions, "%s%s", functions.length ? ", " : "; it has ",
                         module->items.items[i]->name);
-    evaluator_refuse(evaluator, "%s has no launcher or kernel named '%s'%s", module->where.source->path, name,
-                     functions.length ? functions.bytes : "");
+    evaluator_refuse(evaluator, "%s has no launcher or kernel named '%s'%s%s", module->where.source->path, name,
+                     functions.length ? functions.bytes : "", spelling_hint(evaluator->context, &spelling));
 }
 
 static tile_value to_value(const Object *object) {

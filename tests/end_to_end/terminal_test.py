@@ -47,6 +47,7 @@ def on_a_terminal(folder: Path, words: str, **variables: str) -> str:
         ("add.tile -t cuda:sm90a", 1, "(did you mean 'sm_90a'?)"),
         ("run add.tile add x=ones:pf32:4 -d cpu", 1, "(did you mean 'fp32'?)"),
         ("run samples.tile affine x=ones:fp32:4 Scale=2 -d cpu", 1, "parameter 'Scale' (did you mean 'scale'?)"),
+        ("run samples.tile afine -d cpu", 1, "(did you mean 'affine'?)"),
         ("list add.tile", 2, "add.tile is no .tilebin"),
     ],
 )
