@@ -1,4 +1,5 @@
 /* Calls. A jit function is inlined simply by being run. */
+#include "base/spelling.h"
 #include "frontend/control.h"
 #include "frontend/host.h"
 #include "frontend/modules.h"
@@ -17,8 +18,13 @@ static void bind_named(Evaluator *evaluator, const Node *function, Scope *scope,
         scope->bindings.items[i].object = named.object;
         return;
     }
+    Spelling spelling = {.typed = named.name};
+    for (int i = 0; !extra && i < function->items.count; i++)
+        if (function->items.items[i]->name != named.name)
+            spelling_offer(&spelling, function->items.items[i]->name);
     if (!extra)
-        evaluator_raise(evaluator, "TypeError", "%s() has no parameter '%s'", function->name, named.name);
+        evaluator_raise(evaluator, "TypeError", "%s() has no parameter '%s'%s", function->name, named.name,
+                        spelling_hint(evaluator->context, &spelling));
     object_append(evaluator, extra, object_string(evaluator, named.name));
     object_append(evaluator, extra, named.object);
 }

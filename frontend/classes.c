@@ -164,7 +164,8 @@ Object *attribute_get(Evaluator *evaluator, Object *object, const char *name) {
     const bool is_stand_in = object->kind == OBJECT_INSTANCE && object->type->class->in_library;
     const char *message;
     if (object->kind == OBJECT_MODULE && module_in_library(object->module))
-        message = context_format(evaluator->context, "%s.%s is not known to tilec", module_name(object->module), name);
+        message = context_format(evaluator->context, "%s.%s is not known to tilec%s", module_name(object->module), name,
+                                 module_spelling_hint(evaluator, object->module, name));
     else if (is_stand_in)
         message = context_format(evaluator->context, "%s.%s is not known to tilec", object->type->class->name, name);
     else

@@ -3,6 +3,7 @@
  *
  * library/modules/NAME.tile is the module NAME, and library/NAME.tile is tilec.NAME. They hide installed packages.
  * library/packages/PATH.tile replaces an installed PATH.py, which asks the machine what only the target can answer. */
+#include "base/spelling.h"
 #include "frontend/library.h"
 #include "frontend/modules_internal.h"
 
@@ -262,4 +263,15 @@ const Node *module_syntax(const Module *module) {
 
 bool module_in_library(const Module *module) {
     return module->in_library;
+}
+
+const char *module_spelling_hint(Evaluator *evaluator, const Module *module, const char *typed) {
+    Names names = {0};
+    syntax_bound_names(evaluator->context, module->syntax, &names);
+    evaluator_spend(evaluator, names.count);
+    Spelling spelling = {.typed = typed};
+    for (int i = 0; i < names.count; i++)
+        if (*names.items[i] != '_' && strcmp(names.items[i], typed) != 0)
+            spelling_offer(&spelling, names.items[i]);
+    return spelling_hint(evaluator->context, &spelling);
 }

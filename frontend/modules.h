@@ -54,6 +54,9 @@ ModuleList module_import_path(Evaluator *evaluator, const Module *importer, cons
 Module *module_find(Evaluator *evaluator, const char *dotted_name);
 Module *module_child(Evaluator *evaluator, const Module *parent, const char *stem);
 
+/* For an error: the public global that a mistyped name may have meant, as spelling_hint words it. */
+const char *module_spelling_hint(Evaluator *evaluator, const Module *module, const char *typed);
+
 /* The value that -D gives this name, or NULL. */
 Object *module_define(Evaluator *evaluator, const char *name);
 

@@ -114,8 +114,8 @@ def test_unread_configs_need_a_signature(command: Command, tmp_path: Path) -> No
 @pytest.mark.parametrize(
     ("body", "column", "verdict", "reason"),
     [
-        ("tl.lode(p)", 5, "cannot", "triton.language.lode is not known to tilec"),
-        ("tl.load(p, mark=None)", 5, "needs_change", "load() has no parameter 'mark'"),
+        ("tl.laod(p)", 5, "cannot", "triton.language.laod is not known to tilec (did you mean 'load'?)"),
+        ("tl.load(p, mark=None)", 5, "needs_change", "load() has no parameter 'mark' (did you mean 'mask'?)"),
         ("tl.store(p)", 5, "needs_change", "store() needs the argument 'value'"),
         ("tl.load(p).too(tl.int8)", 5, "needs_change", "a tensor has no attribute 'too'"),
         ("tl.CONSTEXPR_0(0)", 5, "needs_change", "the int 0 cannot be called"),
@@ -173,7 +173,7 @@ def test_kernels_inside_functions_and_classes(command: Command, tmp_path: Path) 
         def make(size):
             import triton.language as language
             @triton.jit
-            def helper(x, y=size): return language.lode(x)
+            def helper(x, y=size): return language.unheard(x)
             @triton.jit
             def sound(p): language.store(p + language.arange(0, size), 1)
             @triton.jit
@@ -188,6 +188,6 @@ def test_kernels_inside_functions_and_classes(command: Command, tmp_path: Path) 
     (tmp_path / "k.py").write_text(textwrap.dedent(text))
     assert [(kernel["name"], kernel["where"], kernel["reason"]) for kernel in report(command, "k.py")["kernels"]] == [
         ("make.sound", None, None),
-        ("make.unsound", "k.py:5:35", "triton.language.lode is not known to tilec"),
+        ("make.unsound", "k.py:5:35", "triton.language.unheard is not known to tilec"),
         ("Norm.forward", "k.py:13:33", "the name 'size' is not defined"),
     ]

@@ -214,6 +214,47 @@ def test_block_pointers_and_descriptors(load_source: LoadSource) -> None:
     np.testing.assert_array_equal(copy, [X[2], [np.nan] * 5, [0] * 5])
 
 
+def test_descriptors_gather_and_scatter_rows(load_source: LoadSource) -> None:
+    copy = np.ones((3, 5), f32)
+    body = """
+        rows = tl.make_tensor_descriptor(x, [3, 5], [5, 1], [1, 4]).gather(3 - tl.arange(0, 4), 2)
+        tl.make_tensor_descriptor(copy, [3, 5], [5, 1], [1, 4]).scatter(rows, tl.arange(0, 4), -1)
+    """
+    run(load_source, body, x=X, copy=copy)
+    np.testing.assert_array_equal(copy, [[0, 0, 0, 1, 1], [*X[2, 3:], 0, 1, 1], [*X[1, 3:], 0, 1, 1]])
+
+
+def test_what_kernels_take_from_tritons_insides(load_source: LoadSource) -> None:
+    helpers = """
+        from triton.language.core import _aggregate
+
+        @_aggregate
+        class Total:
+            value: tl.tensor
+            SCALE: tl.constexpr
+
+            @triton.constexpr_function
+            def __init__(self, value, SCALE):
+                self.value, self.SCALE = value, tl.constexpr(SCALE)
+
+            @triton.must_use_result
+            @triton.jit
+            def plus(self, x):
+                return Total(self.value + x * self.SCALE, self.SCALE)
+    """
+    body = """
+        total = Total(tl.core.to_tensor(0), 10)
+        for i in range(n):
+            total = total.plus(i)
+        at = tl.arange(1, 5)
+        tl.store(out, total.value + tl.reduce(at, 0, tl.standard._prod_combine))
+        tl.store(out + at, (at > 1).logical_and(at < 4).logical_or(at == 1).to(tl.str_to_ty("i32")))
+    """
+    out = np.zeros(5, np.int32)
+    run(load_source, body, helpers, out=out, n=4)
+    assert out.tolist() == [84, 1, 1, 1, 0]
+
+
 LIMIT = 2**31 - 1
 RANGES = [(0, 5, 1), (2, 9, 3), (9, 2, -3), (5, 5, 1), (5, 0, 1), (-4, 3, 2), (0, 5, -1), (LIMIT - 5, LIMIT, 4),
           (-LIMIT, LIMIT, 2**30), (LIMIT, -LIMIT - 1, -LIMIT - 1), (LIMIT, -LIMIT, 1), (0, 2**33, 2**32)]  # fmt: skip
