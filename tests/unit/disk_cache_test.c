@@ -1,6 +1,7 @@
 /* The folder of compiled code that the compiler and the drivers use. */
 #include "runtime/disk_cache.h"
 
+#include <fcntl.h>
 #include <glob.h>
 #include <limits.h>
 #include <setjmp.h>
@@ -91,9 +92,18 @@ static void find_neighbours(Cache *cache, int *numbers, int count) {
 static void plant(Cache *cache, const char *name, size_t bytes) {
     char path[2 * PATH_MAX];
     (void)snprintf(path, sizeof path, "%s/%s", list(cache, "*")->gl_pathv[0], name);
-    FILE *file = fopen(path, "we");
-    assert_true(file && ftruncate(fileno(file), (off_t)bytes) == 0);
-    assert_int_equal(futimens(fileno(file), (struct timespec[2]){{1, 0}, {1, 0}}) | fclose(file), 0);
+    const int file = creat(path, S_IRWXU);
+    assert_int_equal(ftruncate(file, (off_t)bytes), 0);
+    close(file);
+    assert_int_equal(utimensat(AT_FDCWD, path, (struct timespec[2]){{1, 0}, {1, 0}}, 0), 0);
+}
+
+static void flip_bit(const char *path, off_t at) {
+    const int file = open(path, O_RDWR | O_CLOEXEC);
+    uint8_t byte = 0;
+    assert_int_equal(pread(file, &byte, 1, at), 1);
+    assert_int_equal(pwrite(file, &(uint8_t){byte ^ 0x40}, 1, at), 1);
+    close(file);
 }
 
 static void only_the_same_key_finds_the_code(void **state) {
@@ -114,10 +124,7 @@ static void any_damage_is_a_miss_and_is_repaired(void **state) {
     struct stat status;
     assert_int_equal(stat(path, &status), 0);
     for (off_t at = 0; at < status.st_size; at++) {
-        FILE *file = fopen(path, "r+e");
-        assert_true(file && fseek(file, at, SEEK_SET) == 0);
-        const int byte = fgetc(file);
-        assert_true(fseek(file, at, SEEK_SET) == 0 && fputc(byte ^ 0x40, file) != EOF && fclose(file) == 0);
+        flip_bit(path, at);
         assert_false(has(cache, 1, SMALL));
         store(cache, 1, SMALL);
         assert_int_equal(truncate(path, at), 0);
