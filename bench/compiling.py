@@ -79,8 +79,7 @@ def triton_seconds(name: str) -> float | None:
         triton.knobs.compilation.listener = lambda **event: times.append(event["times"].total / 1e6)
         for row in (rows.add(1024), _CALLS[name]):
             launcher = peers.under_triton(row.path, row.workload)
-            for kernel in launcher.__globals__.values():
-                if isinstance(kernel, triton.runtime.Autotuner):
-                    kernel.configs = kernel.configs[:1]
+            for tuner in peers.autotuners(launcher):
+                tuner.configs = tuner.configs[:1]
             launcher(*running.make_tensors(row, "fp16", "cuda"), **row.scalars)
     return times[-1]

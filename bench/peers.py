@@ -82,9 +82,17 @@ def under_triton(path: Path, workload: str, tuning_milliseconds: int | None = 30
     loader = importlib.machinery.SourceFileLoader(f"workload_{workload}", str(path))
     module = importlib.util.module_from_spec(importlib.machinery.ModuleSpec(loader.name, loader, origin=loader.path))
     loader.exec_module(module)
-    for kernel in vars(module).values():
-        if tuning_milliseconds and isinstance(kernel, triton.runtime.Autotuner):
-            kernel.do_bench = functools.partial(
+    launcher = getattr(module, workload)
+    for tuner in autotuners(launcher):
+        if tuning_milliseconds:
+            tuner.do_bench = functools.partial(
                 triton.testing.do_bench, warmup=tuning_milliseconds / 3, rep=tuning_milliseconds
             )
-    return getattr(module, workload)
+    return launcher
+
+
+def autotuners(launcher: Any) -> list[Any]:
+    """Triton's, in the launcher's file."""
+    import triton
+
+    return [each for each in launcher.__globals__.values() if isinstance(each, triton.runtime.Autotuner)]

@@ -74,6 +74,6 @@ def write_plot(path: Path, points: list[Point]) -> None:
     legend = _add(
         svg, "text", "Speed as a share of the limit, against the limit's time in microseconds:", x=MARGIN, y=height - 12
     )
-    for name in points[0].seconds:
+    for name in dict.fromkeys(name for point in points for name in point.seconds):
         _add(legend, "tspan", f"● {name}", dx=10, fill=COLOURS[name])
     ElementTree(svg).write(path, encoding="utf-8")

@@ -13,6 +13,7 @@ import multiprocessing
 import os
 import random
 import sys
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from threading import Barrier, Lock
@@ -31,6 +32,7 @@ CLIFF_SECONDS, ALIGNMENT = 30e-6, 16
 MOST_ELEMENTS, MOST_FLOPS = 1 << 27, 4e11
 BYTES_PER_SECOND, FLOPS_PER_SECOND = 3.05e12, 800e12  # an H100's
 MOST_PROCESSES = 16
+WIDEST_TILE, TUNING_MILLISECONDS = 16384, 1
 FILTERS = [(3, 1), (1, 1), (3, 2), (5, 1), (7, 2)]  # side and step
 
 # A workload's row from its sizes, the largest of each size, and how many of the last are not rounded up to align it.
@@ -78,15 +80,19 @@ def launcher(path: Path, workload: str) -> Any:
     return getattr(tilec.load(path, device="cuda"), workload)
 
 
-def contenders(row: Row, with_triton: bool, tuning_milliseconds: int) -> dict[str, Any]:
-    found = {"tilec": launcher(row.path, row.workload)}
-    return found | ({"Triton": peers.under_triton(row.path, row.workload, tuning_milliseconds)} if with_triton else {})
+@functools.cache
+def peer(path: Path, workload: str) -> Any:
+    return peers.under_triton(path, workload, TUNING_MILLISECONDS)
 
 
-def compile_for(row: Row, with_triton: bool) -> None:
-    tensors = make_tensors(row, "fp16", "cuda")
-    for function in contenders(row, with_triton, 0).values():
-        function(*tensors, **row.scalars)
+def compile_for(row: Row, function: Callable[[Path, str], Any]) -> None:
+    function(row.path, row.workload)(*make_tensors(row, "fp16", "cuda"), **row.scalars)
+
+
+def suits_triton(row: Row) -> bool:
+    """It takes minutes to compile a kernel that holds a wider row in one tile."""
+    first = row.arrays[0]
+    return row.workload not in ("softmax", "layer_norm") or (isinstance(first, tuple) and first[-1] <= WIDEST_TILE)
 
 
 def measure(row: Row, twin: Row, with_triton: bool, timer: CudaTimer) -> Point:
@@ -95,10 +101,12 @@ def measure(row: Row, twin: Row, with_triton: bool, timer: CudaTimer) -> Point:
     size = expected.abs()
     got = torch.as_tensor(launcher(row.path, row.workload)(*tensors, **row.scalars)).float()
     is_right = bool(((got - expected).abs_() <= TOLERANCES["fp16"] * (size + size.mean()) + 1e-6).all())
-    seconds = {
-        name: timer(functools.partial(function, *tensors, **row.scalars))
-        for name, function in contenders(row, with_triton, 3).items()
-    }
+    functions = {"tilec": launcher(row.path, row.workload)}
+    if with_triton:
+        functions["Triton"] = peer(row.path, row.workload)
+        for tuner in peers.autotuners(functions["Triton"]):  # what it timed before shared the device
+            tuner.cache.clear()
+    seconds = {name: timer(functools.partial(each, *tensors, **row.scalars)) for name, each in functions.items()}
     aligned = math.nan
     if seconds["tilec"] > CLIFF_SECONDS:
         tensors = make_tensors(twin, "fp16", "cuda")
@@ -106,13 +114,18 @@ def measure(row: Row, twin: Row, with_triton: bool, timer: CudaTimer) -> Point:
     return Point(row.workload, row.label, limit_seconds(row), seconds, aligned, is_right)
 
 
-def sweep_share(pairs: list[tuple[Row, Row]], with_triton: bool, compiled: Barrier, turn: "Lock") -> list[Point]:
+def sweep_share(pairs: list[tuple[Row, Row]], patience: float, compiled: Barrier, turn: "Lock") -> list[Point]:
     """All processes compile at once, and then they time one after another."""
     torch.backends.cudnn.allow_tf32 = False
+    with_triton = []
     try:
-        for row, twin in pairs:
-            compile_for(row, with_triton)
-            compile_for(twin, False)
+        for row in itertools.chain(*pairs):
+            compile_for(row, launcher)
+        deadline = time.monotonic() + patience
+        for row, _ in pairs:
+            if suits_triton(row) and time.monotonic() < deadline:
+                compile_for(row, peer)
+                with_triton.append(row)
         torch.cuda.empty_cache()
         timer = CudaTimer(budget_seconds=0, warm_up_seconds=0)
     finally:
@@ -120,7 +133,7 @@ def sweep_share(pairs: list[tuple[Row, Row]], with_triton: bool, compiled: Barri
     points = []
     with turn:
         for row, twin in pairs:
-            points.append(point := measure(row, twin, with_triton, timer))
+            points.append(point := measure(row, twin, row in with_triton, timer))
             if point.is_fault:
                 times = (
                     f"{point.seconds['tilec'] * 1e6:.0f} us, but {twin.label} takes {point.aligned_seconds * 1e6:.0f}"
@@ -135,7 +148,7 @@ def main() -> bool:
     parser.add_argument("workloads", nargs="*", choices=SHAPES, help="default: all")
     parser.add_argument("--count", type=int, default=200, help="sizes of each workload")
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--no-peers", dest="peers", action="store_false", help="leave out Triton")
+    parser.add_argument("--patience", type=float, default=math.inf, help="seconds that Triton may spend compiling")
     parser.add_argument(
         "-o", dest="output", type=Path, default=Path("sweep.svg"), help="the plot; a .json goes beside it"
     )
@@ -148,10 +161,12 @@ def main() -> bool:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["bench.running"])
     count = min(len(os.sched_getaffinity(0)), MOST_PROCESSES, len(pairs))
-    shares = [pairs[len(pairs) * i // count : len(pairs) * (i + 1) // count] for i in range(count)]
+    random.Random(options.seed).shuffle(pairs)
+    shares = [pairs[i::count] for i in range(count)]
     with context.Manager() as manager, context.Pool(count) as pool:
-        common = options.peers, manager.Barrier(count), manager.Lock()
+        common = options.patience, manager.Barrier(count), manager.Lock()
         points = list(itertools.chain(*pool.starmap(sweep_share, [(share, *common) for share in shares], 1)))
+    points.sort(key=lambda point: list(SHAPES).index(point.workload))
     faults = sum(point.is_fault for point in points)
     print(f"{faults} of {len(points)} sizes are cliffs or wrong")
     options.output.with_suffix(".json").write_text(json.dumps([dataclasses.asdict(point) for point in points]))
