@@ -42,8 +42,9 @@ def sum_up(rows: list[Row], alone: Row) -> None:
     show("over the best peer", products, [f"{best_peer(row) / row['seconds']['tilec']:.2f}" for row in products])
     show("share of a copy", moves, [f"{row['limit_seconds'] / row['seconds']['tilec']:.0%}" for row in moves])
     print(f"  geometric mean over PyTorch: {mean_over(rows, 'PyTorch'):.2f}")
-    print(f"  over torch.compile: {mean_over(rows, 'torch.compile', 'PyTorch'):.2f}", end="")
-    print(f", and on the rows that it generates code for {mean_over(moves, 'torch.compile'):.2f}")
+    if "torch.compile" in moves[0]["seconds"]:
+        print(f"  over torch.compile: {mean_over(rows, 'torch.compile', 'PyTorch'):.2f}", end="")
+        print(f", and on the rows that it generates code for {mean_over(moves, 'torch.compile'):.2f}")
     together = next(row for row in rows if row["name"] == LARGE)["seconds"]
     gains = (f"{name} {alone['seconds'][name] / seconds:.1f}" for name, seconds in together.items())
     print(f"  gain over one thread on {LARGE}: {', '.join(gains)}")
@@ -52,9 +53,12 @@ def sum_up(rows: list[Row], alone: Row) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="./dev bench cpu", description=__doc__)
     parser.add_argument("--rounds", default="1", help="how many times each contender is timed")
-    rounds = parser.parse_args().rounds
+    parser.add_argument("--no-torch-compile", action="store_true", help="leave out the peer that is slow to start")
+    options = parser.parse_args()
     alone = run(LARGE, "--rounds", "1", TILE_THREADS="1", OPENBLAS_NUM_THREADS="1")
-    report = run("round", "ragged", "runtime", "--torch-compile", "--rounds", rounds)
+    report = run(
+        "round", "ragged", "runtime", "--rounds", options.rounds, *["--torch-compile"] * (not options.no_torch_compile)
+    )
     for row in alone["rows"]:
         print(row["dtype"])
         sum_up([each for each in report["rows"] if each["dtype"] == row["dtype"]], row)

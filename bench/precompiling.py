@@ -70,6 +70,7 @@ def _torch_compile(row: Row, dtype: str, threads: int) -> None:
 
 
 def run_torch_compile(cases: list[tuple[Row, str]], threads: int) -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""  # or the compiler starts CUDA, which does not survive a fork
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload(["bench.running", "torch._inductor.compile_fx"])
     with ProcessPoolExecutor(min(threads, MOST_PROCESSES), context) as pool:
