@@ -27,8 +27,8 @@ typedef struct {
 
 typedef enum { SPIRV_SHADER, SPIRV_KERNEL } SpirvFlavour;
 
-/* Fails the context if SPIRV-Tools does not validate the module. */
-Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvFlavour flavour);
+/* Fails the context if SPIRV-Tools refuses the module. One of over 1,000 blocks is validated only on demand. */
+Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvFlavour flavour, bool must_validate);
 
 typedef enum { CODE_IMAGE, CODE_LLVM_TEXT, CODE_ASSEMBLY } CodeForm;
 

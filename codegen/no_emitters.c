@@ -6,8 +6,9 @@ static _Noreturn void refuse(Context *context, const Function *kernel, const Tar
                  kernel->name, target->name);
 }
 
-Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvFlavour flavour) {
+Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvFlavour flavour, bool must_validate) {
     (void)flavour;
+    (void)must_validate;
     refuse(context, kernel, target);
 }
 

@@ -10,6 +10,7 @@ static void put(SpirvEmitter *emitter, SpvOp opcode, int count, const uint32_t *
 static void start_block(SpirvEmitter *emitter, uint32_t label) {
     put(emitter, SpvOpLabel, WORDS(label));
     emitter->block = label;
+    emitter->module.blocks++;
 }
 
 static void emit_if(SpirvEmitter *emitter, const Op *op) {
@@ -202,7 +203,7 @@ static void note_atomic(Op *op, void *found) {
     *(bool *)found |= op->opcode == OP_UPDATE;
 }
 
-Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvFlavour flavour) {
+Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvFlavour flavour, bool must_validate) {
     SpirvEmitter emitter = {.module = {.context = context, .flavour = flavour, .subgroup_size = kernel->subgroup_size},
                             .kernel = kernel,
                             .target = target,
@@ -213,5 +214,5 @@ Code emit_spirv(Context *context, Function *kernel, const Target *target, SpirvF
     const uint32_t function = spirv_begin_entry(&emitter);
     emit_region(&emitter, kernel->body);
     spirv_end_entry(&emitter, function);
-    return spirv_finish(&emitter.module, kernel->location);
+    return spirv_finish(&emitter.module, kernel->location, must_validate);
 }

@@ -5,6 +5,8 @@
 #include <string.h>
 
 enum { MAX_KEY_WORDS = 10, MAX_INSTRUCTION_WORDS = 0xFFFF };
+/* The validator's time grows with the square of a function's blocks, and from here on would exceed all the rest. */
+enum { MOST_VALIDATED_BLOCKS = 1000 };
 
 uint32_t spirv_id(SpirvModule *module) {
     return ++module->last_id;
@@ -233,7 +235,7 @@ static void validate(SpirvModule *module, const uint32_t *words, size_t count, L
                      diagnostic ? diagnostic->error : "no reason was given");
 }
 
-Code spirv_finish(SpirvModule *module, Location where) {
+Code spirv_finish(SpirvModule *module, Location where, bool must_validate) {
     const uint32_t minor_version = module->flavour == SPIRV_SHADER ? 6 : 4;
     const uint32_t header[] = {SpvMagicNumber, 1U << 16 | minor_version << 8, 0, module->last_id + 1, 0};
     size_t count = COUNT_OF(header);
@@ -244,7 +246,8 @@ Code spirv_finish(SpirvModule *module, Location where) {
     for (int i = 0; i < SECTION_COUNT; i++)
         if (module->sections[i].count)
             end = mempcpy(end, module->sections[i].items, (size_t)module->sections[i].count * sizeof *words);
-    validate(module, words, count, where);
+    if (must_validate || module->blocks <= MOST_VALIDATED_BLOCKS)
+        validate(module, words, count, where);
     size_t name_word = COUNT_OF(header) + (size_t)module->name_word;
     for (int i = 0; i < SECTION_ENTRY; i++)
         name_word += (size_t)module->sections[i].count;

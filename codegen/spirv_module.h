@@ -32,6 +32,7 @@ typedef struct {
     Words interface; /* the global variables */
     Map unique;      /* from an instruction without its id, to the id */
     uint32_t last_id;
+    int blocks;
     uint32_t scalar_types[ELEMENT_COUNT];
     bool has_float[ELEMENT_COUNT];
     int name_word; /* where in SECTION_ENTRY the entry point's name starts */
@@ -70,7 +71,8 @@ uint32_t *spirv_remembered(SpirvModule *module, int count, const uint32_t *words
 
 uint32_t spirv_variable(SpirvModule *module, SpvStorageClass storage, uint32_t type);
 
-/* Joins the sections, and fails the context at `where` unless SPIRV-Tools accepts the result. */
-Code spirv_finish(SpirvModule *module, Location where);
+/* Joins the sections, and fails the context at `where` if SPIRV-Tools refuses the result. It is asked about a very
+ * long one only with `must_validate`. */
+Code spirv_finish(SpirvModule *module, Location where, bool must_validate);
 
 #endif

@@ -59,7 +59,8 @@ static Code emit(Context *context, Function *kernel, const VariantTask *task, co
         return emit_cpu(context, kernel, target, task->options->level, form);
     if (!strcmp(target->name, "cuda"))
         return emit_ptx(context, kernel, target, form, assembler_for(task, queue));
-    return emit_spirv(context, kernel, target, !strcmp(target->name, "vulkan") ? SPIRV_SHADER : SPIRV_KERNEL);
+    return emit_spirv(context, kernel, target, !strcmp(target->name, "vulkan") ? SPIRV_SHADER : SPIRV_KERNEL,
+                      task->options->verify);
 }
 
 /* Covers all that `emit` reads. */

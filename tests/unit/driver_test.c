@@ -54,7 +54,7 @@ static BundleKernel compile(Rig *rig, const char *signature, const char *body) {
     if (is_on(rig, "cpu"))
         return (BundleKernel){kernel, emit_cpu(rig->context, kernel, target, 1, CODE_IMAGE)};
     SpirvFlavour flavour = is_on(rig, "vulkan") ? SPIRV_SHADER : SPIRV_KERNEL;
-    return (BundleKernel){kernel, emit_spirv(rig->context, kernel, target, flavour)};
+    return (BundleKernel){kernel, emit_spirv(rig->context, kernel, target, flavour, true)};
 }
 
 static void *allocate_zeros(Rig *rig, size_t bytes) {

@@ -138,7 +138,7 @@ Code bench_emit(Context *context, Function *legal, const Target *target, int lev
         return emit_cpu(context, legal, target, level, CODE_IMAGE);
     if (!strcmp(target->name, "cuda"))
         return emit_ptx(context, legal, target, CODE_IMAGE, emit_find_assembler(context));
-    return emit_spirv(context, legal, target, strcmp(target->name, "vulkan") ? SPIRV_KERNEL : SPIRV_SHADER);
+    return emit_spirv(context, legal, target, strcmp(target->name, "vulkan") ? SPIRV_KERNEL : SPIRV_SHADER, true);
 }
 
 static void emit_step(Context *context, void *data) {
