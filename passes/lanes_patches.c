@@ -23,6 +23,21 @@ static Value *origin_of(Builder *builder, Box box) {
     return ir_offset(builder, box.start, box.column, box.element_bytes);
 }
 
+static Value *low_bits(Builder *builder, Value *pointer) {
+    return ir_cast(builder, ir_cast(builder, pointer, ELEMENT_I64), ELEMENT_I32);
+}
+
+/* Over the box's rows from this one on. A surface has at least one row, so an empty box is read below it. */
+static Surface surface_at(Builder *builder, Box box, Value *pointer, Value *width, Value *byte, Value *row) {
+    Value *height = ir_binary_with(builder, OP_MAX, box.height, 1);
+    return (Surface){{[PATCH_POINTER] = pointer,
+                      [PATCH_WIDTH] = width,
+                      [PATCH_HEIGHT] = height,
+                      [PATCH_PITCH] = ir_cast(builder, box.pitch, ELEMENT_I32),
+                      [PATCH_BYTE] = byte,
+                      [PATCH_ROW] = ir_binary(builder, OP_ADD, row, ir_binary(builder, OP_SUB, height, box.height))}};
+}
+
 /* For `bytes` of the box's rows, from its element at this row and column. */
 static Surface surface_around(Lanes *lanes, Box box, Value *row, Value *column, int bytes) {
     Builder *builder = lanes->builder;
@@ -32,21 +47,31 @@ static Surface surface_around(Lanes *lanes, Box box, Value *row, Value *column, 
         ir_binary_with(builder, OP_MUL, ir_binary(builder, OP_SUB, box.width, box.column), box.element_bytes);
     inside = ir_binary_with(builder, OP_MIN,
                             ir_binary_with(builder, OP_MAX, ir_binary(builder, OP_SUB, inside, byte), 0), bytes);
-    Value *before = ir_cast(builder, ir_cast(builder, origin, ELEMENT_I64), ELEMENT_I32);
+    Value *before = low_bits(builder, origin);
     /* Accesses a whole line wide are whole lines apart. */
     if (bytes < PATCH_LINE_BYTES)
         before = ir_binary(builder, OP_ADD, before, byte);
     before = ir_binary_with(builder, OP_AND, before, PATCH_LINE_BYTES - 1);
     Value *is_wide = ir_binary_with(builder, OP_AND, ir_binary(builder, OP_ADD, before, inside), PATCH_LINE_BYTES);
     before = ir_binary(builder, OP_OR, before, ir_binary_with(builder, OP_XOR, is_wide, PATCH_LINE_BYTES));
-    /* A surface has at least one row, so an empty box is read below it. */
-    Value *height = ir_binary_with(builder, OP_MAX, box.height, 1);
-    return (Surface){{[PATCH_POINTER] = ir_offset(builder, origin, ir_binary(builder, OP_SUB, byte, before), 1),
-                      [PATCH_WIDTH] = ir_binary(builder, OP_ADD, before, inside),
-                      [PATCH_HEIGHT] = height,
-                      [PATCH_PITCH] = ir_cast(builder, box.pitch, ELEMENT_I32),
-                      [PATCH_BYTE] = before,
-                      [PATCH_ROW] = ir_binary(builder, OP_ADD, row, ir_binary(builder, OP_SUB, height, box.height))}};
+    return surface_at(builder, box, ir_offset(builder, origin, ir_binary(builder, OP_SUB, byte, before), 1),
+                      ir_binary(builder, OP_ADD, before, inside), before, row);
+}
+
+/* A prefetch need not be exact. This is the line in which the box's columns from that one on start, or nothing if
+ * they are less than a line wide or do not exist. */
+static Surface line_around(Lanes *lanes, Box box, Value *row, Value *column, Value *exists) {
+    Builder *builder = lanes->builder;
+    Value *zero = ir_i32(builder, 0);
+    Value *first = ir_offset(builder, origin_of(builder, box), column, box.element_bytes);
+    Value *before = ir_binary_with(builder, OP_AND, low_bits(builder, first), PATCH_LINE_BYTES - 1);
+    Value *end = ir_binary_with(builder, OP_ADD, column, PATCH_LINE_BYTES / box.element_bytes);
+    Value *is_inside = ir_binary(builder, OP_LE, box.column, ir_binary(builder, OP_SUB, box.width, end));
+    Surface surface =
+        surface_at(builder, box, ir_offset(builder, first, before, -1), ir_i32(builder, PATCH_LINE_BYTES), zero, row);
+    surface.operands[PATCH_ROW] = ir_ternary(builder, OP_SELECT, ir_binary(builder, OP_AND, is_inside, exists),
+                                             surface.operands[PATCH_ROW], surface.operands[PATCH_HEIGHT]);
+    return surface;
 }
 
 static Op *access_patch(Lanes *lanes, Opcode opcode, Surface surface, int64_t row, int64_t byte, Value *array) {
@@ -110,7 +135,7 @@ static Value *in_iteration(Lanes *lanes, const Region *body, Value *scalar, Valu
     return known[scalar->id] = lanes_elementwise(lanes, op, scalar->type, operands);
 }
 
-/* The load's box `ahead` iterations on, which is empty past the loop's end. It has no start if it is not known. */
+/* The load's box `ahead` iterations on. It has no start if it is not known. */
 static Box later_box(Lanes *lanes, const Op *loop, const Op *load, int ahead) {
     Builder *builder = lanes->builder;
     const Region *body = loop->regions[0];
@@ -121,12 +146,7 @@ static Box later_box(Lanes *lanes, const Op *loop, const Op *load, int ahead) {
     box.start = in_iteration(lanes, body, load->operands[ACCESS_START], known);
     box.column = in_iteration(lanes, body, load->operands[ACCESS_COLUMN], known);
     box.height = in_iteration(lanes, body, load->operands[ACCESS_HEIGHT], known);
-    if (!box.start || !box.column || !box.height)
-        return (Box){0};
-    Value *left = ir_binary(builder, OP_SUB, rewrite_get(&lanes->scalars, loop->operands[0]), index);
-    box.height =
-        ir_ternary(builder, OP_SELECT, ir_binary_with(builder, OP_LE, left, ahead), ir_i32(builder, 0), box.height);
-    return box;
+    return box.column && box.height ? box : (Box){0};
 }
 
 void prefetch_patches(Lanes *lanes, const Op *dot, const Value *tile) {
@@ -139,6 +159,9 @@ void prefetch_patches(Lanes *lanes, const Op *dot, const Value *tile) {
     const Box box = later_box(lanes, loop, load, ahead);
     if (!box.start)
         return;
+    Value *index = rewrite_get(&lanes->scalars, loop->regions[0]->parameters.items[0]);
+    Value *exists = ir_binary(builder, OP_LT, index,
+                              ir_binary_with(builder, OP_SUB, rewrite_get(&lanes->scalars, loop->operands[0]), ahead));
     const int columns = PATCH_LINE_BYTES / box.element_bytes;
     const int64_t lines = divide_up(tile->type.shape[fast], columns), height = tile->type.shape[1 - fast];
     const int subgroups = lanes->mapped->threads / lanes->mapped->subgroup_size;
@@ -150,8 +173,8 @@ void prefetch_patches(Lanes *lanes, const Op *dot, const Value *tile) {
         piece = ir_cast(builder, piece, ELEMENT_U32);
         Value *row = ir_binary_with(builder, OP_MUL, ir_binary_with(builder, OP_DIV, piece, lines), rows);
         Value *column = ir_binary_with(builder, OP_MUL, ir_binary_with(builder, OP_REM, piece, lines), columns);
-        const Surface surface = surface_around(lanes, box, ir_cast(builder, row, ELEMENT_I32),
-                                               ir_cast(builder, column, ELEMENT_I32), PATCH_LINE_BYTES);
+        const Surface surface =
+            line_around(lanes, box, ir_cast(builder, row, ELEMENT_I32), ir_cast(builder, column, ELEMENT_I32), exists);
         access_patch(lanes, OP_PATCH_PREFETCH, surface, 0, 0, NULL)->attributes[PATCH_ROWS] = rows;
     }
 }

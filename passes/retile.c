@@ -79,6 +79,15 @@ static void emit_dispatch(Planner *planner, const void *data) {
         plan_task(planner, task->next);
 }
 
+/* A plan for all calls has no variant to spare for the few whose pitches do not suit boxes. */
+static void dispatch_without_boxes(Planner *planner, const void *data) {
+    const Dispatch *plain = data;
+    if (planner->by_example)
+        emit_dispatch(planner, plain);
+    else
+        plain->task->general(planner, plain->task->launch);
+}
+
 static void dispatch(Planner *planner, const Task *task) {
     const Job *job = &planner->job;
     if (task->only_rewritten) {
@@ -88,13 +97,14 @@ static void dispatch(Planner *planner, const Task *task) {
     Dispatch dispatch = {task, .kernel = task->kernel};
     for (int i = 0; i < GRID_AXES + task->kernel->body->parameters.count; i++)
         VEC_PUSH(job->context, &dispatch.operands, task->operands[i]);
+    const Dispatch plain = dispatch;
     BoxSizes boxes = {0};
     if (task->general && may_have_boxes(job->target)) {
         dispatch.kernel = copy_kernel(job->context, task->kernel, 0, NULL);
         boxes = find_boxes(job, dispatch.kernel);
     }
     plan_branch(planner, pass_box_sizes(&planner->rewriter.builder, &boxes, &dispatch.operands), emit_dispatch,
-                &dispatch, task->general, task->launch);
+                &dispatch, dispatch_without_boxes, &plain);
 }
 
 void plan_task(Planner *planner, const void *data) {

@@ -84,6 +84,21 @@ def test_pitches_too_short_for_patches(depth: int) -> None:
     multiply(BMG, integers(16, depth), integers(depth, 24), "fp16", (16, 32, 32))
 
 
+def test_a_call_with_short_pitches_keeps_its_vectors(command: Command) -> None:
+    words = ["a=randn:fp16:64x32", "b=randn:fp16:32x32", "--device", BMG, "--print-after", "raise"]
+    result = command("run", bench.WORKLOADS / "matmul.tile", "matmul", *words)
+    assert result.returncode == 0 and re.findall(r"= load .* run=(\d+)", result.stderr) == ["8", "8"], result.stderr
+
+
+def test_blocks_on_squares_leave_room_for_each_other(command: Command) -> None:
+    signature = "*fp16:16, *fp16:16, *fp32:16, " + "i32:16, " * 3 + "i32:16, i32:1, " * 2 + "128, 128, 32, fp16"
+    knobs = [word for name in AS_WRITTEN for word in ("--knob", f"{name}=1")]
+    words = ["-n", "product_kernel", "-s", signature, "-g", "64, 64", "-t", "vulkan:fragments", *knobs, "-o", "k.spv"]
+    text = command(SOURCE, *words, "--print-after", "synchronise").stderr
+    first = re.search(r"threads=(\d+) .*?shared_bytes=(\d+)", text)
+    assert first and int(first[1]) == 128 and int(first[2]) <= 24 << 10 and "strips=1" in text
+
+
 @pytest.mark.parametrize("device", DRIVEN)
 @WIDE
 def test_the_emitted_code(device: str) -> None:
