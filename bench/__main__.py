@@ -5,8 +5,10 @@ import dataclasses
 import fnmatch
 import json
 import math
+import os
 import statistics
 import sys
+import tempfile
 import timeit
 from typing import TYPE_CHECKING, Any
 
@@ -101,8 +103,10 @@ def run_rows(
         for kind, row in rows
         if dtype != "fp32" or not row.name.startswith("attention/")
     ]
-    if device.name.startswith("cuda"):
-        for name in precompiling.run([case[1:] for case in cases], options):
+    on_cuda = device.name.startswith("cuda")
+    if device.is_gpu:
+        early = [case[1:] for case in cases if on_cuda or isinstance(case[1], Row)]
+        for name in precompiling.run(early, device.name, options):
             say(options, f"{name}: Triton is left out, as it compiles for over {options.patience:g} s")
             options.skip.append(f"Triton:{name}")
     elif options.torch_compile and not device.is_gpu:
@@ -193,6 +197,8 @@ def main() -> int:
 
 if __name__ == "__main__":
     try:
-        sys.exit(main())
+        with tempfile.TemporaryDirectory() as native_code:
+            os.environ.setdefault("TILE_CACHE", native_code)  # through which precompiling hands it over
+            sys.exit(main())
     except tilec.Error as error:
         sys.exit(f"bench: {error}")

@@ -27,25 +27,28 @@ def _compile(row: "Row | LibraryRow", dtype: str, device: str, with_triton: bool
     if not isinstance(row, Row):
         library.precompile(row, dtype, device, with_triton)
         return
-    tensors = running.make_tensors(row, dtype, "cuda")
+    if device.startswith("cuda"):
+        tensors = running.make_tensors(row, dtype, "cuda")
+    else:
+        tensors = running.make_blank_tensors(row, dtype)
     if with_triton:
         peers.under_triton(row.path, row.workload, 0)(*tensors, **row.scalars)
     getattr(tilec.load(row.path, device=device), row.workload)(*tensors, **row.scalars)
 
 
-def run(cases: list[tuple["Row | LibraryRow", str]], options: argparse.Namespace) -> list[str]:
+def run(cases: list[tuple["Row | LibraryRow", str]], device: str, options: argparse.Namespace) -> list[str]:
     """Returns the names of the rows that took longer than options.patience. Other faults show when a row is timed."""
-    if not options.peers or not importlib.util.find_spec("triton"):
-        return []
+    has_triton = device.startswith("cuda") and options.peers and bool(importlib.util.find_spec("triton"))
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["bench.running", "triton"])
+    context.set_forkserver_preload(["bench.running"] + ["triton"] * has_triton)
     waiting, slow = list(cases), []
     running: dict[BaseProcess, tuple[str, float]] = {}
     while waiting or running:
         while waiting and len(running) < min(len(os.sched_getaffinity(0)), MOST_PROCESSES):
             row, dtype = waiting.pop()
-            with_triton = not any(fnmatch.fnmatchcase(f"Triton:{row.name}", pattern) for pattern in options.skip)
-            started = context.Process(target=_compile, args=(row, dtype, options.device, with_triton), daemon=True)
+            is_skipped = any(fnmatch.fnmatchcase(f"Triton:{row.name}", pattern) for pattern in options.skip)
+            with_triton = has_triton and not is_skipped
+            started = context.Process(target=_compile, args=(row, dtype, device, with_triton), daemon=True)
             started.start()
             running[started] = row.name, time.monotonic() + options.patience
         wait([process.sentinel for process in running], min(end for _, end in running.values()) - time.monotonic())

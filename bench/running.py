@@ -66,6 +66,15 @@ def make_tensors(row: Row, dtype: str, place: str) -> list[Any]:
     ]
 
 
+def make_blank_tensors(row: Row, dtype: str) -> list[Any]:
+    return [
+        torch.zeros(array.count, dtype=torch.int64)
+        if isinstance(array, Indices)
+        else torch.zeros(array, dtype=TORCH_TYPES[dtype])
+        for array in row.arrays
+    ]
+
+
 class Bench:
     def __init__(self, device: tilec.Device, options: argparse.Namespace) -> None:
         self.device, self.options = device, options
@@ -183,6 +192,8 @@ class Bench:
             if fault := self._fault(contender, expected, dtype):
                 measurement.failures[name] = fault
         names = [name for name in contenders if name not in measurement.failures]
-        rounds = [[contenders[name].time() for name in names] for _ in range(self.options.rounds)]
+        # A launcher's own `time` warms up and takes a median, so alone it needs no more.
+        count = self.options.rounds if self.shares_tensors or len(names) > 1 else 1
+        rounds = [[contenders[name].time() for name in names] for _ in range(count)]
         measurement.seconds = dict(zip(names, map(statistics.median, zip(*rounds, strict=True)), strict=True))
         return measurement
