@@ -9,7 +9,7 @@ import pytest
 from tests.kernels.conftest import Library
 from tests.kernels.library import LONG_OFF_THE_CPU, Data, dtypes, starts_of
 
-pytestmark = [LONG_OFF_THE_CPU, pytest.mark.wide]
+pytestmark = [LONG_OFF_THE_CPU, pytest.mark.wide, pytest.mark.costly(on=["level-zero"])]
 
 
 def weights(q: Any, k: Any, scale: float, causal: bool = False) -> Any:

@@ -50,6 +50,7 @@ def edit(path: Path, **changes: object) -> None:
 
 
 @LONG_OFF_THE_CPU
+@pytest.mark.costly(on=["level-zero"])
 @pytest.mark.parametrize("prompt", ["a", "A short prompt.", "It is read in more than one piece. " * 9], ids=len)
 def test_each_token_is_the_likeliest(generate: Command, weights: dict[str, Any], tmp_path: Path, prompt: str) -> None:
     given, made = generated_ids(generate, tmp_path, prompt, 20)

@@ -10,7 +10,7 @@ import tilec
 from tests.kernels.conftest import Library
 from tests.kernels.library import ACTIVATIONS, LONG_OFF_THE_CPU, Data, dtypes, starts_of
 
-pytestmark = [LONG_OFF_THE_CPU, pytest.mark.wide]
+pytestmark = [LONG_OFF_THE_CPU, pytest.mark.wide, pytest.mark.costly(on=["level-zero"])]
 
 FLOATS = dtypes("fp16", "fp32", "bf16")
 SIZES = ((0, 3, 5), (3, 5, 0), (1, 1, 1), (2, 70, 1100), (37, 41, 67), (130, 264, 128))
