@@ -9,7 +9,7 @@ typedef VEC(Module *) ModuleList;
 /* Reads the file that the entries are in, and notes where its imports are to be found. */
 void modules_open(Evaluator *evaluator, const char *path);
 /* Reads all that Python would run with that file, its packages' __init__ too, for what may change a global. Without
- * this only the file's own imports are read, and only when they could matter. Rewind afterwards. */
+ * this only a global's own module can change it. Rewind afterwards. */
 void modules_survey(Evaluator *evaluator);
 Module *modules_main(const Evaluator *evaluator);
 const Source *const *modules_sources(const Evaluator *evaluator, int *count);

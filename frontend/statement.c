@@ -247,6 +247,8 @@ static void execute_with(Evaluator *evaluator, const Node *node) {
     Object *manager = evaluate(evaluator, node->b);
     With with = {node, evaluator->frame};
     if (manager->kind == OBJECT_GENERATOR) {
+        if (!manager->parameters)
+            evaluator_raise(evaluator, "RuntimeError", "this context manager has been used; call its function again");
         call_resume(evaluator, manager, &(Consumer){execute_with_body, &with});
         return;
     }

@@ -61,10 +61,7 @@ static void add_to_timeline(Evaluator *evaluator, Module *module);
 
 /* `importer` has no module if it is no statement. */
 static void add_import(Evaluator *evaluator, Site importer, Module *module) {
-    /* Unless a survey asks for it, a package's own files do not bring in its __init__, which often imports them all. */
-    const size_t length = module->folder ? strlen(module->folder) : 0;
-    if (module->in_library ||
-        (!evaluator->modules->is_surveyed && length && !strncmp(importer.module->path, module->folder, length)))
+    if (module->in_library)
         return;
     const Site *last = module->importers.count ? &module->importers.items[module->importers.count - 1] : NULL;
     if (importer.module && !(last && last->module == importer.module && last->position == importer.position))
@@ -80,11 +77,11 @@ static void add_statement(Evaluator *evaluator, Site site) {
     try_survey(evaluator, site.module, site.position + 1);
     evaluator->where = where;
     const Effects *effects = &statement->effects;
-    for (int i = 0; i < effects->imported.count; i++)
+    /* A package's decorators may import any of it, so those are left out. */
+    const bool is_definition = statement->node->kind == NODE_FUNCTION || statement->node->kind == NODE_CLASS;
+    for (int i = 0; !is_definition && i < effects->imported.count; i++)
         add_import(evaluator, site, effects->imported.items[i]);
-    /* Only running it shows what it imports. Decorators are spared that, since a package has hundreds. */
-    if (effects->imports_by_name && modules->is_surveyed && statement->node->kind != NODE_FUNCTION &&
-        statement->node->kind != NODE_CLASS)
+    if (!is_definition && effects->imports_by_name) /* only running it shows what it imports */
         module_try(evaluator, site);
     statement->time = ++modules->time;
     if (effects->changed.count)
@@ -95,12 +92,15 @@ static void add_to_timeline(Evaluator *evaluator, Module *module) {
     if (module->is_listed)
         return;
     module->is_listed = true;
+    const int64_t steps = evaluator->steps; /* each module has the whole limit, and costs the entry nothing */
+    evaluator->steps = 0;
     evaluator_descend(evaluator);
     try_survey(evaluator, module, 0);
     for (int i = 0; i < module->statements.count; i++)
         if (!is_for_type_checkers((Site){module, i}))
             add_statement(evaluator, (Site){module, i});
     evaluator->depth--;
+    evaluator->steps = steps;
 }
 
 static void add_root(Evaluator *evaluator, Module *module) {
@@ -270,8 +270,6 @@ void timeline_catch_up(Evaluator *evaluator, Global global, int binder, const Ob
     if (value && value->kind == OBJECT_MODULE)
         return;
     const bool is_exposed = !module->in_library && changes_can_affect(value);
-    if (!evaluator->modules->is_surveyed && (is_exposed || (!module->in_library && module != evaluator->modules->main)))
-        add_root(evaluator, evaluator->modules->main);
     Uses *uses = map_find(&module->uses, (const void *)&global.name, sizeof global.name);
     if (!is_exposed && !module->is_handed_out && !(uses && uses->is_changed))
         return;

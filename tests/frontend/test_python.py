@@ -68,6 +68,11 @@ PROGRAMS = [
     "T = {(n, str(n)): n for n in range(300)}\nS = set(range(300))\nfound = T[7, '7'], (7, 7) in T, True in S, 2.0 in S\n"
     "def f():\n    del T[3, '3']\n    S.add(0.5)\n    return T[299, '299'], 299 in S, 0.5 in S\nanswer = found, f()",
     "answer = '{{ {} {:02x} {k!r} }}'.format(1, 10, k=[2]), '%3s|%-3d|%#x|%.1f%%|%r' % ('a', 2.5, 255, 0.25, [1])",
+    "from struct import pack, unpack\nvalues = 0.1, -0.0, 1e-40, 1 - 2**-30, 3e38, -1e999\n"
+    "answer = [(unpack(f, pack(f, x)), pack(f, x).hex()) for x in values for f in ('>f', 'd')], "
+    "unpack('i', pack('f', -2.5)), unpack('<e', pack('<H', 0x7BFF)), unpack('Q', pack('q', -1))",
+    "import abc, threading\nclass A(abc.ABC):\n    lock = threading.Lock()\ndef f():\n"
+    "    with A.lock: n = 1\n    with A.lock: n += 1\n    return n\nanswer = f()",
     "import inspect, sys\nanswer = list(inspect.signature(lambda a, b: 0).parameters), sys.version_info >= (3, 9)",
     "N, ALL = 1, []\ndef grow(n):\n    global N, NEW\n    N *= n\n    NEW = N\n    ALL.append(n)\n"
     "A = N\ngrow(2)\nB = N\ngrow(3)\nanswer = NEW, N, B, A, ALL",
@@ -289,6 +294,11 @@ def test_data_files(load_source: LoadSource, tmp_path: Path) -> None:
             "import yaml\nanswer = yaml.safe_load('[' * 9999)",
             "2:10: error: calls and values nest deeper than the limit",
         ),
+        (
+            "def g(): yield\nonce = g()\nwith once:\n    with once: answer = ()",
+            "source.tile:4:.*: error: this context manager has been used",
+        ),
+        ("import struct\nanswer = struct.pack('2f', 1)", "source.tile:2:10: error: struct takes one number here"),
         ("from gone import fill\nanswer = []\nn = fill(answer)", "source.tile:1:18: error: there is no module 'gone'"),
         (
             "import gone\nanswer = []\n@gone.now\ndef g(): answer.append(1)",
