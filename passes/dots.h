@@ -26,6 +26,9 @@ bool dot_holds_a(const Job *job, const Op *dot);
 /* The sums, and the threads, that blocks which share a core can have together. */
 enum { RESIDENT_SUMS = 1 << 15, RESIDENT_THREADS = 512 };
 
+/* In a shorter loop, loading ahead gains less than the other blocks would that its memory keeps off the core. */
+enum { FEWEST_ITERATIONS = 3 };
+
 enum { MOST_FRAGMENT_WARPS = 8, MOST_COLUMN_WARPS = 32, MOST_FRAGMENT_SHARE = 128 };
 
 static inline int most_warps(const MatrixShape *shape) {

@@ -49,6 +49,17 @@ bool reads_first_axis(const Op *op) {
     return (op->opcode == OP_PROGRAM_ID || op->opcode == OP_PROGRAM_COUNT) && op->attributes[0] == 0;
 }
 
+bool repeats(const Op *op, int64_t times) {
+    int64_t runs = 1;
+    for (op = op->parent->owner; op && runs < times; op = op->parent->owner) {
+        Scalar count;
+        if (is_loop(op))
+            runs *=
+                op->opcode == OP_FOR && ir_constant_of(op->operands[0], &count) ? MIN((int64_t)count, times) : times;
+    }
+    return runs >= times;
+}
+
 Function *copy_kernel(Context *context, const Function *kernel, int count, Value **values) {
     Rewriter rewriter = rewrite_function(context, kernel, false);
     Function *copy = rewrite_finish(&rewriter, kernel);

@@ -15,6 +15,8 @@ bool is_access(const Op *op);
 /* Whether running it again, or in another block, might be noticed other than through an access. */
 bool pins_program(const Op *op);
 bool is_loop(const Op *op);
+/* Whether it may run at least so often in one program. */
+bool repeats(const Op *op, int64_t times);
 bool is_in_loop(const Op *op);
 /* Whether it is a scalar, or a row of `*length` elements. The first tile sets a length of zero. */
 bool is_scalar_or_row(Type type, int *length);

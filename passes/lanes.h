@@ -307,9 +307,6 @@ void lower_release(Lanes *lanes, const Op *release);
 /* Where the load has just read at the address. */
 void prefetch_later(Lanes *lanes, const Op *load, Value *address);
 
-/* Before a move to shared memory. If it loads single elements in a loop, the cache is asked for the next tile. */
-void prefetch_staged(Lanes *lanes, const Op *move);
-
 /* lanes_spread.c */
 void start_spread(Lanes *lanes);
 /* Puts the warp's results of a partial reduction in every block's copy, and waits for all the other warps'. */

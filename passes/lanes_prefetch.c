@@ -1,10 +1,9 @@
 /* A GPU thread waits for a loop's loads in every iteration, and other blocks hide that only if there are enough of
  * them. So each load also asks the cache for what it will read in a later iteration. That needs no registers and is
  * right whatever the loop stores, and a wrong guess at the address only costs time. */
-#include "passes/dots.h"
 #include "passes/lanes.h"
 
-enum { MOST_STEPS = 100, MOST_BYTES = 32 << 10, LINE_BYTES = 128 };
+enum { MOST_STEPS = 100, MOST_BYTES = 32 << 10 };
 
 /* How much an integer, or a pointer in bytes, grows with each iteration, as an i64; or NULL. */
 static Value *growth(Lanes *lanes, const Region *body, Value *value, int *steps) {
@@ -22,8 +21,6 @@ static Value *growth(Lanes *lanes, const Region *body, Value *value, int *steps)
     case OP_BROADCAST:
     case OP_ASSUME:
     case OP_CAST: return a;
-    case OP_MIN:
-    case OP_MAX: return ir_is_integer(b, 0) ? a : NULL;
     case OP_ADD:
     case OP_SUB: return ir_binary(builder, op->opcode, a, b);
     case OP_OFFSET: return ir_binary(builder, OP_ADD, a, ir_binary_with(builder, OP_MUL, b, op->attributes[0]));
@@ -59,66 +56,21 @@ static bool pays(const Op *load) {
            varies_by_program(load->operands[LOAD_POINTER], &(int){MOST_STEPS});
 }
 
-/* By how many bytes a load's addresses grow with each iteration of its loop; or NULL, if they are not to be asked for.
- */
-static Value *step_of(Lanes *lanes, const Op *load) {
+void prefetch_later(Lanes *lanes, const Op *load, Value *address) {
+    Builder *builder = lanes->builder;
     const Job *job = lanes->job;
     const Region *body = load->parent;
     if (!job->target->prefetches || job->options->level < LEVEL_RESCHEDULING || !body->owner ||
-        body->owner->opcode != OP_FOR || load->attributes[ACCESS_VOLATILE] || job->knobs.prefetch == KNOB_OFF)
-        return NULL;
+        body->owner->opcode != OP_FOR || load->attributes[ACCESS_VOLATILE] ||
+        !(job->knobs.prefetch ? job->knobs.prefetch != KNOB_OFF : pays(load)))
+        return;
+    const int distance = job->knobs.prefetch ? job->knobs.prefetch - 1 : 1;
     Value *step = growth(lanes, body, load->operands[LOAD_POINTER], &(int){MOST_STEPS});
-    return step && !ir_is_integer(step, 0) ? step : NULL;
-}
-
-static Op *if_iteration_comes(Lanes *lanes, const Region *body, int distance) {
-    Builder *builder = lanes->builder;
+    if (!step || ir_is_integer(step, 0))
+        return;
     Value *index = rewrite_get(&lanes->scalars, body->parameters.items[0]);
     Value *end = ir_binary_with(builder, OP_SUB, rewrite_get(&lanes->scalars, body->owner->operands[0]), distance);
-    return ir_if(builder, ir_binary(builder, OP_LT, index, end));
-}
-
-void prefetch_later(Lanes *lanes, const Op *load, Value *address) {
-    Builder *builder = lanes->builder;
-    const int knob = lanes->job->knobs.prefetch;
-    Value *step = !lanes->copies && (knob || pays(load)) ? step_of(lanes, load) : NULL;
-    if (!step)
-        return;
-    const int distance = knob ? knob - 1 : 1;
-    Op *comes = if_iteration_comes(lanes, load->parent, distance);
+    Op *comes = ir_if(builder, ir_binary(builder, OP_LT, index, end));
     ir_op(builder, OP_PREFETCH, OPERANDS(ir_offset(builder, address, step, distance)));
-    ir_end(builder, comes, 0, NULL);
-}
-
-/* The threads share out the lines of the rows. A row's last element may lie in one more. */
-void prefetch_staged(Lanes *lanes, const Op *move) {
-    Builder *builder = lanes->builder;
-    const Op *load = load_behind(move->operands[0]);
-    if (!load || load->results[0]->type.rank != 2 || has_copyable_runs(load) || lanes->mapped->resident_blocks < 2)
-        return;
-    Value *step = step_of(lanes, load);
-    if (!step)
-        return;
-    const Type type = load->results[0]->type;
-    const int along = (int)load->attributes[ACCESS_AXIS];
-    const int in_line = LINE_BYTES / element_bytes(type.element);
-    const int lines = (int)divide_up(type.shape[along], in_line) + 1;
-    const int threads = lanes->mapped->threads;
-    Op *comes = if_iteration_comes(lanes, load->parent, 1);
-    for (Loop each = {lanes, .count = divide_up((int64_t)lines * type.shape[!along], threads)}; loop_next(&each);) {
-        Value *number =
-            ir_binary(builder, OP_ADD, lanes_thread(lanes), ir_binary_with(builder, OP_MUL, each.index, threads));
-        Value *at[2];
-        at[!along] =
-            ir_binary_with(builder, OP_MIN, ir_binary_with(builder, OP_DIV, number, lines), type.shape[!along] - 1);
-        at[along] = ir_binary_with(
-            builder, OP_MIN, ir_binary_with(builder, OP_MUL, ir_binary_with(builder, OP_REM, number, lines), in_line),
-            type.shape[along] - 1);
-        const At one = at_plain(at[0], at[1], 1);
-        Op *wanted = ir_if(builder, lanes_read(lanes, load->operands[LOAD_MASK], &one));
-        ir_op(builder, OP_PREFETCH,
-              OPERANDS(ir_offset(builder, lanes_read(lanes, load->operands[LOAD_POINTER], &one), step, 1)));
-        ir_end(builder, wanted, 0, NULL);
-    }
     ir_end(builder, comes, 0, NULL);
 }

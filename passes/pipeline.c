@@ -10,6 +10,7 @@
 #include "passes/boxes.h"
 #include "passes/channels.h"
 #include "passes/columns.h"
+#include "passes/editing.h"
 #include "passes/facts.h"
 #include "passes/layouts.h"
 #include "passes/liveness.h"
@@ -71,7 +72,8 @@ static bool is_read_again(const Pipelining *pipelining, const Op *dot, int side)
 
 /* Where copies are asynchronous, elements that are too narrow for one would be waited for on the spot. */
 static bool gains_by_starting_early(const Job *job, const Op *load) {
-    return !job->target->async_copies || has_copyable_runs(load);
+    return (!job->target->async_copies || has_copyable_runs(load)) &&
+           (job->knobs.stages || repeats(load, FEWEST_ITERATIONS));
 }
 
 static void find_streams(const Pipelining *pipelining, const Position *loop, Pipeline *pipeline) {

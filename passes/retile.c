@@ -44,7 +44,7 @@ Task task_rewritten(Planner *planner, const Task *task, Function *kernel, int co
                                            ? ir_cast(&planner->rewriter.builder, added[i], ELEMENT_I64)
                                            : added[i];
     if (!planner->by_example)
-        rewritten.allowed = 0;
+        rewritten.allowed &= task->knobs.split > KNOB_OFF ? MAY(SPLIT) : 0;
     return rewritten;
 }
 

@@ -60,7 +60,8 @@ REWRITES(X)
 Sizes task_sizes(Planner *planner, const Task *task);
 
 /* The task with a rewritten kernel, which is simplified here. Its further parameters get the `added` numbers or
- * pointers. In a plan for all calls it is not rewritten again, so that variants add up and do not multiply. */
+ * pointers. In a plan for all calls it is not rewritten again, but for a forced split, so that variants add up and do
+ * not multiply. */
 Task task_rewritten(Planner *planner, const Task *task, Function *kernel, int count, Value *const *added);
 /* Replaces a size of its grid with an f64. */
 void task_set_grid(Planner *planner, Task *task, int axis, Value *size);

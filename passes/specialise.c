@@ -15,7 +15,7 @@
 
 #include <string.h>
 
-enum { FEWEST_ITERATIONS = 3, USUAL_SLOTS = 4, MOST_SLOTS = 8, MOST_STRIPS = 4, MOST_LONE_ELEMENTS = 16 };
+enum { USUAL_SLOTS = 4, MOST_SLOTS = 8, MOST_STRIPS = 4, MOST_LONE_ELEMENTS = 16 };
 enum { SIGNALS_BYTES = SWIZZLE_ALIGN_BYTES, MOST_CHANNELS = SIGNALS_BYTES / (2 * MOST_SLOTS * SIGNAL_BYTES) };
 /* What a core keeps for itself of each block's shared memory. */
 enum { BLOCK_OVERHEAD_BYTES = 1024 };
@@ -157,18 +157,6 @@ static void deliver_load(Specialising *specialising, const Op *load, Reach reach
                                                         : placement_for(target, tile->type, axis, 1);
     placement.bytes = (int32_t)round_up(placement.bytes, SWIZZLE_ALIGN_BYTES);
     VEC_PUSH(specialising->job->context, &specialising->deliveries, (Delivery){{tile}, {placement}, 1, READER_OWN});
-}
-
-/* Whether it may run at least so often in one program. */
-static bool repeats(const Op *op, int64_t times) {
-    int64_t runs = 1;
-    for (op = op->parent->owner; op && runs < times; op = op->parent->owner) {
-        Scalar count;
-        if (is_loop(op))
-            runs *=
-                op->opcode == OP_FOR && ir_constant_of(op->operands[0], &count) ? MIN((int64_t)count, times) : times;
-    }
-    return runs >= times;
 }
 
 static Channel *channel_for(Specialising *specialising, int64_t bytes, bool gathers, Reader reader) {

@@ -113,8 +113,6 @@ static bool keeps_divisions(const Op *load) {
 
 static void lower_value(Lanes *lanes, Op *op) {
     const Value *result = op->results[0];
-    if (op->opcode == OP_MOVE && result->home == HOME_SHARED)
-        prefetch_staged(lanes, op);
     if (has_broken_runs(lanes, op)) {
         load_whole_runs_first(lanes, op);
     } else if (stages_in_batches(lanes, op)) {
