@@ -29,7 +29,7 @@ static bool share_reciprocal(Rewriter *rewriter, Op *op) {
     if (op->opcode != OP_DIV || op->attributes[DIVISION_EXACT] || op->results[0]->type.element != ELEMENT_F32)
         return false;
     const Target *target = rewriter->data;
-    if (!target->quick_division && !comes_from_sum(op->operands[1], &(int){MOST_STEPS}))
+    if (target->vector_arithmetic && !comes_from_sum(op->operands[1], &(int){MOST_STEPS}))
         return false;
     Builder *builder = &rewriter->builder;
     Value **x = rewrite_operands(rewriter, op);
@@ -53,7 +53,7 @@ static bool share_reciprocal(Rewriter *rewriter, Op *op) {
 }
 
 Function *share_reciprocals(const Job *job, Function *function) {
-    if (job->options->level < LEVEL_RESCHEDULING )
+    if (job->options->level < LEVEL_RESCHEDULING)
         return function;
     Rewriter rewriter = rewrite_function(job->context, function, true);
     rewriter.hook = share_reciprocal;
