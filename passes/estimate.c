@@ -216,7 +216,10 @@ static Value *bytes_within_edges(const Job *job, Sizes *sizes) {
                           size_times(host, elements, element_bytes(tile.element) * row_cost(job, tile)));
     }
     sizes->affines = roughly.affines;
-    return total;
+    /* A lone block on squares asks for nothing while it meets. */
+    const KernelSizes kernel = kernel_sizes(job, sizes->kernel);
+    return has_squares(&kernel) && squares_residents(job, &kernel) == 1 ? size_times(host, total, 1 + barrier_waits)
+                                                                        : total;
 }
 
 static int resident_programs(const Job *job, Function *kernel, Affines *affines) {
