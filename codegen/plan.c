@@ -313,6 +313,7 @@ static void encode_op(Encoder *encoder, const Op *op) {
     case OP_CONSTANT: break;
     case OP_SELECT: encode_plainly(encoder, PLAN_SELECT, op); break;
     case OP_CORES: encode_plainly(encoder, PLAN_CORES, op); break;
+    case OP_FRUGAL: encode_plainly(encoder, PLAN_FRUGAL, op); break;
     case OP_OVERLAP: encode_plainly(encoder, PLAN_OVERLAP, op); break;
     case OP_ROOM:
         encode_plainly(encoder, PLAN_ROOM, op);

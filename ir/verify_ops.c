@@ -447,6 +447,7 @@ void verify_rule(const Verifier *verifier, const Op *op) {
     case OP_ARGUMENT: verify_argument(verifier, op); break;
     case OP_LOOKUP:
     case OP_CORES: expect_result(verifier, op, type_scalar(ELEMENT_I64)); break;
+    case OP_FRUGAL: expect_result(verifier, op, type_scalar(ELEMENT_I1)); break;
     case OP_LIBM: expect_operand_count(verifier, op, 1 + (op->attributes[0] == LIBM_POW), 2); break;
     case OP_OVERLAP:
         expect_scalar(verifier, op, 0, ELEMENT_PTR);

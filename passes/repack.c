@@ -315,5 +315,6 @@ void plan_repacking(Planner *planner, const Task *task) {
         all = ir_binary(host, OP_AND, all, worth);
         repacking.count++;
     }
-    plan_branch(planner, repacking.count ? all : ir_bool(host, false), repack_if_apart, &repacking, plan_task, task);
+    all = repacking.count ? plan_unless_frugal(planner, all) : ir_bool(host, false);
+    plan_branch(planner, all, repack_if_apart, &repacking, plan_task, task);
 }

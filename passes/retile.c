@@ -26,6 +26,13 @@ Value *storage_of(Value *pointer) {
     return ir_made_by(pointer, OP_ALLOCATE) || ir_made_by(pointer, OP_ARGUMENT) ? pointer : NULL;
 }
 
+Value *plan_unless_frugal(Planner *planner, Value *condition) {
+    Builder *host = &planner->rewriter.builder;
+    if (planner->by_example || ir_is_integer(condition, 0))
+        return condition;
+    return ir_binary(host, OP_AND, condition, ir_not(host, ir_value(host, OP_FRUGAL, condition->type, 0, NULL, NULL)));
+}
+
 Value *plan_allocate(Planner *planner, Value *bytes) {
     Builder *host = &planner->rewriter.builder;
     return ir_value(host, OP_ALLOCATE, type_scalar(ELEMENT_PTR), OPERANDS(ir_cast(host, bytes, ELEMENT_I64)), NULL);

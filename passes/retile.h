@@ -79,6 +79,8 @@ void plan_expect_within(Planner *planner, Value *size, int64_t low, int64_t high
 Value *storage_of(Value *pointer);
 /* Workspace of an f64 number of bytes. */
 Value *plan_allocate(Planner *planner, Value *bytes);
+/* The condition for a rewrite that allocates. In a plan for all calls, it is false when the workspace is short. */
+Value *plan_unless_frugal(Planner *planner, Value *condition);
 
 /* The cost model's time for the task, if it is split where that pays; and if it is also grown where that pays. */
 Value *time_with_splitting(Planner *planner, const Task *task);

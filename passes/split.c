@@ -485,5 +485,5 @@ void plan_splitting(Planner *planner, const Task *task) {
     /* A grid that is empty or wrong stays as it is. */
     for (int axis = 0; axis < GRID_AXES; axis++)
         pays = ir_binary(host, OP_AND, pays, ir_not(host, ir_binary_with(host, OP_LT, task->operands[axis], 1)));
-    plan_branch(planner, pays, split, &splitting, plan_task, task);
+    plan_branch(planner, plan_unless_frugal(planner, pays), split, &splitting, plan_task, task);
 }

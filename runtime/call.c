@@ -199,18 +199,41 @@ static tile_status place_output(const PlanRun *run, uint32_t number, const tile_
     return check_apart(run, *span, number);
 }
 
-static tile_status find_workspace(tile_stream *stream, const tile_memory *memory, uint64_t *address) {
+static tile_status refuse_workspace(const PlanRun *run) {
+    return FAIL(TILE_INVALID, "%s: the workspace %s", run->entry->info.name, tile_error());
+}
+
+/* Checks that the caller's workspace is large enough for the run, or else makes the stream's so. */
+static tile_status make_room(tile_stream *stream, const tile_memory *memory) {
+    const size_t bytes = stream->run.results->workspace_bytes;
+    if (!memory->workspace || bytes == 0)
+        return tile_stream_reserve(stream, bytes);
+    if (check_memory((uintptr_t)memory->workspace, memory->workspace_bytes, bytes, 1) != TILE_OK)
+        return refuse_workspace(&stream->run);
+    return TILE_OK;
+}
+
+/* Runs the plan, and again frugally if there is no room for what it needs. */
+static tile_status describe_to_fit(tile_stream *stream, const tile_memory *memory) {
+    PlanRun *run = &stream->run;
+    TRY(describe(run));
+    const size_t wanted_bytes = run->results->workspace_bytes;
+    const tile_status status = make_room(stream, memory);
+    if (status != TILE_INVALID && status != TILE_NO_MEMORY)
+        return status;
+    run->is_frugal = true;
+    TRY(describe(run));
+    return run->results->workspace_bytes < wanted_bytes ? make_room(stream, memory) : status;
+}
+
+static tile_status find_workspace(const tile_stream *stream, const tile_memory *memory, uint64_t *address) {
     const PlanRun *run = &stream->run;
-    size_t bytes = run->results->workspace_bytes;
-    if (!memory->workspace || bytes == 0) {
-        TRY(tile_stream_reserve(stream, bytes));
-        *address = (uintptr_t)stream->workspace;
-        return TILE_OK;
-    }
-    *address = (uintptr_t)memory->workspace;
-    if (check_memory(*address, memory->workspace_bytes, bytes, TILE_WORKSPACE_ALIGNMENT) != TILE_OK ||
-        check_apart(run, (tile_span){*address, *address + bytes}, run->storage_count) != TILE_OK)
-        return FAIL(TILE_INVALID, "%s: the workspace %s", run->entry->info.name, tile_error());
+    const size_t bytes = run->results->workspace_bytes;
+    const bool is_callers = memory->workspace && bytes > 0;
+    *address = (uintptr_t)(is_callers ? memory->workspace : stream->workspace);
+    if (is_callers && (check_memory(*address, bytes, bytes, TILE_WORKSPACE_ALIGNMENT) != TILE_OK ||
+                       check_apart(run, (tile_span){*address, *address + bytes}, run->storage_count) != TILE_OK))
+        return refuse_workspace(run);
     return TILE_OK;
 }
 
@@ -292,7 +315,7 @@ static tile_status call(tile_stream *stream, const Entry *entry, const tile_memo
     for (int runs = 0; moved && (runs == 0 || run->saw_allocation_address); runs++) {
         if (runs == MAX_PLAN_RUNS)
             return FAIL(TILE_INVALID, "%s: what it allocates must not depend on where", entry->info.name);
-        TRY(describe(run));
+        TRY(describe_to_fit(stream, memory));
         TRY(place(stream, memory, &moved));
     }
     TRY(load_kernels(run));

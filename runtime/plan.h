@@ -51,6 +51,7 @@ typedef struct {
     const Entry *entry;
     tile_results *results;
     const tile_tracer *tracer; /* or NULL */
+    bool is_frugal;            /* the workspace was too small for an earlier run of this call */
 
     Buffer registers;
     Buffer storages, spans; /* a Storage and a tile_span by number, and room for one more span */

@@ -110,7 +110,8 @@ enum {
     X(RETURN_DTYPE, "nt")                                                                                              \
     X(RETURN_TENSOR, "nt*") /* storage, offset in elements, sizes, strides */                                          \
     X(DISPATCH, "k*")       /* three grid sizes, then a value for each parameter */                                    \
-    X(OPEN_LOG, "rs")       /* the call's one log (log_format.h), and the texts of its records */
+    X(OPEN_LOG, "rs")       /* the call's one log (log_format.h), and the texts of its records */                      \
+    X(FRUGAL, "r")          /* whether to do without memory that only saves time */
 
 typedef enum {
 #define X(name, operands) PLAN_##name,

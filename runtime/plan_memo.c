@@ -18,7 +18,7 @@ static size_t make_key(const PlanRun *run, uint64_t *key) {
     const Storage *storages = run->storages.bytes;
     const tile_span *spans = run->spans.bytes;
     uint64_t *end = key;
-    *end++ = (uintptr_t)run->entry;
+    *end++ = (uintptr_t)run->entry | run->is_frugal;
     for (uint32_t i = 1; i < run->first_allocation; i++) {
         const tile_value *value = storages[i].value;
         if (value->kind == TILE_STRING || i >= MOST_PARAMETERS ||

@@ -44,6 +44,7 @@ tile_status tile_plan_begin(PlanRun *run, const Entry *entry, const tile_value *
     run->entry = entry;
     run->log = 0;
     run->results = results;
+    run->is_frugal = false;
     run->first_allocation = run->placed_count = 1 + (uint32_t)info->parameter_count;
     TRY(reserve_storages(run, run->first_allocation));
     TRY(buffer_reserve(&run->registers, (entry->plan->register_count + 1) * sizeof(uint64_t)));

@@ -284,6 +284,7 @@ static tile_status execute(PlanRun *run, const uint32_t *code, Register *registe
         FIELD(DATA, 2);
         STEP(LOOKUP, 3 + at[3], TRY(look_up(run, at + 2, &INTEGER(1))));
         STEP(CORES, 1, INTEGER(1) = run->entry->bundle->device->info.cores);
+        STEP(FRUGAL, 1, INTEGER(1) = run->is_frugal);
         STEP(ALLOCATE, 2, TRY(tile_plan_allocate(run, INTEGER(2), &POINTER(1))));
         STEP(OPEN_LOG, 2, TRY(tile_plan_open_log(run, at[2], &POINTER(1))));
         STEP(OFFSET, 4, TRY(move_pointer(run, POINTER(2), INTEGER(3), INTEGER(4), &POINTER(1))));

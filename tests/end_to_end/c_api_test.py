@@ -125,3 +125,27 @@ def test_gpu_kernels_have_their_sources_names(builder: Builder, tmp_path: Path, 
     for output, wanted in [("k.ptx", f".entry {shown}("), ("k.spv", f"{shown}\0")]:
         builder.tilec("k.py", "-n", name, "-s", "*fp32", "-g", "1", "-o", output)
         assert wanted.encode() in (tmp_path / output).read_bytes()
+
+
+@pytest.mark.wide
+@pytest.mark.parametrize("knob", ["split=4", "repack=2"])
+def test_without_a_workspace_the_plain_variant_runs(builder: Builder, tmp_path: Path, knob: str) -> None:
+    source = """
+@triton.jit
+def kernel(a, b, c, k, N: tl.constexpr):
+    i, total = tl.arange(0, N), tl.zeros((N, N), tl.float32)
+    for start in range(0, k, N):
+        j = start + i
+        total += tl.dot(tl.load(a + i[:, None] * k + j, j < k, 0), tl.load(b + j[:, None] * N + i, j[:, None] < k, 0))
+    tl.store(c + i[:, None] * N + i, total)
+
+def multiply(a: "fp32[16, k]", b: "fp32[k, 16]"):
+    c = a.new_empty(16, 16)
+    kernel[(1,)](a, b, c, a.shape[1], 16)
+    return c
+"""
+    (tmp_path / "product.tile").write_text(source)
+    knobs = [word for each in ("split=1", "repack=1", knob) for word in ("--knob", each)]
+    builder.tilec("product.tile", "-t", "cpu:x86-64-v2", *knobs, "-o", "product.o")
+    builder.build("cc -std=c11", Path(__file__).with_name("frugal_caller.c"), "product.o", "static")
+    assert builder.run("./program") == "done\n"

@@ -213,6 +213,33 @@ static void types_have_names_and_dlpack_forms(void **state) {
     assert_int_equal(tile_dtype_from_dlpack((DLDataType){kDLFloat, 32, 4}), TILE_DTYPE_COUNT);
 }
 
+static void a_short_workspace_makes_the_plan_frugal(void **state) {
+    Rig *rig = *state;
+    Text body = {0};
+    text_printf(rig->context, &body, "%s",
+                "%n: i64 = argument index=0 field=$integer\n%short: i1 = frugal\n%much: i64 = constant 4096\n"
+                "%bytes: i64 = select %short, %n, %much\n%p: ptr = allocate %bytes\n");
+    for (int i = 0; i < 50; i++) /* so that the plan is long enough to be remembered */
+        text_printf(rig->context, &body, "dispatch %%1, %%1, %%1\n");
+    BundleKernel kernel = rig_kernel(rig, "k", "");
+    const tile_entry *entry = rig_entry(rig, body.bytes, &kernel, 1);
+    alignas(64) char workspace[4096];
+    tile_results results;
+    for (int round = 0; round < 2; round++)
+        for (size_t bytes = 4095; bytes <= 4096; bytes++) {
+            assert_ok(
+                tile_call(rig->stream, entry, VALUES(INT(9)), &(tile_memory){NULL, 0, workspace, bytes}, &results));
+            assert_int_equal(results.workspace_bytes, bytes == 4096 ? 4096 : 256);
+        }
+    assert_fails(tile_call(rig->stream, entry, VALUES(INT(9)), &(tile_memory){NULL, 0, workspace, 0}, NULL),
+                 TILE_INVALID, "f: the workspace has 0 bytes and needs 256");
+
+    rig->recorder.fails_allocations = true;
+    assert_ok(tile_call(rig->stream, entry, VALUES(INT(0)), NULL, &results));
+    assert_int_equal(results.workspace_bytes, 0);
+    assert_int_equal(tile_call(rig->stream, entry, VALUES(INT(9)), NULL, NULL), TILE_NO_MEMORY);
+}
+
 static void the_workspace_grows_without_waiting(void **state) {
     Rig *rig = *state;
     const tile_entry *entry = rig_entry(rig,
@@ -381,6 +408,7 @@ int main(void) {
         RIG_TEST(views_stay_in_their_storage),
         RIG_TEST(arguments_are_checked),
         RIG_TEST(types_have_names_and_dlpack_forms),
+        RIG_TEST(a_short_workspace_makes_the_plan_frugal),
         RIG_TEST(the_workspace_grows_without_waiting),
         RIG_TEST(freeing_waits_for_every_stream),
         RIG_TEST(grids_are_cut_to_the_devices_limits),

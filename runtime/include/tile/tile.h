@@ -214,8 +214,8 @@ TILE_API tile_status tile_describe(const tile_entry *entry, const tile_value *ar
 
 /* Runs the entry on the stream, whose device must be the bundle's. Every check is made and every kernel loaded before
  * anything is launched. It does not wait for a GPU, unless its kernels print or check assertions; on the CPU the work
- * is done when it returns. It allocates only to load kernels and to grow the stream's workspace. `memory` and `results`
- * may be NULL. */
+ * is done when it returns. It allocates only to load kernels and to grow the stream's workspace. With less workspace
+ * than tile_describe says, it takes a slower way if it has one. `memory` and `results` may be NULL. */
 TILE_API tile_status tile_call(tile_stream *stream, const tile_entry *entry, const tile_value *arguments,
                                int argument_count, const tile_memory *memory, tile_results *results);
 
