@@ -118,7 +118,9 @@ static uint32_t intern_image(Writer *writer, Code code) {
     put_number(context, &writer->images.records, writer->packs.count);
     put_number(context, &writer->images.records, writer->open_pack.length);
     put_number(context, &writer->images.records, code.length);
-    text_append(context, &writer->open_pack, code.bytes, code.length);
+    uint32_t *stored = context_copy(context, code.bytes, code.length);
+    bundle_difference(stored, context_copy(context, code.bytes, code.length), code.length, -1U);
+    text_append(context, &writer->open_pack, stored, code.length);
     return writer->images.count++;
 }
 

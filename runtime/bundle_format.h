@@ -27,6 +27,24 @@ typedef struct {
  * skips an unknown chunk from CHUNK_OPTIONAL up. */
 typedef enum { CHUNK_STRINGS, CHUNK_IMAGES, CHUNK_ENTRIES, CHUNK_SECTIONS, CHUNK_TABLES, CHUNK_OPTIONAL = 64 } ChunkTag;
 
+/* SPIR-V's ids count up, so it compresses far better as differences. This adds to each operand of `words`, times
+ * `sign`, the same operand of the last instruction that has the same first word, which it takes from `plain`. Storing
+ * is a copy with -1, and reading is in place with 1. Other code is left as it is. */
+static inline void bundle_difference(uint32_t *words, const uint32_t *plain, size_t bytes, uint32_t sign) {
+    enum { SPIRV_MAGIC = 0x07230203, HEADER_WORDS = 5, PLACES = 1021 };
+    const size_t count = bytes / sizeof *words;
+    uint32_t last[PLACES] = {0};
+    for (size_t at = HEADER_WORDS, length; at < count && words[0] == SPIRV_MAGIC; at += length) {
+        uint32_t *earlier = &last[words[at] % PLACES];
+        length = words[at] >> 16;
+        if (length == 0 || length > count - at)
+            break;
+        for (size_t i = 1; i < length && *earlier && words[*earlier] == words[at]; i++)
+            words[at + i] += sign * plain[*earlier + i];
+        *earlier = (uint32_t)at;
+    }
+}
+
 static inline uint64_t bundle_checksum(const void *bundle, size_t length) {
     return checksum((const char *)bundle + sizeof(BundleHeader), length - sizeof(BundleHeader));
 }

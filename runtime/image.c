@@ -1,5 +1,6 @@
 /* Takes a kernel's image out of its pack. A compressed pack is decoded only as far as the image's end. */
 #include "runtime/bundle.h"
+#include "runtime/bundle_format.h"
 
 #include <lzma.h>
 #include <string.h>
@@ -16,7 +17,7 @@ static lzma_ret decode(lzma_stream *stream, void *to, size_t bytes) {
     return stream->avail_out ? LZMA_DATA_ERROR : LZMA_OK;
 }
 
-tile_status tile_image_decode(const Image *image, void *to) {
+static tile_status unpack(const Image *image, void *to) {
     const Pack *pack = image->pack;
     if (!pack->is_compressed) {
         memcpy(to, pack->stored + image->offset, image->bytes);
@@ -33,4 +34,10 @@ tile_status tile_image_decode(const Image *image, void *to) {
         return OUT_OF_MEMORY();
     return result == LZMA_OK ? TILE_OK
                              : FAIL(TILE_BAD_BUNDLE, "the bundle is malformed: its code cannot be decompressed");
+}
+
+tile_status tile_image_decode(const Image *image, void *to) {
+    TRY(unpack(image, to));
+    bundle_difference(to, to, image->bytes, 1);
+    return TILE_OK;
 }
