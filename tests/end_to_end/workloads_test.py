@@ -137,10 +137,7 @@ def test_bundle_for_every_target(name: str, command: Command, tmp_path: Path, py
         module = tilec.load(tmp_path / f"{name}.tilebin", device=device)
         for row in (workload.ragged, workload.aligned, *workload.edges):
             check(module, row, workload.dtypes[0])
-    size = (tmp_path / f"{name}.tilebin").stat().st_size
-    if name in WITH_PRODUCTS and size >= MOST_BUNDLE_BYTES:
-        pytest.xfail(f"the bundle has {size} bytes")
-    assert size < MOST_BUNDLE_BYTES
+    assert (tmp_path / f"{name}.tilebin").stat().st_size < MOST_BUNDLE_BYTES
 
 
 @WIDE
