@@ -1,4 +1,4 @@
-"""tilec's benchmarks and demo. docs/benchmarks.md describes the method."""
+"""tilec's benchmarks and demo. docs/performance.md describes the method."""
 
 from pathlib import Path
 
