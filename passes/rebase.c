@@ -1,6 +1,6 @@
 /* Moves what a whole tile has in common out of the arithmetic of its elements, where a GPU would do it for each of them
- * in 64 bits. A bound becomes a 32-bit comparison of a coordinate with what remains, and an address that is needed for
- * every few bytes becomes a scalar start plus a stride for each coordinate.
+ * in 64 bits. A bound becomes a 32-bit comparison of a coordinate with what remains, and an address becomes a scalar
+ * start plus a stride for each coordinate.
  *
  * It runs after raising, which needs the source's own form. */
 #include "passes/affine.h"
@@ -44,14 +44,23 @@ static void rebase_bound(Rebasing *rebasing, Op *op) {
     }
 }
 
+/* A loop does better to keep the addresses of its few whole vectors, unless they differ only by constants. */
+static bool gains(const Rebasing *rebasing, const Op *access, Affine address) {
+    const Type type = access_type(access);
+    bool constant = type.rank > 1;
+    for (int i = 0; i < address.terms.count; i++)
+        constant &= address.terms.items[i].axis == NO_AXIS || !address.terms.items[i].count;
+    return constant ||
+           access->attributes[ACCESS_RUN] * element_bytes(type.element) < rebasing->job->target->vector_bytes;
+}
+
 /* The axis of the runs comes last, so that an unrolled loop along it has constant offsets. */
 static void rebase_address(Rebasing *rebasing, Op *access) {
     Builder *builder = &rebasing->builder;
     Affines *affines = &rebasing->affines;
     const Type type = access_type(access);
     const Affine address = affine_of(affines, access->operands[0]);
-    if (!address.known ||
-        access->attributes[ACCESS_RUN] * element_bytes(type.element) >= rebasing->job->target->vector_bytes)
+    if (!address.known || !gains(rebasing, access, address))
         return;
     Value *pointers = ir_splat(builder, affine_build(builder, affine_along(affines, address, NO_AXIS)), type);
     for (int turn = 1; turn <= type.rank; turn++) {

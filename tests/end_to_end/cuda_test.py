@@ -47,8 +47,7 @@ def row_cases() -> list[Any]:
             seen.add(row.workload)
             cases.append(pytest.param(row, "sm_90a", id=f"{row.name}-sm_90a", marks=WIDE if is_usual else LONG))
             if is_usual:
-                spills = pytest.mark.xfail(row.name.endswith("causal"), reason="it spills 64 bytes", strict=True)
-                cases.append(pytest.param(row, "sm_80", id=f"{row.name}-sm_80", marks=[LONG, spills]))
+                cases.append(pytest.param(row, "sm_80", id=f"{row.name}-sm_80", marks=LONG))
     return cases
 
 
