@@ -28,6 +28,7 @@ typedef struct {
     VEC(Buffer *) buffers;
     bool on_squares;
     Buffer **of;  /* by id */
+    bool *turned; /* by id: some reader takes vectors across its rows */
     bool *viewed; /* by id: some reader takes its elements at other coordinates */
 } Allocating;
 
@@ -99,12 +100,31 @@ static void place_carried(Allocating *allocating, const Op *op, int index) {
         assign(allocating, next, buffer);
 }
 
+static void note_turned(Allocating *allocating, const Op *op) {
+    const Layout *layout = op->layout ? op->layout : op->result_count ? op->results[0]->layout : NULL;
+    for (int i = 0; layout && layout->rank == 2 && layout_vector(layout) > 1 && !is_view(op) && i < op->operand_count;
+         i++) {
+        const Value *tile = op->operands[i];
+        allocating->turned[tile->id] |= tile->home == HOME_SHARED && tile->type.rank == 2 &&
+                                        ir_made_by(tile, OP_MOVE) &&
+                                        layout_fast_axis(tile->layout) != layout_fast_axis(layout);
+    }
+}
+
+static Placement place_plainly(const Allocating *allocating, const Value *tile) {
+    const int axis = layout_fast_axis(tile->layout);
+    return allocating->turned[tile->id] && allocating->job->target->max_threads > 1
+               ? placement_for_turning(tile->type, axis)
+               : placement_for(allocating->job->target, tile->type, axis, 1);
+}
+
 static void collect(Allocating *allocating) {
     const Liveness *liveness = &allocating->liveness;
     for (int at = liveness->positions.count - 1; at >= 0; at--) {
         const Op *op = liveness->positions.items[at].op;
         for (int i = 0; is_deferred(op) && i < op->operand_count; i++)
             allocating->viewed[op->operands[i]->id] |= allocating->viewed[op->results[0]->id];
+        note_turned(allocating, op);
         if (is_view(op))
             allocating->viewed[op->operands[0]->id] = true;
         for (int i = DOT_A; op->opcode == OP_DOT && allocating->job->target->max_threads > 1 && i <= DOT_B; i++)
@@ -126,9 +146,7 @@ static void collect(Allocating *allocating) {
                 continue;
             Buffer *buffer = allocating->of[(op->opcode == OP_AWAIT ? op->operands[1] : tile)->id];
             if (!buffer)
-                buffer = new_buffer(
-                    allocating, placement_for(allocating->job->target, tile->type, layout_fast_axis(tile->layout), 1),
-                    1);
+                buffer = new_buffer(allocating, place_plainly(allocating, tile), 1);
             assign(allocating, tile, buffer);
             if (allocating->function->spread) /* other blocks write it in their own time */
                 buffer->span = (Span){0, liveness->positions.count};
@@ -170,8 +188,11 @@ static int64_t first_fit(Buffer *const *placed, int count, const Buffer *buffer,
 
 Function *allocate(const Job *job, Function *function) {
     Context *context = job->context;
-    Allocating allocating = {job, function, find_liveness(context, function),
+    Allocating allocating = {job,
+                             function,
+                             find_liveness(context, function),
                              .of = NEW_ARRAY(context, Buffer *, function->value_count),
+                             .turned = NEW_ARRAY(context, bool, function->value_count),
                              .viewed = NEW_ARRAY(context, bool, function->value_count)};
     const KernelSizes sizes = kernel_sizes(job, function);
     allocating.on_squares = has_squares(&sizes);

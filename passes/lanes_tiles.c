@@ -210,9 +210,16 @@ void shared_write(Lanes *lanes, Value *address, Value *value) {
     write->attributes[MEMORY_COHERENT] = address->type.element == ELEMENT_PTR;
 }
 
-/* How many of the elements lie one after the other. */
+/* How many of the elements lie one after the other, and are aligned together. */
 static int shared_run(const Value *tile, const At *at) {
-    const int most = tile->placement->swizzle ? SWIZZLE_UNIT_BYTES / element_bytes(tile->type.element) : at_width(at);
+    const int bytes = element_bytes(tile->type.element);
+    int most = tile->placement->swizzle ? SWIZZLE_UNIT_BYTES / bytes : at_width(at);
+    if (tile->type.rank == 2 && !tile->placement->in_slabs) {
+        const int pitch = tile->placement->strides[at_vector_axis(at) == 0];
+        most = (pitch & -pitch) * bytes < SWIZZLE_UNIT_BYTES && tile->type.shape[at_vector_axis(at) == 0] > 1
+                   ? MIN(most, pitch & -pitch)
+                   : most;
+    }
     return is_consecutive(tile, at) ? MIN(at_width(at), most) : 1;
 }
 

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { PLACEMENT_ALIGN_BYTES = 64 };
+enum { PLACEMENT_ALIGN_BYTES = 64, BANK_BYTES = 4 };
 
 static const AxisLayout whole_axis = {1, 1, 1, 1, 1, 1, 0};
 
@@ -279,6 +279,18 @@ Placement placement_for(const Target *target, Type type, int axis, int granule) 
         size_bytes *= round_up(type.shape[other], granule);
     }
     placement.bytes = (int32_t)round_up(size_bytes, PLACEMENT_ALIGN_BYTES);
+    return placement;
+}
+
+/* Lanes that each take a vector down a column are a power of two of rows apart. With a pitch of whole vectors they
+ * would all meet in one bank. */
+Placement placement_for_turning(Type type, int axis) {
+    const int bytes = element_bytes(type.element);
+    const int word = MAX(bytes, BANK_BYTES);
+    const int64_t pitch = (divide_up((int64_t)type.shape[axis] * bytes, word) | 1) * word;
+    Placement placement = {.bytes = (int32_t)round_up(pitch * type.shape[!axis], PLACEMENT_ALIGN_BYTES)};
+    placement.strides[axis] = 1;
+    placement.strides[!axis] = (int32_t)(pitch / bytes);
     return placement;
 }
 

@@ -52,6 +52,8 @@ bool layout_is_rolled(const Target *target, const Function *function, const Layo
 
 /* Rows along `axis`, padded against bank conflicts, and each extent rounded up to `granule`. The offset is left 0. */
 Placement placement_for(const Target *target, Type type, int axis, int granule);
+/* The same, for a tile of two axes that is read in vectors along the other. */
+Placement placement_for_turning(Type type, int axis);
 
 enum {
     SWIZZLE_UNIT_BYTES = 16,
