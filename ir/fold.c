@@ -160,7 +160,7 @@ static Value *fold_cast(Builder *builder, const Request *request) {
         return ir_value(builder, OP_BITCAST, request->type, OPERANDS(source), NULL);
     /* A cast to f8 saturates an infinity, so a round trip through f32 changes one. */
     const bool saturates = element_is_float(request->type.element) && ir_elements[request->type.element].bits == 8;
-    if (holds_all_of(a->type.element, source->type.element) && !saturates &&
+    if (holds_all_of(a->type.element, source->type.element) && !saturates && request->type.element != ELEMENT_PTR &&
         element_is_float(request->type.element) == element_is_float(a->type.element))
         return ir_value(builder, OP_CAST, request->type, OPERANDS(source), request->attributes);
     return NULL;

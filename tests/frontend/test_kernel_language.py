@@ -359,3 +359,9 @@ def test_a_loop_with_an_else(load_source: LoadSource, loop: str, stop: int, leav
     out = np.zeros(1, np.int32)
     run(load_source, body, out=out, stop=stop, leave=leave)
     assert out[0] == expected
+
+
+def test_a_narrow_integer_as_a_pointer(load_source: LoadSource) -> None:
+    out = np.zeros(1, np.int32)
+    run(load_source, "tl.store(out, n.to(out.dtype).to(tl.int64).to(tl.int32))", out=out, n=-8)
+    assert out[0] == -8
