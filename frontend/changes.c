@@ -513,28 +513,40 @@ static bool is_container(const Object *object) {
     return object && (attribute_scope(object) || (object->kind >= OBJECT_TUPLE && object->kind <= OBJECT_DICT));
 }
 
-/* It is asked often, so it allocates nothing: each search marks what it has seen with a number of its own. */
-static bool holds(Evaluator *evaluator, const Object *whole, const Object *part) {
+/* Gives the mark to all that the whole holds, and stops with true if that includes `part`. It passes by what has a mark
+ * of `seen` or above. It is asked often, so it allocates nothing. */
+static bool search(Evaluator *evaluator, const Object *whole, const Object *part, uint32_t seen, uint32_t mark) {
     Objects *pending = &evaluator->unsearched;
-    const uint32_t mark = ++evaluator->searches;
     pending->count = 0;
     VEC_PUSH(evaluator->context, pending, (Object *)whole);
     while (pending->count) {
-        const Object *object = pending->items[--pending->count];
+        Object *object = pending->items[--pending->count];
         if (object == part)
             return true;
+        if (object->mark >= seen)
+            continue;
+        object->mark = mark;
         const Scope *scope = attribute_scope(object);
         for (int i = 0; i < (scope ? scope->bindings.count : object->items.count); i++) {
             Object *inner = scope ? scope->bindings.items[i].object : object->items.items[i];
-            if (is_container(inner) && inner->mark != mark) {
-                inner->mark = mark;
+            if (is_container(inner))
                 VEC_PUSH(evaluator->context, pending, inner);
-            }
         }
     }
     return false;
 }
 
-bool changes_overlap(Evaluator *evaluator, const Object *a, const Object *b) {
-    return is_container(a) && is_container(b) && (holds(evaluator, a, b) || holds(evaluator, b, a));
+/* The value's parts have one mark, and what is known not to hold the value the next. */
+bool changes_overlap(Evaluator *evaluator, Overlaps *overlaps, const Object *other) {
+    if (!is_container(other))
+        return false;
+    if (!overlaps->mark || overlaps->mark != evaluator->last_mark || overlaps->moment != modules_mark(evaluator)) {
+        overlaps->mark = evaluator->last_mark += 2;
+        overlaps->moment = modules_mark(evaluator);
+        search(evaluator, overlaps->value, NULL, overlaps->mark, overlaps->mark);
+    }
+    if (other->mark != overlaps->mark && !search(evaluator, other, overlaps->value, overlaps->mark, overlaps->mark + 1))
+        return false;
+    overlaps->mark = 0;
+    return true;
 }

@@ -26,7 +26,15 @@ void changes_named_in(Context *context, const Node *node, Names *names);
 
 /* Whether it is or holds a list, a set, a dict, an instance, or a class of the user's. It may be NULL. */
 bool changes_can_affect(const Object *object);
-/* Whether either is the other, or holds it. */
-bool changes_overlap(Evaluator *evaluator, const Object *a, const Object *b);
+
+/* What has been learnt of a value that changes can affect. Start with only `value`. */
+typedef struct {
+    const Object *value;
+    uint32_t mark;
+    int moment;
+} Overlaps;
+
+/* Whether either of the value and the other object is the other, or holds it. */
+bool changes_overlap(Evaluator *evaluator, Overlaps *overlaps, const Object *other);
 
 #endif

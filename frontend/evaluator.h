@@ -65,7 +65,7 @@ struct Evaluator {
     bool *defines_used;
     Scope *spare_scopes; /* linked through `outer` */
     Objects unsearched;  /* these two are for changes_overlap */
-    uint32_t searches;
+    uint32_t last_mark;
     Object *small_integers[SMALL_INTEGERS];
     Object *none, *bools[2], *dtypes[ELEMENT_COUNT], *classes[OBJECT_KIND_COUNT];
 

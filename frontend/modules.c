@@ -125,6 +125,8 @@ static void run_trial(Evaluator *evaluator, void *data) {
 
 bool module_try(Evaluator *evaluator, Site site) {
     Statement *statement = site_statement(site);
+    if (statement->done)
+        return true;
     const bool on_trial = evaluator->on_trial;
     evaluator->on_trial = true;
     if (statement->failed_in != evaluator->modules->epoch && !evaluator_attempt(evaluator, run_trial, &site))

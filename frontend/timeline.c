@@ -187,7 +187,8 @@ static const Object *bound_value(Evaluator *evaluator, Global global, int horizo
 }
 
 /* Whether the statement may change the global: by its name, or by another that leads to its value. */
-static bool may_change(Evaluator *evaluator, Site site, Global global, const Object *value) {
+static bool may_change(Evaluator *evaluator, Site site, Global global, Overlaps *overlaps) {
+    const bool is_exposed = changes_can_affect(overlaps->value);
     Statement *statement = site_statement(site);
     if (statement->is_examined)
         return false;
@@ -195,13 +196,13 @@ static bool may_change(Evaluator *evaluator, Site site, Global global, const Obj
     for (int i = 0; i < statement->effects.changed.count && !found; i++) {
         const Global changed = statement->effects.changed.items[i];
         found = changed.module == global.module && (!changed.name || changed.name == global.name);
-        if (found || !changed.name || !changes_can_affect(value))
+        if (found || !changed.name || !is_exposed)
             continue;
         const int horizon = changed.module == site.module ? site.position : module_horizon(evaluator, changed.module);
         statement->is_examined = true;
         const Object *other = bound_value(evaluator, changed, horizon);
         statement->is_examined = false;
-        found = other && changes_overlap(evaluator, other, value);
+        found = changes_overlap(evaluator, overlaps, other);
     }
     return found;
 }
@@ -222,19 +223,20 @@ static void run_own_changers(Evaluator *evaluator, int first, Global global, con
     const int horizon = module_horizon(evaluator, module);
     const bool in_place = changes_can_affect(value);
     summarise(evaluator, module, MIN(horizon, module->statements.count));
+    Overlaps overlaps = {.value = value};
     Site reader = {module, first};
     for (int i = 0; i < module->changers.count; i++) {
         const Site site = {module, module->changers.items[i]};
         const Statement *statement = site_statement(site);
         const bool is_due = site.position < horizon && !statement->done;
         const bool is_early = site.position > horizon && statement->done && in_place;
-        if (site.position < first || (!is_due && !is_early) || !may_change(evaluator, site, global, value))
+        if (site.position < first || (!is_due && !is_early) || !may_change(evaluator, site, global, &overlaps))
             continue;
         if (is_early)
             evaluator_refuse(evaluator, "'%s' is read here before line %u changes it; finish building it first",
                              global.name, statement->node->where.line);
         for (; in_place && reader.position < site.position; reader.position++)
-            if (reads(site_statement(reader)->node, global.name) && !may_change(evaluator, reader, global, value))
+            if (reads(site_statement(reader)->node, global.name) && !may_change(evaluator, reader, global, &overlaps))
                 module_try(evaluator, reader);
         module_reach(evaluator, site);
     }
@@ -249,13 +251,14 @@ static void run_foreign_changers(Evaluator *evaluator, Global global, const Obje
     /* An import only names a container, so it cannot see a change too early. */
     const bool only_names = reader && reader->node->kind == NODE_IMPORT_FROM && changes_can_affect(value);
     const bool minds_order = !only_names && !(value && value->kind == OBJECT_CLASS);
+    Overlaps overlaps = {.value = value};
     for (int i = 0; i < modules->changers.count; i++) {
         const Site site = modules->changers.items[i];
         const Statement *statement = site_statement(site);
         const bool is_due =
             statement->time < now && !statement->done && site.position < module_horizon(evaluator, site.module);
         const bool is_early = statement->time > now && statement->done && minds_order;
-        if (site.module == global.module || (!is_due && !is_early) || !may_change(evaluator, site, global, value))
+        if (site.module == global.module || (!is_due && !is_early) || !may_change(evaluator, site, global, &overlaps))
             continue;
         if (is_early)
             evaluator_refuse(evaluator, "'%s' is read here before %s:%u changes it; finish building it first",
