@@ -1,7 +1,7 @@
 """Runs the examples in the README, in docs/ and in --help. The tutorial has a test of its own.
 
-A page's commands run in order, in a folder with the files that examples may name. To keep that quick, large sizes are
-cut down, and the interpreter stands in for devices and for whole targets.
+A page's commands run in order, in a folder with the files that examples may name and those that the page lists. To keep
+that quick, large sizes are cut down, and the interpreter stands in for devices and for whole targets.
 """
 
 import re
@@ -68,6 +68,8 @@ def run_all(folder: Path, lines: list[str]) -> None:
 
 @pytest.mark.parametrize("page", [name for name, text in PAGES.items() if commands_in(text) or programs_in(text)])
 def test_a_page(tmp_path: Path, page: str) -> None:
+    for text, name in re.findall(r"```python\n(# (\w+\.tile)\n.*?)```", PAGES[page], re.DOTALL):
+        (tmp_path / name).write_text(text)
     run_all(tmp_path, commands_in(PAGES[page]))
     for program in programs_in(PAGES[page]):
         (tmp_path / "program.py").write_text(program)
