@@ -109,7 +109,7 @@ def run_rows(
         for name in precompiling.run(early, device.name, options):
             say(options, f"{name}: Triton is left out, as it compiles for over {options.patience:g} s")
             options.skip.append(f"Triton:{name}")
-    elif options.torch_compile and not device.is_gpu:
+    elif options.torch_compile:
         precompiling.run_torch_compile([(row, dtype) for _, row, dtype in cases if isinstance(row, Row)], device.cores)
 
     from bench.library import LibraryBench

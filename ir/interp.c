@@ -49,7 +49,7 @@ void interp_fail(const Machine *machine, const Step *step, const char *format, .
 }
 
 /* Knuth's 64-bit linear congruential generator, of which only the high half is good. */
-uint64_t interp_random(Machine *machine) {
+static uint64_t interp_random(Machine *machine) {
     machine->random = machine->random * UINT64_C(6364136223846793005) + UINT64_C(1442695040888963407);
     return machine->random >> 32;
 }

@@ -133,7 +133,6 @@ static inline const char *step_name(const Step *step) {
 
 /* interp.c */
 _Noreturn void interp_fail(const Machine *machine, const Step *step, const char *format, ...) PRINTF_LIKE(3, 4);
-uint64_t interp_random(Machine *machine);
 /* Runs the running thread from this step until a step returns NULL. */
 void interp_steps(Machine *machine, Scalar *registers, const Step *step);
 /* Fills with NaNs and large numbers. */

@@ -1,6 +1,5 @@
 #include "passes/channels.h"
 
-#include "ir/rewrite.h"
 #include "passes/dots.h"
 #include "passes/editing.h"
 
@@ -89,8 +88,7 @@ static void reduce_in_each_warp(Op *op, void *data) {
 }
 
 Function *producers_part(const Job *job, const Function *function) {
-    Rewriter rewriter = rewrite_function(job->context, function, false);
-    Function *part = rewrite_finish(&rewriter, function);
+    Function *part = copy_kernel(job->context, function, 0, NULL);
     part->threads = crew_threads(part);
     ir_walk(part->body, drop_consumers_effect, NULL);
     Function warp = *part;

@@ -8,7 +8,7 @@
 #include "passes/boxes.h"
 #include "passes/liveness.h"
 
-enum { WORD_BYTES = 4, PLACEMENT_ALIGN_BYTES = 64 };
+enum { WORD_BYTES = 4 };
 
 bool dot_is_in_columns(const Job *job, const Op *op) {
     return dot_is_open(job, op) && dot_matrix(job, op)->unit == UNIT_COLUMNS;

@@ -234,8 +234,7 @@ void slice_dimension(Context *context, const Dimension *dimension, int32_t lengt
     const Ops grid = find_ops(context, kernel->body, reads_first_axis);
 
     Builder builder = build_at_start(context, kernel);
-    const Type index = type_scalar(ELEMENT_I32);
-    Value *id = ir_value(&builder, OP_PROGRAM_ID, index, 0, NULL, NULL);
+    Value *id = grid_value(&builder, OP_PROGRAM_ID, 0);
     Value *slice = ir_binary_with(&builder, OP_REM, id, slices);
     Value *is_first = ir_binary_with(&builder, OP_EQ, slice, 0);
     Value *start = ir_binary_with(&builder, OP_MUL, slice, length);
@@ -243,9 +242,8 @@ void slice_dimension(Context *context, const Dimension *dimension, int32_t lengt
     for (int i = 0; i < grid.count; i++) {
         Op *old = grid.items[i];
         ir_build_before(&builder, old);
-        ir_replace_uses(
-            kernel->body, old->results[0],
-            ir_binary_with(&builder, OP_DIV, ir_value(&builder, old->opcode, index, 0, NULL, NULL), slices));
+        ir_replace_uses(kernel->body, old->results[0],
+                        ir_binary_with(&builder, OP_DIV, grid_value(&builder, old->opcode, 0), slices));
     }
     for (int i = 0; i < accesses.count; i++) {
         Op *store = accesses.items[i];

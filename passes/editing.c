@@ -22,6 +22,10 @@ Ops find_ops(Context *context, Region *region, bool (*test)(const Op *)) {
     return search.found;
 }
 
+bool is_load_or_store(const Op *op) {
+    return op->opcode == OP_LOAD || op->opcode == OP_STORE;
+}
+
 bool is_access(const Op *op) {
     return op->opcode == OP_LOAD || writes_memory(op);
 }

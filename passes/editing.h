@@ -1,4 +1,4 @@
-/* Small tools for the rewrites that change a tile-level kernel. */
+/* Small tools for the passes: questions about operations, and ways to change a kernel in place. */
 #ifndef TILEC_PASSES_EDITING_H
 #define TILEC_PASSES_EDITING_H
 
@@ -10,7 +10,8 @@ typedef VEC(Op *) Ops;
  */
 Ops find_ops(Context *context, Region *region, bool (*test)(const Op *));
 
-/* A load, a store or an atomic. */
+bool is_load_or_store(const Op *op);
+/* One of those, or an atomic. */
 bool is_access(const Op *op);
 /* Whether running it again, or in another block, might be noticed other than through an access. */
 bool pins_program(const Op *op);

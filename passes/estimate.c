@@ -97,7 +97,7 @@ static double access_cost(const Job *job, Affines *affines, const Op *access) {
 /* Leaves out the loops within. */
 static void add_region(const Job *job, Affines *affines, const Region *region, Pass *pass) {
     IR_EACH_OP (op, region) {
-        if (op->opcode == OP_LOAD || op->opcode == OP_STORE)
+        if (is_load_or_store(op))
             pass->bytes += (double)(type_count(access_type(op)) * element_bytes(access_type(op).element)) *
                            access_cost(job, affines, op);
 

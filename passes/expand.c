@@ -5,6 +5,7 @@
  * carry truth values as integers: NVIDIA's compiler (driver 580) crashes on some that carry them as they are. */
 #include "ir/rewrite.h"
 #include "passes/combine.h"
+#include "passes/editing.h"
 #include "passes/pass.h"
 
 enum { SCAN_AXIS, SCAN_REVERSE };
@@ -55,7 +56,7 @@ static void carry_integers(Op *loop, void *data) {
     Builder *builder = data;
     const int first = loop->opcode == OP_FOR;
     builder->location = loop->location;
-    for (int i = 0; (loop->opcode == OP_FOR || loop->opcode == OP_WHILE) && i < loop->result_count; i++) {
+    for (int i = 0; is_loop(loop) && i < loop->result_count; i++) {
         if (loop->results[i]->type.element != ELEMENT_I1)
             continue;
         for (int r = 0; r < loop->region_count; r++)

@@ -4,6 +4,7 @@
 
 #include "ir/rewrite.h"
 #include "passes/dots.h"
+#include "passes/editing.h"
 #include "passes/liveness.h"
 #include "passes/runs.h"
 #include "passes/sizes.h"
@@ -12,7 +13,7 @@
 
 enum { DEEPEST_WISH = 64, FEW_ELEMENTS = 32 };
 
-Function *specialise(const Job *job, const Function *kernel, const Guard *guards, bool disjoint) {
+Function *assume_guards(const Job *job, const Function *kernel, const Guard *guards, bool disjoint) {
     Rewriter rewriter = rewrite_function(job->context, kernel, true);
     Builder *builder = &rewriter.builder;
     builder->function->disjoint = disjoint;
@@ -59,10 +60,6 @@ static int settled_axis(Wishing *wishing, Op *op) {
         if (consecutive_along(wishing, op, axis) && wishing->runs.units.count == 0)
             return axis;
     return -1;
-}
-
-static bool is_load_or_store(const Op *op) {
-    return op->opcode == OP_LOAD || op->opcode == OP_STORE;
 }
 
 static void wish_units(Op *op, void *data) {
@@ -185,7 +182,7 @@ static void wish_aligned(Op *op, void *data) {
 
 /* The analysis builds conditions, so it works on a copy. */
 static void wish(Wishing *wishing, Function *kernel, void (*visit)(Op *, void *)) {
-    Function *copy = specialise(wishing->job, kernel, wishing->guards, false);
+    Function *copy = assume_guards(wishing->job, kernel, wishing->guards, false);
     wishing->facts = find_facts(wishing->job->context, copy);
     wishing->builder = ir_builder(wishing->job->context, copy);
     ir_walk(copy->body, visit, wishing);
@@ -201,8 +198,7 @@ void wish_alignment(const Job *job, Function *kernel, bool masks, Guard *guards)
 }
 
 static void note_store_in_loop(Op *op, void *found) {
-    for (const Region *region = op->parent; writes_memory(op) && region->owner; region = region->owner->parent)
-        *(bool *)found |= region->owner->opcode != OP_IF;
+    *(bool *)found |= writes_memory(op) && is_in_loop(op);
 }
 
 bool wishes_disjoint(const Job *job, Function *kernel) {
@@ -219,8 +215,7 @@ typedef struct {
 
 static void note_access(Op *op, void *data) {
     const Accessing *accessing = data;
-    const int base =
-        op->opcode == OP_LOAD || writes_memory(op) ? accessing->facts[op->operands[0]->id].base : BASE_UNKNOWN;
+    const int base = is_access(op) ? accessing->facts[op->operands[0]->id].base : BASE_UNKNOWN;
     if (base == BASE_UNKNOWN)
         return;
     accessing->accessed[base] = true;

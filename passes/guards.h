@@ -25,6 +25,7 @@ bool wishes_disjoint(const Job *job, Function *kernel);
 /* Marks the pointer parameters that are read or written, and those that are written. */
 void find_accessed(const Job *job, Function *kernel, bool *accessed, bool *written);
 
-Function *specialise(const Job *job, const Function *kernel, const Guard *guards, bool disjoint);
+/* A copy that takes the guards for granted, and with `disjoint` that its arguments do not overlap. */
+Function *assume_guards(const Job *job, const Function *kernel, const Guard *guards, bool disjoint);
 
 #endif

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-enum { PLACEMENT_ALIGN_BYTES = 64, BANK_BYTES = 4 };
+enum { BANK_BYTES = 4 };
 
 static const AxisLayout whole_axis = {1, 1, 1, 1, 1, 1, 0};
 

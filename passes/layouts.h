@@ -50,6 +50,8 @@ int thread_registers(const Target *target, const Function *function);
 bool exceeds_registers(const Target *target, const Function *function, int64_t elements_per_thread);
 bool layout_is_rolled(const Target *target, const Function *function, const Layout *layout);
 
+enum { PLACEMENT_ALIGN_BYTES = 64 };
+
 /* Rows along `axis`, padded against bank conflicts, and each extent rounded up to `granule`. The offset is left 0. */
 Placement placement_for(const Target *target, Type type, int axis, int granule);
 /* The same, for a tile of two axes that is read in vectors along the other. */

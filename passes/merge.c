@@ -27,7 +27,7 @@ static bool in_varying_branch(const bool *varies, const Op *op) {
 static bool is_lifted(const bool *varies, const Op *op) {
     bool lifted = op->opcode == OP_ATOMIC || op->opcode == OP_FOR || op->opcode == OP_IF ||
                   (op->opcode == OP_PROGRAM_ID && op->attributes[0] == 0) ||
-                  ((op->opcode == OP_LOAD || op->opcode == OP_STORE) && in_varying_branch(varies, op));
+                  (is_load_or_store(op) && in_varying_branch(varies, op));
     for (int i = 0; i < op->operand_count; i++)
         lifted |= varies[op->operands[i]->id];
     return lifted;

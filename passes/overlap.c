@@ -2,7 +2,6 @@
  * that needs the result, so that all else in between overlaps with it. A loop whose dots only accumulate keeps one
  * iteration's dots running while it starts the next's. A received tile is released after its last use. */
 #include "ir/builder.h"
-#include "passes/channels.h"
 #include "passes/dots.h"
 #include "passes/editing.h"
 #include "passes/liveness.h"
@@ -236,37 +235,5 @@ Function *overlap(const Job *job, Function *function) {
                                NEW_ARRAY(context, const Op *, function->value_count)};
     overlap_region(&overlapping, function->body);
     release_after_last_uses(&overlapping);
-    return function;
-}
-
-/* A loop that starts several dots at once and then works on their results leaves the matrix unit idle meanwhile. If the
- * crews take turns at starting them, one crew's work hides behind the other's dots. */
-static void alternate(Op *loop, void *data) {
-    Overlapping *overlapping = data;
-    Op *first = NULL;
-    Op *last = NULL;
-    for (Op *op = loop->opcode == OP_FOR ? loop->regions[0]->first : NULL; op; op = op->next) {
-        if (first &&
-            (op->opcode == OP_FINISH || op->opcode == OP_BARRIER || op->opcode == OP_RELEASE || op->region_count))
-            break;
-        if (dot_is_on_crews(overlapping->job, op)) {
-            last = op;
-            first = first ? first : op;
-        }
-    }
-    if (!last || last == first || last->attributes[DOT_IN_PLACE])
-        return;
-    Builder *builder = &overlapping->builder;
-    builder->location = loop->location;
-    ir_build_before(builder, first);
-    ir_op(builder, OP_TURN, 0, NULL);
-    ir_build_after(builder, last);
-    ir_op(builder, OP_TURN, 0, NULL)->attributes[0] = true;
-}
-
-Function *take_turns(const Job *job, Function *function) {
-    if (has_producers(function) && function->threads == 2 * CREW_SUBGROUPS * function->subgroup_size &&
-        job->knobs.turns != KNOB_OFF)
-        ir_walk(function->body, alternate, &(Overlapping){job, .builder = ir_builder(job->context, function)});
     return function;
 }

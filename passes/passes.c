@@ -12,7 +12,7 @@ static Function *legalise_lanes(const Job *job, Function *function) {
     return simplify(job, legalise(job->context, function, job->target));
 }
 
-/* X(name, function, the level that it leads to). Planning runs between the two lists. */
+/* X(name, function, the earliest `last_level` that runs it). Planning runs between the two lists. */
 #define BEFORE_PLANNING(X)                                                                                             \
     X("simplify", simplify, LEVEL_TILE)                                                                                \
     X("widen", widen, LEVEL_TILE)                                                                                      \

@@ -166,7 +166,7 @@ static void dispatch(Planner *planner, const void *data) {
     const Launch *launch = chosen->launch;
     const PassOptions *options = planner->job.options;
     Function *kernel = chosen->small ? launch->prepared->with_small_divisions : launch->prepared->kernel;
-    Task task = {specialise(&planner->job, kernel, chosen->guards, chosen->disjoint),
+    Task task = {assume_guards(&planner->job, kernel, chosen->guards, chosen->disjoint),
                  launch->operands,
                  launch->knobs,
                  launch->config,

@@ -83,7 +83,7 @@ static void rebase_op(Op *op, void *data) {
     rebasing->builder.location = op->location;
     if ((op->opcode == OP_LT || op->opcode == OP_LE) && op->results[0]->type.rank)
         rebase_bound(rebasing, op);
-    if ((op->opcode == OP_LOAD || op->opcode == OP_STORE) && op->operands[0]->type.rank)
+    if (is_load_or_store(op) && op->operands[0]->type.rank)
         rebase_address(rebasing, op);
 }
 

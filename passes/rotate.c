@@ -56,7 +56,7 @@ static void survey_op(Op *op, void *data) {
     for (int i = 0; i < op->result_count; i++)
         survey->legal &= is_scalar_or_row(op->results[i]->type, &survey->length);
     survey->legal &= op->opcode != OP_SCAN && (!is_view(op) || op->operands[0]->type.rank == 0);
-    const bool moves_row = (op->opcode == OP_LOAD || op->opcode == OP_STORE) && access_type(op).rank == 1;
+    const bool moves_row = is_load_or_store(op) && access_type(op).rank == 1;
     /* What is aligned now, such as a row of weights, would then go element by element with a test for each run. */
     if (survey->legal && moves_row && survey->length >= SHORTEST_ROW && survey->length <= LONGEST_PLAIN_ROW &&
         is_aligned(survey, op))

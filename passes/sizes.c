@@ -132,7 +132,7 @@ Value *typical_size(Sizes *sizes, const Value *scalar) {
     return can_evaluate(scalar, true, &(int){MOST_OPERATIONS}) ? evaluate(sizes, scalar, false) : NULL;
 }
 
-bool term_is_fixed(const Term *term) {
+static bool term_is_fixed(const Term *term) {
     bool all = true;
     for (int i = 0; i < term->count; i++)
         all &= is_fixed(term->factors[i]);

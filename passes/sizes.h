@@ -16,7 +16,6 @@ Sizes sizes_of(Builder *host, Function *kernel, Value *const *operands);
 
 /* Whether an integer scalar is the same throughout a launch, and the plan can compute it. */
 bool is_fixed(const Value *scalar);
-bool term_is_fixed(const Term *term);
 /* The terms that are fixed, or those that are not; without the pointer. */
 Affine terms_where(Sizes *sizes, Affine sum, bool fixed);
 

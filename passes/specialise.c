@@ -5,7 +5,6 @@
  * nothing earlier in the program can change it, and if its addresses, and the control flow around it, follow from
  * arguments and other such loads. The operands that only one dot takes share a slot, and such slots of one size share a
  * channel. */
-#include "ir/rewrite.h"
 #include "passes/boxes.h"
 #include "passes/channels.h"
 #include "passes/combine.h"
@@ -290,8 +289,7 @@ static bool share_out(Specialising *specialising, int64_t room, int fewest) {
 static bool size_channels(Specialising *specialising) {
     const Job *job = specialising->job;
     Function *function = specialising->function;
-    Rewriter rewriter = rewrite_function(job->context, function, false);
-    const Function *rest = allocate(job, rewrite_finish(&rewriter, function));
+    const Function *rest = allocate(job, copy_kernel(job->context, function, 0, NULL));
     const int64_t taken = rest->shared_bytes + SIGNALS_BYTES;
     const int64_t whole = job->target->shared_bytes;
     /* A lone crew leaves the matrix unit idle whenever it does anything else. */
@@ -350,8 +348,7 @@ static bool should_pair(const Job *job, Function *function) {
 /* Returns NULL if no loop gains from it, or the channels do not fit. */
 static Function *try_specialising(const Job *job, const Function *original, Reach reach) {
     Context *context = job->context;
-    Rewriter rewriter = rewrite_function(context, original, false);
-    Function *function = rewrite_finish(&rewriter, original);
+    Function *function = copy_kernel(context, original, 0, NULL);
     const uint32_t count = function->value_count;
     Specialising specialising = {job,
                                  function,

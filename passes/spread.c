@@ -23,8 +23,7 @@ static void survey_op(Op *op, void *data) {
     survey->legal &= op->opcode != OP_SCAN && op->opcode != OP_ATOMIC && !pins_program(op) &&
                      (!is_view(op) || op->operands[0]->type.rank == 0);
     survey->reductions += op->opcode == OP_REDUCE;
-    for (const Op *owner = op->parent->owner; owner && op->opcode == OP_REDUCE; owner = owner->parent->owner)
-        survey->legal &= !is_loop(owner);
+    survey->legal &= op->opcode != OP_REDUCE || !is_in_loop(op);
 }
 
 Spread find_spread(const Job *job, Function *kernel) {

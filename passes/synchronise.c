@@ -4,6 +4,7 @@
 #include "ir/builder.h"
 #include "passes/channels.h"
 #include "passes/dots.h"
+#include "passes/editing.h"
 #include "passes/facts.h"
 #include "passes/liveness.h"
 #include "passes/pass.h"
@@ -86,7 +87,7 @@ static const Touches *touches_of(Ordering *ordering, const Op *op) {
     Touches *touches = *slot = NEW(ordering->job->context, Touches);
     for (int i = 0; i < op->operand_count; i++)
         collect_reads(ordering, op, op->operands[i], touches);
-    if (op->opcode == OP_LOAD || writes_memory(op))
+    if (is_access(op))
         add(ordering, touches, touch_global(ordering, op));
     if (ordering->on_squares && has_strips(op))
         add(ordering, touches, (Touch){SPACE_SHARED, true, 0, all_strips_bytes(ordering->function), .base = 0});
@@ -198,7 +199,7 @@ static void order_region(Ordering *ordering, Touches *pending, const Region *reg
             pass_barrier(pending, op);
         else if (!is_deferred(op) && op->opcode != OP_RECEIVE)
             order_op(ordering, pending, op);
-        if (op->opcode == OP_FOR || op->opcode == OP_WHILE) {
+        if (is_loop(op)) {
             order_loop(ordering, pending, op);
         } else if (op->opcode == OP_IF) {
             Touches other = {0};

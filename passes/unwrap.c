@@ -13,29 +13,28 @@ typedef struct {
     Bound bound;          /* where the index is plain; its axis is the index's */
     int *redirected;      /* by id: one more than the axis whose elements past the bound are unwanted, or 0 */
     bool changed, escapes;
-} Spread;
+} Wrap;
 
-static int axis_of(const Spread *spread, const Value *value) {
-    return spread->redirected[value->id] - 1;
+static int axis_of(const Wrap *wrap, const Value *value) {
+    return wrap->redirected[value->id] - 1;
 }
 
-static void reach(Spread *spread, const Value *value, int axis) {
-    if (axis == NO_AXIS || axis == axis_of(spread, value))
+static void reach(Wrap *wrap, const Value *value, int axis) {
+    if (axis == NO_AXIS || axis == axis_of(wrap, value))
         return;
-    if (axis_of(spread, value) != NO_AXIS || !ir_encloses(spread->region, value->region)) {
-        spread->escapes = true;
+    if (axis_of(wrap, value) != NO_AXIS || !ir_encloses(wrap->region, value->region)) {
+        wrap->escapes = true;
         return;
     }
-    spread->redirected[value->id] = axis + 1;
-    spread->changed = true;
+    wrap->redirected[value->id] = axis + 1;
+    wrap->changed = true;
 }
 
-static bool masks_off(const Spread *spread, Value *mask, int axis) {
-    const MaskBounds found = mask_bounds(spread->affines, mask);
+static bool masks_off(const Wrap *wrap, Value *mask, int axis) {
+    const MaskBounds found = mask_bounds(wrap->affines, mask);
     for (int i = 0; i < found.bounds.count; i++) {
         int64_t more;
-        const Affine difference =
-            affine_add(spread->affines, found.bounds.items[i].remaining, -1, spread->bound.remaining);
+        const Affine difference = affine_add(wrap->affines, found.bounds.items[i].remaining, -1, wrap->bound.remaining);
         if (found.bounds.items[i].axis == axis && affine_is_constant(difference, &more) && more == 0)
             return true;
     }
@@ -43,11 +42,11 @@ static bool masks_off(const Spread *spread, Value *mask, int axis) {
 }
 
 /* The axis of the results that an operand's axis goes to, or NO_AXIS if its elements are mixed or moved. */
-static int axis_through(const Spread *spread, const Op *op, int operand, int axis) {
+static int axis_through(const Wrap *wrap, const Op *op, int operand, int axis) {
     switch (op->opcode) {
     case OP_LOAD: return axis;
     case OP_STORE:
-    case OP_ATOMIC: return masks_off(spread, op->operands[STORE_MASK], axis) ? axis : NO_AXIS;
+    case OP_ATOMIC: return masks_off(wrap, op->operands[STORE_MASK], axis) ? axis : NO_AXIS;
     case OP_BROADCAST: return (int)op->attributes[axis];
     case OP_REDUCE: return axis == op->attributes[REDUCE_AXIS] ? NO_AXIS : axis - (axis > op->attributes[REDUCE_AXIS]);
     case OP_DOT: return operand != DOT_C && axis == op->results[0]->type.rank - 1 - operand ? NO_AXIS : axis;
@@ -55,29 +54,29 @@ static int axis_through(const Spread *spread, const Op *op, int operand, int axi
     }
 }
 
-static void spread_by_flow(Spread *spread, const Value *value) {
+static void spread_by_flow(Wrap *wrap, const Value *value) {
     Value *sources[2];
     for (int i = 0, count = flowing_into(value, sources); i < count; i++)
-        reach(spread, value, axis_of(spread, sources[i]));
+        reach(wrap, value, axis_of(wrap, sources[i]));
 }
 
 static void spread_through(Op *op, void *data) {
-    Spread *spread = data;
+    Wrap *wrap = data;
     if (ir_ops[op->opcode].effect == EFFECT_REGIONS) {
         for (int i = 0; i < op->result_count; i++)
-            spread_by_flow(spread, op->results[i]);
+            spread_by_flow(wrap, op->results[i]);
         for (int r = 0; r < op->region_count; r++)
             for (int i = 0; i < op->regions[r]->parameters.count; i++)
-                spread_by_flow(spread, op->regions[r]->parameters.items[i]);
+                spread_by_flow(wrap, op->regions[r]->parameters.items[i]);
         return;
     }
     for (int i = 0; i < op->operand_count && op->opcode != OP_YIELD; i++) {
-        if (axis_of(spread, op->operands[i]) == NO_AXIS)
+        if (axis_of(wrap, op->operands[i]) == NO_AXIS)
             continue;
-        const int axis = axis_through(spread, op, i, axis_of(spread, op->operands[i]));
-        spread->escapes |= axis == NO_AXIS;
+        const int axis = axis_through(wrap, op, i, axis_of(wrap, op->operands[i]));
+        wrap->escapes |= axis == NO_AXIS;
         for (int r = 0; r < op->result_count; r++)
-            reach(spread, op->results[r], axis);
+            reach(wrap, op->results[r], axis);
     }
 }
 
@@ -107,17 +106,17 @@ static Value *plain_index(Affines *affines, const Op *op, Bound *bound) {
     return index;
 }
 
-static void mask_loads(Builder *builder, const Liveness *liveness, const Spread *spread) {
+static void mask_loads(Builder *builder, const Liveness *liveness, const Wrap *wrap) {
     for (int at = 0; at < liveness->positions.count; at++) {
         Op *load = liveness->positions.items[at].op;
-        if (load->opcode != OP_LOAD || axis_of(spread, load->results[0]) == NO_AXIS)
+        if (load->opcode != OP_LOAD || axis_of(wrap, load->results[0]) == NO_AXIS)
             continue;
         ir_build_before(builder, load);
         builder->location = load->location;
         const Type type = load->results[0]->type;
-        const int axis = axis_of(spread, load->results[0]);
+        const int axis = axis_of(wrap, load->results[0]);
         Value *inside = ir_binary(builder, OP_LT, ir_cast(builder, ir_iota(builder, type.shape[axis]), ELEMENT_I64),
-                                  affine_build(builder, spread->bound.remaining));
+                                  affine_build(builder, wrap->bound.remaining));
         load->operands[LOAD_MASK] =
             ir_binary(builder, OP_AND, load->operands[LOAD_MASK], ir_broadcast(builder, inside, type, &axis));
     }
@@ -129,20 +128,20 @@ static bool unwrap_one(Context *context, Function *function, int *tries) {
     const Liveness liveness = find_liveness(context, function);
     for (int at = 0; at < liveness.positions.count && *tries > 0; at++) {
         const Op *op = liveness.positions.items[at].op;
-        Spread spread = {.affines = &affines, .region = op->parent};
-        Value *index = plain_index(&affines, op, &spread.bound);
+        Wrap wrap = {.affines = &affines, .region = op->parent};
+        Value *index = plain_index(&affines, op, &wrap.bound);
         if (!index)
             continue;
         --*tries;
-        spread.redirected = NEW_ARRAY(context, int, function->value_count);
-        for (reach(&spread, op->results[0], spread.bound.axis); spread.changed && !spread.escapes;) {
-            spread.changed = false;
-            ir_walk(function->body, spread_through, &spread);
+        wrap.redirected = NEW_ARRAY(context, int, function->value_count);
+        for (reach(&wrap, op->results[0], wrap.bound.axis); wrap.changed && !wrap.escapes;) {
+            wrap.changed = false;
+            ir_walk(function->body, spread_through, &wrap);
         }
-        if (spread.escapes)
+        if (wrap.escapes)
             continue;
         Builder builder = ir_builder(context, function);
-        mask_loads(&builder, &liveness, &spread);
+        mask_loads(&builder, &liveness, &wrap);
         ir_replace_uses(function->body, op->results[0], index);
         remove_dead_code(context, function);
         return true;

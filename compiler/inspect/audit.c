@@ -37,7 +37,7 @@ static bool is_atomic(const Ledger *ledger, uint32_t site) {
     return ledger->sites.items[site].op->opcode == OP_ATOMIC;
 }
 
-bool ledger_knows(const Ledger *ledger, int array, const Cell *cell) {
+static bool ledger_knows(const Ledger *ledger, int array, const Cell *cell) {
     const int partial = ledger->sheets[array].partial_launch;
     if (partial < 0)
         return true;
@@ -288,7 +288,7 @@ static double audit_launch(Ledger *ledger, double budget, uint64_t limit) {
 }
 
 static void narrow_granule(Op *op, void *shift) {
-    if (!is_tile_access(op))
+    if (!is_access(op))
         return;
     *(int *)shift = MIN(*(int *)shift, __builtin_ctz((unsigned)element_bytes(tile_access_type(op).element)));
 }

@@ -62,7 +62,6 @@ typedef struct Ledger {
 
 /* NULL if nothing has touched its page. */
 const Cell *ledger_cell(const Ledger *ledger, int array, uint64_t address);
-bool ledger_knows(const Ledger *ledger, int array, const Cell *cell);
 
 /* Where something has been found. An array or an element of -1 is none. */
 typedef struct {

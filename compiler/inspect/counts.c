@@ -116,7 +116,7 @@ static bool after_op(void *data, const Machine *machine, const Op *op) {
     counter->launch->sample.items[counter->launch->sample.count - 1].work += counter->sampler.work - work_before;
     tally->runs++;
     tally->flops += flops_of(op);
-    if (is_tile_access(op)) {
+    if (is_access(op)) {
         const TileAccess access = tile_access(machine, op);
         count_access(counter, tally, &access);
     }

@@ -28,8 +28,6 @@ typedef struct {
     Map done; /* kernels */
 } Probing;
 
-typedef VEC(Op *) Ops;
-
 static bool is_worth_probing(const Op *op) {
     Scalar constant;
     return op->result_count && ir_ops[op->opcode].effect != EFFECT_REGIONS && op->location.source &&
@@ -55,7 +53,7 @@ static Value *is_wanted_run(Probing *probing, const Op *op, bool is_first_run) {
     Builder *builder = &probing->builder;
     Value *wanted = ir_bool(builder, true);
     for (int axis = 0; axis < GRID_AXES; axis++) {
-        Value *id = ir_value(builder, OP_PROGRAM_ID, type_scalar(ELEMENT_I32), 0, NULL, ATTRIBUTES(axis));
+        Value *id = grid_value(builder, OP_PROGRAM_ID, axis);
         wanted = ir_binary(builder, OP_AND, wanted, ir_binary_with(builder, OP_EQ, id, probing->program[axis]));
     }
     for (const Region *region = op->parent; is_first_run && region->owner; region = region->owner->parent)

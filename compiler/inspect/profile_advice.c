@@ -63,7 +63,7 @@ static void advise_on_loop(Op *loop, void *data) {
         if (!ir_encloses(body, op->parent) || !op->operand_count)
             continue;
         steps = MAX(steps, tally->runs / programs_of(coach->kernel));
-        if (is_tile_access(op) || op->opcode == OP_DOT)
+        if (is_access(op) || op->opcode == OP_DOT)
             widest = MAX(widest, (double)type_count(op->operands[0]->type));
     }
     EACH_TALLY (tally, coach->kernel)

@@ -37,7 +37,7 @@ static void mark_sources(Context *context, Value *value, bool *marked) {
         const int count = flowing_into(next, carried);
         for (int i = 0; i < count; i++)
             VEC_PUSH(context, &pending, carried[i]);
-        for (int i = 0; !count && next->op && !is_tile_access(next->op) && i < next->op->operand_count; i++)
+        for (int i = 0; !count && next->op && !is_access(next->op) && i < next->op->operand_count; i++)
             VEC_PUSH(context, &pending, next->op->operands[i]);
     }
 }

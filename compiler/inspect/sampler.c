@@ -90,7 +90,7 @@ void sampler_charge(Sampler *sampler, const Op *op) {
         return;
     const Type type = (op->opcode != OP_REDUCE && op->result_count ? op->results : op->operands)[0]->type;
     double each = element_is_float(type.element) ? ARITHMETIC_WORK : 1;
-    if (is_tile_access(op))
+    if (is_access(op))
         each = ACCESS_WORK;
     if (op->region_count)
         each = REDUCTION_WORK;

@@ -5,6 +5,7 @@
 
 #include "compiler/launcher.h"
 #include "ir/interp.h"
+#include "passes/editing.h"
 
 /* What a command is asked to look at. The arguments all have names, lie on the host, and are never changed. */
 typedef struct {
@@ -59,10 +60,6 @@ uint64_t launch_program_count(const Launch *launch);
 
 static inline void *host_memory(uint64_t address) {
     return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
-}
-
-static inline bool is_tile_access(const Op *op) {
-    return op->opcode == OP_LOAD || op->opcode == OP_STORE || op->opcode == OP_ATOMIC;
 }
 
 /* The type that a load, store or atomic moves. */
