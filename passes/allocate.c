@@ -199,8 +199,9 @@ Function *allocate(const Job *job, Function *function) {
     collect(&allocating);
     const int64_t reserved_bytes = function->shared_bytes;
     Buffer **buffers = allocating.buffers.items;
-    if (buffers)
-        qsort((void *)buffers, (size_t)allocating.buffers.count, sizeof *buffers, by_size);
+    if (!buffers)
+        return function;
+    qsort((void *)buffers, (size_t)allocating.buffers.count, sizeof *buffers, by_size);
     for (int i = 0; i < allocating.buffers.count; i++) {
         Placement *placement = buffers[i]->placement;
         int64_t offset = first_fit(buffers, i, buffers[i], reserved_bytes, false);
