@@ -38,7 +38,7 @@ int dimension_axis(const Dimension *dimension, const Op *op, int operand);
 void resize_dimension(Context *context, const Dimension *dimension, Value *coordinates);
 
 /* Whether the kernel may be cut along the dimension among programs that run in any order. Accesses through the pointer
- * parameter `apart` meet no others. */
+ * parameter `apart` meet no others. The launch must also pass `writes_are_distinct`. */
 bool may_slice(Context *context, const Dimension *dimension, int apart);
 /* Cuts it in place into slices of a length that divides it. The grid's first axis grows by their number. */
 void slice_dimension(Context *context, const Dimension *dimension, int32_t length);

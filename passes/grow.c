@@ -6,6 +6,7 @@
  * into the first one by a quotient and a remainder, perhaps in bands. Elements past the last program must be masked off
  * already, unless there are none. */
 #include "passes/dimension.h"
+#include "passes/distinct.h"
 #include "passes/dots.h"
 #include "passes/editing.h"
 #include "passes/estimate.h"
@@ -315,6 +316,9 @@ static bool grow(Planner *planner, const Task *task, const int *halves, Grown *g
                                     covers(&order, &dimension, &order.places[places[axis]], halves[axis]));
     }
     grown->possible = ir_binary(host, OP_AND, grown->possible, order.sizes.exact);
+    if (halves[0] % SAME || halves[1] % SAME)
+        grown->possible =
+            ir_binary(host, OP_AND, grown->possible, writes_are_distinct(host, task->kernel, task->operands));
 
     Builder builder = build_at_start(context, kernel);
     Value *numbers[PLACES] = {0};

@@ -2,8 +2,9 @@
  *
  * Such a program needs the largest block, of which a core holds one or two: they load, compute and store in step, and
  * have few registers. Slices are independent, and small blocks overlap each other's waits. This is legal where
- * `may_slice` says so, of arguments that do not overlap. */
+ * `may_slice` and `writes_are_distinct` say so, of arguments that do not overlap. */
 #include "passes/dimension.h"
+#include "passes/distinct.h"
 #include "passes/dots.h"
 #include "passes/editing.h"
 #include "passes/retile.h"
@@ -59,5 +60,6 @@ void plan_slicing(Planner *planner, const Task *task) {
     Task sliced = task_rewritten(planner, task, kernel, 0, NULL);
     sliced.operands[0] = ir_binary_with(host, OP_MUL, task->operands[0], slices);
     Value *fits = ir_binary_with(host, OP_LE, task->operands[0], INT32_MAX / slices);
-    plan_branch(planner, ir_binary(host, OP_AND, fits, task->apart), plan_task, &sliced, plan_task, task);
+    Value *apart = ir_binary(host, OP_AND, task->apart, writes_are_distinct(host, task->kernel, task->operands));
+    plan_branch(planner, ir_binary(host, OP_AND, fits, apart), plan_task, &sliced, plan_task, task);
 }

@@ -10,6 +10,7 @@
 #include "ir/scalar.h"
 #include "passes/carried.h"
 #include "passes/dimension.h"
+#include "passes/distinct.h"
 #include "passes/editing.h"
 #include "passes/estimate.h"
 #include "passes/liveness.h"
@@ -436,7 +437,8 @@ static void dispatch_split(Planner *planner, const Splitting *splitting, bool di
     merge->disjoint = disjoint;
     merge->resident_blocks = 0;
     remove_dead_code(context, merge);
-    const int slices = slice_merge(context, merge, merger.largest);
+    Value *distinct = writes_are_distinct(host, task->kernel, task->operands);
+    const int slices = ir_is_integer(distinct, 0) ? 1 : slice_merge(context, merge, merger.largest);
     if (type_count(merger.largest->type) > LARGEST_UNSLICED) {
         plan_task(planner, task);
         return;
@@ -455,7 +457,7 @@ static void dispatch_split(Planner *planner, const Splitting *splitting, bool di
     second.knobs = (Knobs){0};
     second.allowed = 0;
     first.next = &second;
-    plan_task(planner, &first);
+    plan_branch(planner, slices > 1 ? distinct : ir_bool(host, true), plan_task, &first, plan_task, task);
 }
 
 static void split_apart(Planner *planner, const void *splitting) {

@@ -119,6 +119,23 @@ def test_a_row_is_sliced_if_its_parts_are_independent(compare: Compare, shift: i
 
 
 @pytest.mark.parametrize(
+    ("how", "step", "slices"),
+    [("stride", 1, True), ("stride", 0, False), ("wrap", 300, False), ("loop", 512, True), ("loop", 100, False)],
+)
+def test_slices_never_share_a_place(compare: Compare, how: str, step: int, slices: bool) -> None:
+    arrays = {"x": integers(3, 512, dtype=np.float32), "out": np.zeros(3 * 512, np.float32)}
+    plan = compare("revisits", {"slice": 4}, "1", **arrays, step=step, count=3, HOW=how)
+    assert plan.count(r"f32\[128\] = load") == slices
+
+
+@pytest.mark.parametrize("knob", [{"split": 4}, {"grow": 9}])
+@pytest.mark.parametrize("pitch", [0, 64])
+def test_a_result_whose_rows_overlap_is_not_cut(compare: Compare, knob: dict[str, int], pitch: int) -> None:
+    plan = compare("square", knob, a=np.ones((64, 128), np.float16), pitch=pitch)
+    assert (plan.count(r"rem .* small=1" if "split" in knob else r"f32\[32,32\] = dot") > 0) == (pitch > 0)
+
+
+@pytest.mark.parametrize(
     ("how", "splits"),
     [
         *((how, True) for how in ("sum", "first", "least")),
