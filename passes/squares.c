@@ -18,5 +18,6 @@ int squares_residents(const Job *job, const KernelSizes *sizes) {
     }
     const Target *target = job->target;
     const int64_t threads = (int64_t)MAX(sizes->fragment_warps, job->knobs.warps) * target->subgroup_size;
-    return (int)MAX(MIN(target->shared_bytes / MAX(bytes, 1), target->block_registers / (sums + threads * OTHER_REGISTERS)), 1);
+    return (int)MAX(
+        MIN(target->shared_bytes / MAX(bytes, 1), target->block_registers / (sums + threads * OTHER_REGISTERS)), 1);
 }
