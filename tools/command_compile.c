@@ -101,7 +101,7 @@ static void report_untuned(const json_t *names) {
     for (size_t i = 0; i < json_array_size(names); i++)
         printf("%s%s", i ? ", " : "untuned: ", json_string_value(json_array_get(names, i)));
     if (json_array_size(names))
-        puts("; the cost model chooses their configs until `tilec tune` has");
+        puts("; the cost model chooses their configs until you run `tilec tune`");
 }
 
 static void report(Context *context, const Compilation *compilation, const OutputFile *files, int file_count) {
