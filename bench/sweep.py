@@ -95,6 +95,17 @@ def suits_triton(row: Row) -> bool:
     return row.workload not in ("softmax", "layer_norm") or (isinstance(first, tuple) and first[-1] <= WIDEST_TILE)
 
 
+def triton_runs(row: Row) -> bool:
+    from triton.errors import TritonError
+
+    try:
+        compile_for(row, peer)
+    except (TritonError, RuntimeError) as error:
+        print(f"{row.name}: Triton is left out: {type(error).__name__}", flush=True)
+        return False
+    return True
+
+
 def measure(row: Row, twin: Row, with_triton: bool, timer: CudaTimer) -> Point:
     tensors = make_tensors(row, "fp16", "cuda")
     expected = peers.LIBRARY[row.workload](*(t.float() if t.is_floating_point() else t for t in tensors), **row.scalars)
@@ -123,8 +134,7 @@ def sweep_share(pairs: list[tuple[Row, Row]], patience: float, compiled: Barrier
             compile_for(row, launcher)
         deadline = time.monotonic() + patience
         for row, _ in pairs:
-            if suits_triton(row) and time.monotonic() < deadline:
-                compile_for(row, peer)
+            if suits_triton(row) and time.monotonic() < deadline and triton_runs(row):
                 with_triton.append(row)
         torch.cuda.empty_cache()
         timer = CudaTimer(budget_seconds=0, warm_up_seconds=0)
