@@ -63,8 +63,8 @@ static void add_to_timeline(Evaluator *evaluator, Module *module);
 static void add_import(Evaluator *evaluator, Site importer, Module *module) {
     if (module->in_library)
         return;
-    const Site *last = module->importers.count ? &module->importers.items[module->importers.count - 1] : NULL;
-    if (importer.module && !(last && last->module == importer.module && last->position == importer.position))
+    const Site last = module->importers.count ? module->importers.items[module->importers.count - 1] : (Site){0};
+    if (importer.module && (last.module != importer.module || last.position != importer.position))
         VEC_PUSH(evaluator->context, &module->importers, importer);
     add_to_timeline(evaluator, module);
 }

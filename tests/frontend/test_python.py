@@ -64,8 +64,10 @@ PROGRAMS = [
     "class A:\n    n = 1\n    @classmethod\n    def f(cls): return cls.n\n    @property\n    def p(self): return 3\n"
     "class B(A):\n    n = 2\n    @classmethod\n    def f(cls): return super().f(), super().n\n"
     "    def p(self): return super().p\nanswer = B.f(), B().p()",
-    "answer = f'{255:#06x} {-5:+b} {255:X} {1234567:,} {-7:05} {1.5:*^9.2f} {0.25:.0%} {1e-5:.1e} {2.5:g} {\"ab\":>4.1}'",
-    "T = {(n, str(n)): n for n in range(300)}\nS = set(range(300))\nfound = T[7, '7'], (7, 7) in T, True in S, 2.0 in S\n"
+    "answer = f'{255:#06x} {-5:+b} {255:X} {1234567:,} {-7:05} "
+    '{1.5:*^9.2f} {0.25:.0%} {1e-5:.1e} {2.5:g} {"ab":>4.1}\'',
+    "T = {(n, str(n)): n for n in range(300)}\nS = set(range(300))\n"
+    "found = T[7, '7'], (7, 7) in T, True in S, 2.0 in S\n"
     "def f():\n    del T[3, '3']\n    S.add(0.5)\n    return T[299, '299'], 299 in S, 0.5 in S\nanswer = found, f()",
     "answer = '{{ {} {:02x} {k!r} }}'.format(1, 10, k=[2]), '%3s|%-3d|%#x|%.1f%%|%r' % ('a', 2.5, 255, 0.25, [1])",
     "from struct import pack, unpack\nvalues = 0.1, -0.0, 1e-40, 1 - 2**-30, 3e38, -1e999\n"
@@ -193,7 +195,8 @@ OTHERS = {
             "(1, ['added'])",
         ),
         (
-            "import importlib, owner\nfor n in 'se', 'add': importlib.import_module(n + 'ts'[n == 'add':])\nanswer = owner.N, owner.T",
+            "import importlib, owner\nfor n in 'set', 'add': importlib.import_module(n + 's')\n"
+            "answer = owner.N, owner.T",
             "(2, ['added'])",
         ),
         ("import importlib, owner\nHAS = importlib.util.find_spec('sets')\nanswer = HAS and owner.N", "1"),
