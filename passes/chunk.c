@@ -8,6 +8,7 @@
  * (passes/padding.h) and nothing is written that a later loop might load. */
 #include "ir/scalar.h"
 #include "passes/combine.h"
+#include "passes/distinct.h"
 #include "passes/dots.h"
 #include "passes/editing.h"
 #include "passes/liveness.h"
@@ -231,7 +232,8 @@ static void chunk(Context *context, const Dimension *row, const Padding *padding
     }
 }
 
-/* The last write may go where the row came from, since each chunk is then loaded before it is stored. */
+/* The last write may go where the row came from, since each chunk is then loaded before it is stored. The plan
+ * checks that chunks share no place. */
 static bool loads_may_repeat(const Job *job, const Sizes *sizes, const Dimension *row) {
     const Ops accesses = find_ops(job->context, row->kernel->body, is_access);
     const Fact *facts = sizes->affines.facts;
@@ -285,6 +287,7 @@ void plan_chunking(Planner *planner, const Task *task) {
     const int32_t length = task->knobs.chunk ? task->knobs.chunk * KNOB_ELEMENTS : held / 2;
     Value *tile = widest_row(job->context, task->kernel);
     Task chunked = *task;
+    Value *distinct = ir_bool(&planner->rewriter.builder, true);
     const bool wanted = tile && skips_padding(planner, task->knobs.chunk) &&
                         (task->knobs.chunk || (tile->type.shape[0] > held && !is_spread(planner, task)));
     if (wanted && tile->type.shape[0] > length && tile->type.shape[0] % length == 0) {
@@ -296,7 +299,8 @@ void plan_chunking(Planner *planner, const Task *task) {
             chunk(job->context, &row, &padding, length);
             chunked.kernel = simplify(job, sizes.kernel);
             chunked.allowed = 0;
+            distinct = writes_are_distinct(sizes.host, task->kernel, task->operands);
         }
     }
-    plan_task(planner, &chunked);
+    plan_branch(planner, distinct, plan_task, &chunked, plan_task, task);
 }

@@ -74,7 +74,10 @@ static Value *meet_only_in_step(Sizes *sizes, const Op *write, const Op *other) 
             continue;
         if (terms_where(sizes, stride, false).terms.count)
             return ir_bool(host, false);
-        Value *extent = ir_binary(host, OP_MAX, live_extent(sizes, write, axis), live_extent(sizes, other, axis));
+        /* A lone direction has nothing to clear. */
+        Value *extent = type.rank + moving == 1
+                            ? size_number(host, 1)
+                            : ir_binary(host, OP_MAX, live_extent(sizes, write, axis), live_extent(sizes, other, axis));
         Value *length = magnitude(sizes, stride);
         directions[count++] = (Direction){length, ir_binary(host, OP_MUL, length, extent)};
     }

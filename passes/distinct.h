@@ -1,4 +1,4 @@
-/* Whether the elements of a tile keep to their own places in memory, so that they may go to different programs. */
+/* Whether the elements of a tile keep to their own places in memory, so that it may be taken in parts. */
 #ifndef TILEC_PASSES_DISTINCT_H
 #define TILEC_PASSES_DISTINCT_H
 

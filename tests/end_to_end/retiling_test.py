@@ -128,6 +128,12 @@ def test_slices_never_share_a_place(compare: Compare, how: str, step: int, slice
     assert plan.count(r"f32\[128\] = load") == slices
 
 
+@pytest.mark.parametrize("step", [0, 2])
+def test_chunks_never_share_a_place(compare: Compare, step: int) -> None:
+    plan = compare("add_total", {"chunk": 2}, "1", x=np.ones(6000, np.float32), step=step, cols=3000)
+    assert plan.count(" = for ") == (step > 0)
+
+
 @pytest.mark.parametrize("knob", [{"split": 4}, {"grow": 9}])
 @pytest.mark.parametrize("pitch", [0, 64])
 def test_a_result_whose_rows_overlap_is_not_cut(compare: Compare, knob: dict[str, int], pitch: int) -> None:
