@@ -253,7 +253,9 @@ static int choose_factor(const Job *job, const Task *task) {
     if (job->target->max_threads == 1)
         return waits_alone(job, task->kernel, tile) ? LONE_FACTOR : 1;
     const int64_t block = (int64_t)MERGED_SUBGROUPS * job->target->subgroup_size * thread_share(&sizes);
-    const int64_t factor = MIN(block / tile, GREATEST_FACTOR);
+    /* Without a reduction, a somewhat larger block costs nothing. */
+    const int64_t counted = sizes.reduces ? tile : power_of_two_above(divide_up(sizes.largest_tile * 3, 4));
+    const int64_t factor = MIN(block / counted, GREATEST_FACTOR);
     return factor < LEAST_FACTOR ? 1 : (int)factor;
 }
 

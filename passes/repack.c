@@ -14,6 +14,7 @@
 
 enum {
     MOST_OPERANDS = 4,
+    SHORTEST_PART = 8, /* in iterations */
     /* A program of the copy takes so many elements, in rows of these lengths. */
     COPY_ELEMENTS = 4096,
     LONGEST_ROW = 512,
@@ -24,9 +25,9 @@ enum {
     MOST_COPY_GRID = 65535
 };
 
-/* How many times longer a load takes whose rows are aligned to 1, 2, 4 and 8 bytes; and a box whose rows start in the
- * middle of a sector. */
-static const double misaligned_costs[] = {8, 8, 3.5, 2}, straddling_cost = 2;
+/* How many times longer a load takes whose rows are aligned to 1, 2, 4 and 8 bytes; one that also works out where each
+ * of its short runs is; and a box whose rows start in the middle of a sector. */
+static const double misaligned_costs[] = {8, 8, 3.5, 2}, gathered_cost = 16, straddling_cost = 2;
 
 typedef struct {
     Matrix matrix;
@@ -93,15 +94,21 @@ static void choose_pitch(Planner *planner, Operand *operand) {
 }
 
 /* In the plan: the time that the loads would save. */
-static Value *saving(const Job *job, Sizes *sizes, const Operand *operand) {
+static Value *saving(const Job *job, const Task *task, Sizes *sizes, const Operand *operand) {
     Builder *host = sizes->host;
     const Matrix *matrix = &operand->matrix;
     const double tile_ns =
         (double)(type_count(matrix->load->results[0]->type) * matrix->size) / job->target->speeds.cache_bytes;
-    Value *rounds = ir_binary_with(host, OP_MAX, size_times(host, program_total(sizes), 1.0 / job->target->cores), 1);
-    const double cost = !operand->slow ? straddling_cost : misaligned_costs[operand->turned ? 0 : matrix->zeros];
-    Value *saved =
-        size_times(host, ir_binary(host, OP_MUL, rounds, estimate_runs(sizes, matrix->load)), tile_ns * (cost - 1));
+    Value *runs = estimate_runs(sizes, matrix->load);
+    /* A core loads its share of the tiles, but at least one program's; unless that is long enough to be split. */
+    Value *least = task->allowed & MAY(SPLIT) ? ir_binary_with(host, OP_MIN, runs, SHORTEST_PART) : runs;
+    Value *tiles = ir_binary(
+        host, OP_MAX, size_times(host, ir_binary(host, OP_MUL, program_total(sizes), runs), 1.0 / job->target->cores),
+        least);
+    const double cost = !operand->slow        ? straddling_cost
+                        : matrix->is_gathered ? gathered_cost
+                                              : misaligned_costs[operand->turned ? 0 : matrix->zeros];
+    Value *saved = size_times(host, tiles, tile_ns * (cost - 1));
     if (operand->slow)
         return saved;
     Value *is_even = counts_elements(host, matrix->sides[!operand->along].stride_bytes, SECTOR_BYTES);
@@ -147,7 +154,8 @@ static Value *pays(Planner *planner, const Task *task, Sizes *sizes, Operand *op
     const Speeds *speeds = &planner->job.target->speeds;
     Value *saved = size_number(host, INFINITY);
     if (!task->knobs.repack)
-        saved = ir_binary(host, OP_SUB, saving(&planner->job, sizes, operand), size_number(host, speeds->launch_ns));
+        saved =
+            ir_binary(host, OP_SUB, saving(&planner->job, task, sizes, operand), size_number(host, speeds->launch_ns));
     if (is_ruled_out(planner, ir_binary(host, OP_LT, size_number(host, 0), saved)))
         return NULL;
     Value *possible = ir_binary(host, OP_AND, size_copy(planner, task, operand), sizes->exact);
