@@ -1,4 +1,4 @@
-/* Single passes, on IR written as text. Whole kernels are tested by running them, in tests/end_to_end and tests/random.
+/* Single passes, on IR written as text. Whole kernels are tested by running them, in tests/end_to_end and tests/fuzz.
  */
 #include "codegen/targets.h"
 #include "ir/print.h"
