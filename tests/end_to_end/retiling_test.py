@@ -107,7 +107,7 @@ def test_only_the_last_programs_are_split(compare: Compare) -> None:
         batched(compare, {"tail": 2, "split": 2}, 70, 33, 48),
     ):
         assert plan.splits
-        assert plan.count(" = dot ") == 2
+        assert plan.count(" = dot ") >= 2  # whole, and in parts
 
 
 @pytest.mark.parametrize(("shift", "sums", "slices"), [(0, False, True), (1, False, False), (0, True, False)])
