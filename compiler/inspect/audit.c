@@ -9,6 +9,8 @@
 #include "compiler/inspect/audit_internal.h"
 
 #include "compiler/scope.h"
+#include "passes/editing.h"
+#include "passes/runs.h"
 
 #include <string.h>
 
@@ -290,7 +292,7 @@ static double audit_launch(Ledger *ledger, double budget, uint64_t limit) {
 static void narrow_granule(Op *op, void *shift) {
     if (!is_access(op))
         return;
-    *(int *)shift = MIN(*(int *)shift, __builtin_ctz((unsigned)element_bytes(tile_access_type(op).element)));
+    *(int *)shift = MIN(*(int *)shift, __builtin_ctz((unsigned)element_bytes(access_type(op).element)));
 }
 
 static Ledger *create_ledger(Context *context, Audit *audit) {

@@ -2,6 +2,7 @@
 #include "compiler/inspect/audit_internal.h"
 
 #include "compiler/inspect/report.h"
+#include "passes/runs.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -96,7 +97,7 @@ static void found_bad_access(Ledger *ledger, const InterpFault *fault, Spot *spo
     const Op *op = fault->op;
     spot->element = fault->element;
     spot->address = fault->address;
-    spot->bytes = element_bytes(tile_access_type(op).element);
+    spot->bytes = element_bytes(access_type(op).element);
     spot->array = fault->buffer.begin == fault->buffer.end ? -1 : trial_array_at(trial_of(ledger), fault->buffer.begin);
     const bool is_inside = fault->buffer.begin <= fault->address && fault->address < fault->buffer.end &&
                            fault->buffer.end - fault->address >= (uint64_t)spot->bytes;

@@ -5,7 +5,7 @@
 
 #include "compiler/inspect/report.h"
 #include "ir/scalar.h"
-#include "passes/facts.h"
+#include "passes/runs.h"
 
 #include <math.h>
 #include <string.h>
@@ -143,8 +143,7 @@ static void follow_result(Origins *origins, const Machine *machine, const Op *op
         if (~elements[i] & mask)
             continue;
         if (reads) {
-            const bool is_active =
-                interp_elements(machine, op->operands[op->opcode == OP_LOAD ? LOAD_MASK : STORE_MASK])[i];
+            const bool is_active = interp_elements(machine, access_mask(op))[i];
             *origin = is_active ? loaded(data, interp_elements(machine, op->operands[0])[i]) : (Origin){0};
             continue;
         }

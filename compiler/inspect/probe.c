@@ -6,6 +6,7 @@
 #include "compiler/inspect/sampler.h"
 #include "compiler/scope.h"
 #include "ir/builder.h"
+#include "passes/editing.h"
 
 #include <string.h>
 

@@ -1,6 +1,8 @@
 /* Each rule finds a part of the call's time that a change would shorten, and by what factor. The gain follows from
  * those two, and cannot take the call past its limit. It is an estimate. */
 #include "compiler/inspect/profile_internal.h"
+#include "passes/editing.h"
+#include "passes/runs.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -54,7 +56,7 @@ static double programs_of(const Kernel *kernel) {
 /* A loop that takes one element, or a handful, at each of many steps. Samples on the loop's own line are its too. */
 static void advise_on_loop(Op *loop, void *data) {
     Coach *coach = data;
-    if (loop->opcode != OP_FOR && loop->opcode != OP_WHILE)
+    if (!is_loop(loop))
         return;
     const Region *body = loop->regions[loop->region_count - 1];
     double steps = 0, widest = 0;
@@ -110,7 +112,7 @@ static void advise_on_guard(Coach *coach, const Tally *tally, int parameter, dou
 
 static void advise_on_access(Coach *coach, const Tally *tally) {
     const Op *op = tally->op;
-    const double share = costs_share_of(coach->profile, tally), count = (double)type_count(tile_access_type(op));
+    const double share = costs_share_of(coach->profile, tally), count = (double)type_count(access_type(op));
     const int guard = kernels_guard_of(coach->profile, coach->kernel, tally);
     if (op->opcode == OP_ATOMIC && tally->bytes >= CROWDED_UPDATES * tally->distinct_bytes) {
         const double of_a_program = tally->bytes / programs_of(coach->kernel) / tally->distinct_bytes;
@@ -135,7 +137,7 @@ static void advise_on_access(Coach *coach, const Tally *tally) {
 
 static bool has_doubles_in_memory(const Kernel *kernel) {
     EACH_TALLY (tally, kernel)
-        if (tally->array >= 0 && tile_access_type(tally->op).element == ELEMENT_F64)
+        if (tally->array >= 0 && access_type(tally->op).element == ELEMENT_F64)
             return true;
     return false;
 }
@@ -173,7 +175,7 @@ static void advise_on_shape(Coach *coach, const Tally *largest) {
     const Profile *profile = coach->profile;
     const Kernel *kernel = coach->kernel;
     const Location head = kernel->counts->launch->kernel->location;
-    const double programs = programs_of(kernel), tile = (double)type_count(tile_access_type(largest->op));
+    const double programs = programs_of(kernel), tile = (double)type_count(access_type(largest->op));
     const double elements = tile * largest->runs * largest->bytes / largest->most_bytes;
     if (largest->bytes < largest->most_bytes / 2 && tile >= 4 * costs_core_width(profile))
         advise(coach,

@@ -6,6 +6,8 @@
 #include "compiler/inspect/profile_internal.h"
 
 #include "compiler/files.h"
+#include "passes/editing.h"
+#include "passes/runs.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -53,8 +55,8 @@ static double estimate(const Profile *profile, const Tally *tally) {
         return tally->flops / peaks->dot_flops;
     if (!op->operand_count)
         return 0;
-    const Type type = is_access(op) ? tile_access_type(op)
-                                    : (op->region_count || !op->result_count ? op->operands : op->results)[0]->type;
+    const Type type =
+        is_access(op) ? access_type(op) : (op->region_count || !op->result_count ? op->operands : op->results)[0]->type;
     const double arithmetic = tally->runs * MAX((double)type_count(type), costs_core_width(profile)) *
                               price_of(op, type) / (peaks->flops / 2);
     /* All cores wait while the atomics on one address take their turns. */

@@ -1,7 +1,9 @@
 /* What the compiler made of each launch: its accesses, the guards that it missed, its resources and its pipeline. */
 #include "compiler/inspect/profile_internal.h"
 
+#include "passes/editing.h"
 #include "passes/facts.h"
+#include "passes/runs.h"
 
 enum { TIMELINE_STEPS = 8, REGISTER_STEP = 8, MOST_BLOCKS_OF_A_CORE = 32, BLOCKS_OF_MOST_THREADS = 2 };
 
@@ -46,18 +48,14 @@ int kernels_guard_of(const Profile *profile, const Kernel *kernel, const Tally *
     const Op *op = access->op;
     const Function *function = kernel->counts->launch->kernel;
     const Movement *movement = schedule_find(&kernel->movements, op);
-    const Type type = tile_access_type(op);
+    const Type type = access_type(op);
     const int64_t widest = MIN(profile->target->vector_bytes, type_count(type) * element_bytes(type.element));
     if (!movement || movement->width_bytes >= widest || op->opcode == OP_ATOMIC)
         return -1;
     /* The address's own guards first, then the mask's. */
     bool *marked = NEW_ARRAY(profile->context, bool, function->value_count);
     for (int round = 0; round < 2; round++) {
-        mark_sources(profile->context,
-                     op->operands[!round                  ? 0
-                                  : op->opcode == OP_LOAD ? LOAD_MASK
-                                                          : STORE_MASK],
-                     marked);
+        mark_sources(profile->context, round ? access_mask(op) : op->operands[0], marked);
         int found = -1;
         for (int i = 0; i < function->body->parameters.count; i++) {
             const Guard failed = kernel->failed[i];

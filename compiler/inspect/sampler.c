@@ -2,6 +2,8 @@
  * early it stops. */
 #include "compiler/inspect/sampler.h"
 
+#include "passes/editing.h"
+
 enum { STEP_WORK = 24, ACCESS_WORK = 24, REDUCTION_WORK = 12, ARITHMETIC_WORK = 3 };
 
 uint64_t sampler_position(const uint32_t grid[GRID_AXES], const uint32_t id[GRID_AXES]) {

@@ -3,6 +3,7 @@
 #include "compiler/interp_driver.h"
 #include "compiler/scope.h"
 #include "compiler/staging.h"
+#include "passes/runs.h"
 
 #include <string.h>
 
@@ -225,9 +226,9 @@ uint64_t launch_program_count(const Launch *launch) {
 
 TileAccess tile_access(const Machine *machine, const Op *op) {
     const bool loads = op->opcode == OP_LOAD;
-    const Type type = tile_access_type(op);
+    const Type type = access_type(op);
     return (TileAccess){interp_elements(machine, op->operands[0]),
-                        interp_elements(machine, op->operands[loads ? LOAD_MASK : STORE_MASK]),
+                        interp_elements(machine, access_mask(op)),
                         loads ? NULL : interp_elements(machine, op->operands[STORE_VALUE]),
                         type_count(type),
                         type.element,

@@ -5,7 +5,6 @@
 
 #include "compiler/launcher.h"
 #include "ir/interp.h"
-#include "passes/editing.h"
 
 /* What a command is asked to look at. The arguments all have names, lie on the host, and are never changed. */
 typedef struct {
@@ -60,11 +59,6 @@ uint64_t launch_program_count(const Launch *launch);
 
 static inline void *host_memory(uint64_t address) {
     return (void *)(uintptr_t)address; /* NOLINT(performance-no-int-to-ptr) */
-}
-
-/* The type that a load, store or atomic moves. */
-static inline Type tile_access_type(const Op *op) {
-    return (op->result_count ? op->results[0] : op->operands[STORE_VALUE])->type;
 }
 
 /* The active elements of a tile-level load, store or atomic that is being observed. */
