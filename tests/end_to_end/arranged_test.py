@@ -119,7 +119,7 @@ def test_knobs(where: str, knobs: dict[str, int]) -> None:
     "row",
     [
         rows.attention(1, 1, 40, 90, 64),
-        pytest.param(rows.attention(1, 2, 150, 150, 128, causal=True), marks=LONG),
+        pytest.param(rows.attention(1, 2, 150, 150, 128, causal=True), marks=[LONG, pytest.mark.costly(on=DRIVEN[:1])]),
         pytest.param(rows.conv2d(2, 9, 64, 72, 3, 1), marks=LONG),
     ],
     ids=lambda row: row.name,

@@ -107,6 +107,7 @@ def plainest_chip(device: str) -> str:
 
 
 @LONG
+@COSTLY(on=["level-zero"])
 @pytest.mark.parametrize("name", WORKLOADS)
 def test_plainest_chip(name: str, device: str) -> None:
     for row in (WORKLOADS[name].ragged, WORKLOADS[name].aligned):
