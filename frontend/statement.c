@@ -1,4 +1,4 @@
-/* Runs statements. Where a kernel's condition or bounds are known only at run time, control.c takes over. */
+/* Runs statements. Where a kernel's condition or bounds are known only at run time, control.h takes over. */
 #include "frontend/control.h"
 #include "frontend/host.h"
 #include "frontend/modules.h"
