@@ -1,5 +1,5 @@
-/* Lane IR to LLVM IR, for any LLVM target. It takes the legal IR that passes/legalise.h describes. The caller makes the
- * function, gives the parameters their values, and translates the operations that differ between targets. */
+/* Lane IR to LLVM IR, for any LLVM target. It takes the legal IR that passes/legalise/legalise.h describes. The caller
+ * makes the function, gives the parameters their values, and translates the operations that differ between targets. */
 #ifndef TILEC_CODEGEN_LLVM_H
 #define TILEC_CODEGEN_LLVM_H
 

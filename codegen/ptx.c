@@ -3,7 +3,7 @@
 #include "codegen/entry_name.h"
 #include "codegen/ptx_internal.h"
 #include "ir/builder.h"
-#include "passes/legalise.h"
+#include "passes/legalise/legalise.h"
 
 #include <stdio.h>
 #include <stdlib.h>

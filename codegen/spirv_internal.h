@@ -1,4 +1,4 @@
-/* What the parts of the SPIR-V emitter share. They take the legal IR that passes/legalise.h describes. */
+/* What the parts of the SPIR-V emitter share. They take the legal IR that passes/legalise/legalise.h describes. */
 #ifndef TILEC_CODEGEN_SPIRV_INTERNAL_H
 #define TILEC_CODEGEN_SPIRV_INTERNAL_H
 

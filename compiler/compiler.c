@@ -3,7 +3,7 @@
 #include "compiler/files.h"
 #include "compiler/launcher.h"
 #include "compiler/scope.h"
-#include "passes/editing.h"
+#include "passes/common/editing.h"
 
 #include <string.h>
 

@@ -13,7 +13,7 @@ typedef struct {
 } Job;
 
 /* What each -O level adds. */
-enum { LEVEL_VECTORS = 1, LEVEL_MATRIX_UNITS = 2, LEVEL_RESCHEDULING = 3 };
+enum { OPTIMISE_VECTORS = 1, OPTIMISE_MATRIX_UNITS = 2, OPTIMISE_SCHEDULES = 3 };
 
 /* Verifies and prints the function, as the options ask, and returns it. */
 Function *pass_done(const Job *job, const char *name, Function *function);

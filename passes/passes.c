@@ -2,8 +2,8 @@
 #include "ir/print.h"
 #include "ir/rewrite.h"
 #include "ir/verify.h"
-#include "passes/columns.h"
-#include "passes/legalise.h"
+#include "passes/legalise/legalise.h"
+#include "passes/mapped/columns.h"
 #include "passes/pass.h"
 
 #include <string.h>

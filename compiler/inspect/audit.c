@@ -9,8 +9,8 @@
 #include "compiler/inspect/audit_internal.h"
 
 #include "compiler/scope.h"
-#include "passes/editing.h"
-#include "passes/runs.h"
+#include "passes/common/editing.h"
+#include "passes/common/runs.h"
 
 #include <string.h>
 

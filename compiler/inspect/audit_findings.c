@@ -2,7 +2,7 @@
 #include "compiler/inspect/audit_internal.h"
 
 #include "compiler/inspect/report.h"
-#include "passes/runs.h"
+#include "passes/common/runs.h"
 
 #include <inttypes.h>
 #include <math.h>

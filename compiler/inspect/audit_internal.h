@@ -5,7 +5,7 @@
 #include "compiler/inspect/audit.h"
 #include "compiler/inspect/origins.h"
 #include "compiler/inspect/sampler.h"
-#include "passes/facts.h"
+#include "passes/common/facts.h"
 
 /* A program's accesses between two of its atomics. Numbers count from 1, in the order of running. */
 typedef struct {

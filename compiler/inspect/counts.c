@@ -4,7 +4,7 @@
 
 #include "compiler/inspect/sampler.h"
 #include "compiler/scope.h"
-#include "passes/editing.h"
+#include "passes/common/editing.h"
 
 static const double work_budget = 1e9;
 

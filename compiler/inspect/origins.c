@@ -5,7 +5,7 @@
 
 #include "compiler/inspect/report.h"
 #include "ir/scalar.h"
-#include "passes/runs.h"
+#include "passes/common/runs.h"
 
 #include <math.h>
 #include <string.h>

@@ -6,7 +6,7 @@
 #include "compiler/inspect/sampler.h"
 #include "compiler/scope.h"
 #include "ir/builder.h"
-#include "passes/editing.h"
+#include "passes/common/editing.h"
 
 #include <string.h>
 

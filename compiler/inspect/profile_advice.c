@@ -1,8 +1,8 @@
 /* Each rule finds a part of the call's time that a change would shorten, and by what factor. The gain follows from
  * those two, and cannot take the call past its limit. It is an estimate. */
 #include "compiler/inspect/profile_internal.h"
-#include "passes/editing.h"
-#include "passes/runs.h"
+#include "passes/common/editing.h"
+#include "passes/common/runs.h"
 
 #include <math.h>
 #include <stdlib.h>

@@ -6,8 +6,8 @@
 #include "compiler/inspect/profile_internal.h"
 
 #include "compiler/files.h"
-#include "passes/editing.h"
-#include "passes/runs.h"
+#include "passes/common/editing.h"
+#include "passes/common/runs.h"
 
 #include <stdlib.h>
 #include <string.h>

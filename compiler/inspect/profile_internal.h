@@ -8,7 +8,7 @@
 #include "compiler/inspect/peaks.h"
 #include "compiler/inspect/report.h"
 #include "compiler/inspect/schedule.h"
-#include "passes/guards.h"
+#include "passes/plan/guards.h"
 
 /* One launch of the source's, and how the device runs it. */
 typedef struct {

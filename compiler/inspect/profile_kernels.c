@@ -1,9 +1,9 @@
 /* What the compiler made of each launch: its accesses, the guards that it missed, its resources and its pipeline. */
 #include "compiler/inspect/profile_internal.h"
 
-#include "passes/editing.h"
-#include "passes/facts.h"
-#include "passes/runs.h"
+#include "passes/common/editing.h"
+#include "passes/common/facts.h"
+#include "passes/common/runs.h"
 
 enum { TIMELINE_STEPS = 8, REGISTER_STEP = 8, MOST_BLOCKS_OF_A_CORE = 32, BLOCKS_OF_MOST_THREADS = 2 };
 

@@ -2,7 +2,7 @@
  * early it stops. */
 #include "compiler/inspect/sampler.h"
 
-#include "passes/editing.h"
+#include "passes/common/editing.h"
 
 enum { STEP_WORK = 24, ACCESS_WORK = 24, REDUCTION_WORK = 12, ARITHMETIC_WORK = 3 };
 

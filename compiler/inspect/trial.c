@@ -3,7 +3,7 @@
 #include "compiler/interp_driver.h"
 #include "compiler/scope.h"
 #include "compiler/staging.h"
-#include "passes/runs.h"
+#include "passes/common/runs.h"
 
 #include <string.h>
 

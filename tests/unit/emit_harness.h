@@ -4,7 +4,7 @@
 #define TILEC_TESTS_UNIT_EMIT_HARNESS_H
 
 #include "codegen/emit.h"
-#include "passes/legalise.h"
+#include "passes/legalise/legalise.h"
 
 #include <setjmp.h>
 #include <tile/tile.h>
