@@ -159,7 +159,8 @@ typedef struct {
     Op *loop;
 } Entering;
 
-/* One barrier before a loop saves one in each iteration. The rings' own are left to the loop. */
+/* One barrier before a loop saves one in each iteration. The rings' own are left to the loop. The loop reads its
+ * initial values after that barrier, so those reads stay pending. */
 static void order_before_loop(Op *op, void *data) {
     const Entering *entering = data;
     if (op->opcode != OP_DOT)
@@ -174,8 +175,7 @@ static void order_before_loop(Op *op, void *data) {
 }
 
 static void order_loop(Ordering *ordering, Touches *pending, Op *loop) {
-    if (loop->opcode == OP_FOR)
-        ir_walk(loop->regions[0], order_before_loop, &(Entering){ordering, pending, loop});
+    
     void **slot = map_slot(ordering->job->context, &ordering->loop_ends, (const void *)&loop, sizeof loop);
     Touches *at_end = *slot = *slot ? *slot : NEW(ordering->job->context, Touches);
     for (bool grew = true; grew;) {
@@ -195,6 +195,8 @@ static void order_loop(Ordering *ordering, Touches *pending, Op *loop) {
 
 static void order_region(Ordering *ordering, Touches *pending, const Region *region) {
     IR_EACH_OP (op, region) {
+        if (op->opcode == OP_FOR)
+            ir_walk(op->regions[0], order_before_loop, &(Entering){ordering, pending, op});
         if (op->opcode == OP_BARRIER)
             pass_barrier(pending, op);
         else if (!is_deferred(op) && op->opcode != OP_RECEIVE)

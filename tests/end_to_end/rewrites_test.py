@@ -221,3 +221,26 @@ def test_a_warp_of_padding_adds_nothing_to_a_reduction(load_source: LoadSource, 
     x, p = np.arange(144).reshape(12, 12) % 7 + 1, np.zeros((12, 12), np.float32)
     load_source(source, device, level=0).k[(1,)](p)
     np.testing.assert_array_equal(p, np.outer(x.min(0), x.sum(0)))
+
+
+def test_a_loop_has_read_its_first_sums_before_their_memory_is_reused(load_source: LoadSource) -> None:
+    source = """
+        @triton.jit
+        def k(p, q, out):
+            i = tl.arange(0, 48)
+            at = i[:, None] * 48 + i[None, :]
+            sums = tl.reshape(tl.load(p + tl.arange(0, 48 * 48)), (48, 48)) + 1
+            tl.store(out + at, sums)
+            a = (at % 5).to(tl.int8)
+            for _ in range(5):
+                sums = tl.dot(a, a, sums, out_dtype=tl.int32)
+            j = tl.arange(0, 32)
+            odd = tl.sum(tl.arange(0, 1024)[:, None] + tl.arange(0, 2)[None, :], 1)
+            tl.store(q + j[:, None] * 32 + j[None, :], tl.reshape(odd, (32, 32)))
+            tl.store(out + at, sums)
+    """
+    p, q = np.arange(48 * 48, dtype=np.int32).reshape(48, 48), np.zeros(1024, np.int32)
+    out = np.zeros_like(p)
+    load_source(source, "interp:vulkan:matrix8x16", level=2).k[(1,)](p, q, out)
+    np.testing.assert_array_equal(out, p + 1 + 5 * (p % 5) @ (p % 5))
+    np.testing.assert_array_equal(q, 2 * np.arange(1024) + 1)
