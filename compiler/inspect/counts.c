@@ -4,6 +4,7 @@
 
 #include "compiler/inspect/sampler.h"
 #include "compiler/scope.h"
+#include "passes/common/dots.h"
 #include "passes/common/editing.h"
 
 static const double work_budget = 1e9;
@@ -94,14 +95,40 @@ static void count_access(Counter *counter, Tally *tally, const TileAccess *acces
     }
 }
 
+static void note_extents(Tally *load, const TileAccess *access) {
+    const Type type = load->op->results[0]->type;
+    int64_t stride = 1;
+    for (int axis = type.rank - 1; axis >= 0; stride *= type.shape[axis--]) {
+        int32_t *extent = &load->extents[axis];
+        *extent = 0;
+        for (int64_t i = access->count - 1; i >= 0 && *extent < type.shape[axis]; i--)
+            if (access->mask[i])
+                *extent = MAX(*extent, (int32_t)(i / stride % type.shape[axis]) + 1);
+    }
+}
+
+/* The length of an operand's axis, without the padding that a mask has given it. */
+static double unpadded(Counter *counter, const Value *operand, int axis) {
+    int axes[] = {axis, axis};
+    const Op *load = load_converted_to(operand, axes);
+    return load ? tally_of(counter, load)->extents[axes[0]] : operand->type.shape[axis];
+}
+
+static double dot_flops(Counter *counter, const Op *dot) {
+    const Value *a = dot->operands[DOT_A], *b = dot->operands[DOT_B];
+    const int rows = a->type.rank - 2, columns = rows + 1;
+    return 2 * (double)dot_sizes(dot).batch * unpadded(counter, a, rows) * unpadded(counter, b, columns) *
+           MIN(unpadded(counter, a, columns), unpadded(counter, b, rows));
+}
+
 /* A multiply-add is two. Comparisons, selections and conversions are none. */
-static double flops_of(const Op *op) {
+static double flops_of(Counter *counter, const Op *op) {
     if (!op->result_count)
         return 0;
     const Type type = op->results[0]->type;
     const TypeRule rule = ir_ops[op->opcode].rule;
     if (op->opcode == OP_DOT)
-        return 2 * (double)type_count(type) * op->operands[0]->type.shape[type.rank - 1];
+        return dot_flops(counter, op);
     if (!element_is_float(type.element))
         return 0;
     if (op->region_count)
@@ -116,10 +143,12 @@ static bool after_op(void *data, const Machine *machine, const Op *op) {
     sampler_charge(&counter->sampler, op);
     counter->launch->sample.items[counter->launch->sample.count - 1].work += counter->sampler.work - work_before;
     tally->runs++;
-    tally->flops += flops_of(op);
+    tally->flops += flops_of(counter, op);
     if (is_access(op)) {
         const TileAccess access = tile_access(machine, op);
         count_access(counter, tally, &access);
+        if (op->opcode == OP_LOAD)
+            note_extents(tally, &access);
     }
     return true;
 }

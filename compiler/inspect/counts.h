@@ -15,6 +15,7 @@ typedef struct {
     double bytes, most_bytes;       /* that it asks for, and would without its mask */
     double sector_bytes;            /* of the sectors that each run touches */
     double distinct_bytes;          /* its share of the launch's */
+    int32_t extents[IR_MAX_RANK];   /* of a load's latest run: how far along each axis its mask let it read */
     double seconds, memory_seconds; /* left for the cost model: in all, and for its bytes alone */
 } Tally;
 

@@ -2,6 +2,7 @@
 
 #include "passes/common/editing.h"
 #include "passes/common/liveness.h"
+#include "passes/common/runs.h"
 #include "passes/mapped/columns.h"
 #include "passes/mapped/layouts.h"
 
@@ -92,6 +93,18 @@ Op *load_behind(const Value *tile) {
     while (tile->op && is_deferred(tile->op) && (tile->op->opcode == OP_BROADCAST || tile->op->opcode == OP_SLICE))
         tile = tile->op->operands[0];
     return ir_made_by(tile, OP_LOAD) && is_deferred(tile->op) ? tile->op : NULL;
+}
+
+const Op *load_converted_to(const Value *tile, int axes[2]) {
+    for (const Op *op = tile->op; op && axes[0] >= 0 && axes[1] >= 0; op = op->operands[0]->op) {
+        if (op->opcode == OP_LOAD)
+            return op;
+        if (op->opcode != OP_CAST && op->opcode != OP_BROADCAST)
+            break;
+        for (int i = 0; op->opcode == OP_BROADCAST && i < 2; i++)
+            axes[i] = source_axis(op, axes[i]);
+    }
+    return NULL;
 }
 
 Element dot_staged_element(const Job *job, const Op *dot) {

@@ -48,6 +48,9 @@ Value *stored_operand(const Op *dot, int side);
 
 /* The deferred load of which the tile is a view, or NULL. */
 Op *load_behind(const Value *tile);
+/* The load that the tile is converted or transposed from, or NULL. `axes` names two axes of the tile, and becomes
+ * those of the load. */
+const Op *load_converted_to(const Value *tile, int axes[2]);
 
 /* Whether a raised load's runs are long enough for an asynchronous copy. */
 static inline bool has_copyable_runs(const Op *load) {

@@ -75,6 +75,22 @@ def test_a_stream_s_bytes(command: Command) -> None:
     assert sum(line["share"] for line in report["lines"]) == pytest.approx(1)
 
 
+def test_a_dot_s_padding_is_no_work(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "dot.tile").write_text("""
+@triton.jit
+def dot_kernel(a, b, c, m, n, k):
+    row, column = tl.arange(0, 32)[:, None], tl.arange(0, 32)[None, :]
+    x = tl.load(a + row * k + column, (row < m) & (column < k), 0)
+    y = tl.load(b + row * k + column, (row < n) & (column < k), 0)
+    tl.store(c + row * n + column, tl.dot(x, tl.trans(y)), (row < m) & (column < n))
+
+def dot(a, b, c):
+    dot_kernel[(1,)](a, b, c, *c.shape, a.shape[1])
+""")
+    report = profile(command, "dot.tile", "dot", "a=ones:fp16:20x3", "b=ones:fp16:7x3", "c=zeros:fp32:20x7", *HOPPER)
+    assert report["flops"] == 2 * 20 * 7 * 3
+
+
 @pytest.mark.long
 def test_a_matmul_s_counts_and_pipeline(command: Command) -> None:
     operands = (f"{name}=zeros:fp16:2048x2048" for name in "ab")

@@ -14,18 +14,6 @@ enum { KEPT_BYTES = 4 << 20, MOST_KEPT = 4, MOST_TAGS = 15, DEEPEST = 128, TAG_B
 /* What the thread's latest run of the loop did. */
 typedef enum { LAST_NONE, LAST_DROPPED, LAST_KEPT, LAST_REUSED } Last;
 
-const Op *load_converted_to(const Value *tile, int axes[2]) {
-    for (const Op *op = tile->op; op && axes[0] >= 0 && axes[1] >= 0; op = op->operands[0]->op) {
-        if (op->opcode == OP_LOAD)
-            return op;
-        if (op->opcode != OP_CAST && op->opcode != OP_BROADCAST)
-            break;
-        for (int i = 0; op->opcode == OP_BROADCAST && i < 2; i++)
-            axes[i] = source_axis(op, axes[i]);
-    }
-    return NULL;
-}
-
 /* Memory. */
 
 static int64_t grow_memory(Lanes *lanes, int64_t bytes) {

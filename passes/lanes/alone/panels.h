@@ -36,9 +36,6 @@ typedef struct {
     At at; /* has the batch's coordinate */
 } Panels;
 
-/* The load that the tile is converted or transposed from, or NULL. `axes` names two axes of the tile, and becomes
- * those of the load. */
-const Op *load_converted_to(const Value *tile, int axes[2]);
 /* An operand's axis along K. */
 static inline int depth_axis(const Panels *panels, int side) {
     return (int)panels->at.rank - 1 - side;
