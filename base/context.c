@@ -6,8 +6,9 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
-enum { BLOCK_BYTES = 256 * 1024, QUOTED_LINE_CHARACTERS = 200 };
+enum { BLOCK_BYTES = 256 * 1024, PAGE_BYTES = 4096, QUOTED_LINE_CHARACTERS = 200 };
 
 typedef struct Block {
     struct Block *previous;
@@ -139,6 +140,12 @@ static void *new_block(Context *context, size_t length) {
     return block->bytes;
 }
 
+/* One call costs far less than a fault for each page. If the system refuses it, the faults come as usual. */
+static void populate(char *block) {
+    enum { POPULATE_WRITE = 23 }; /* Linux 5.14; older C libraries lack the name */
+    (void)madvise(block + (-(uintptr_t)block & (PAGE_BYTES - 1)), BLOCK_BYTES - PAGE_BYTES, POPULATE_WRITE);
+}
+
 void *context_allocate(Context *context, size_t count, size_t size) {
     size_t length;
     if (__builtin_mul_overflow(count, size, &length) || length > SIZE_MAX / 2)
@@ -152,8 +159,11 @@ void *context_allocate(Context *context, size_t count, size_t size) {
     if (length > largest_shared)
         return new_block(context, length);
     if (length > context->free_length) {
+        const bool filled_one = context->free_bytes;
         context->free_bytes = new_block(context, BLOCK_BYTES);
         context->free_length = BLOCK_BYTES;
+        if (filled_one)
+            populate(context->free_bytes);
     }
     void *bytes = context->free_bytes;
     context->free_bytes += length;

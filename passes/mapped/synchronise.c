@@ -175,7 +175,7 @@ static void order_before_loop(Op *op, void *data) {
 }
 
 static void order_loop(Ordering *ordering, Touches *pending, Op *loop) {
-    
+
     void **slot = map_slot(ordering->job->context, &ordering->loop_ends, (const void *)&loop, sizeof loop);
     Touches *at_end = *slot = *slot ? *slot : NEW(ordering->job->context, Touches);
     for (bool grew = true; grew;) {
