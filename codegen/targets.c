@@ -121,7 +121,7 @@ const int target_count = COUNT_OF(targets);
 
 const Target *target_find(const char *name, const char *chip) {
     for (int i = 0; i < target_count; i++)
-        if (!strcmp(targets[i].name, name) && !strcmp(targets[i].chip, chip))
+        if (!strcmp(targets[i].name, name) && (!chip || !strcmp(targets[i].chip, chip)))
             return &targets[i];
     return NULL;
 }

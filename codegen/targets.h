@@ -8,7 +8,7 @@
 extern const Target targets[];
 extern const int target_count;
 
-/* NULL if there is none. */
+/* With no chip, the target's first. NULL if there is none. */
 const Target *target_find(const char *name, const char *chip);
 
 #endif

@@ -38,16 +38,17 @@ void destination_add_all(Context *context, Destinations *destinations) {
             add_native(context, destinations, &targets[i], i > 0 && !strcmp(targets[i].name, targets[i - 1].name));
 }
 
-/* With no chip, the target's first. */
+/* As target_find, but it is an error if there is none. */
 static const Target *find(Context *context, const char *name, const char *chip) {
+    const Target *found = target_find(name, chip);
+    if (found)
+        return found;
     Text chips = {0};
     Spelling of_name = {.typed = name}, of_chip = {.typed = chip};
     for (int i = 0; i < target_count; i++) {
         spelling_offer(&of_name, targets[i].name);
         if (strcmp(targets[i].name, name) != 0)
             continue;
-        if (!chip || !strcmp(targets[i].chip, chip))
-            return &targets[i];
         spelling_offer(&of_chip, targets[i].chip);
         text_printf(context, &chips, "%s%s", chips.length ? ", " : "", targets[i].chip);
     }
