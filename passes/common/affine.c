@@ -1,5 +1,6 @@
 #include "passes/common/affine.h"
 
+#include <math.h>
 #include <string.h>
 
 enum { MOST_TERMS = 24, DEEPEST = 200, DEEPEST_MASK = 16 };
@@ -186,6 +187,51 @@ Value *affine_build(Builder *builder, Affine a) {
     return a.pointer ? ir_offset(builder, a.pointer, sum, 1) : sum;
 }
 
+static bool may_overflow(const Affines *affines, Affine sum) {
+    double most = 0;
+    for (int t = 0; t < sum.terms.count; t++) {
+        const Term *term = &sum.terms.items[t];
+        double product = fabs((double)term->coefficient);
+        for (int i = 0; i < term->count; i++) {
+            const Fact fact = affines->facts[term->factors[i]->id];
+            product *= MAX(-(double)fact.low, (double)fact.high);
+        }
+        most += product;
+    }
+    return most >= 0x1p63;
+}
+
+Bound bound_from(const Affines *affines, int axis, Affine origin, Affine remaining) {
+    return (Bound){axis, remaining, origin.terms.count && may_overflow(affines, remaining) ? origin : unknown};
+}
+
+static void add_scalars(Context *context, Values *scalars, Affine sum) {
+    for (int t = 0; t < sum.terms.count; t++)
+        for (int i = 0; i < sum.terms.items[t].count; i++)
+            VEC_PUSH(context, scalars, sum.terms.items[t].factors[i]);
+}
+
+Values bound_scalars(Context *context, const Bound *bound) {
+    Values scalars = {0};
+    if (bound) {
+        add_scalars(context, &scalars, bound->remaining);
+        add_scalars(context, &scalars, bound->origin);
+    }
+    return scalars;
+}
+
+Value *bound_build(Builder *builder, Bound bound) {
+    Value *remaining = affine_build(builder, bound.remaining);
+    if (!bound.origin.known)
+        return remaining;
+    Value *origin = affine_build(builder, bound.origin);
+    Value *is_negative = ir_binary(builder, OP_LT, ir_binary(builder, OP_ADD, origin, remaining), origin);
+    Value *wrapped = ir_binary(builder, OP_XOR, is_negative, ir_binary_with(builder, OP_LT, remaining, 0));
+    Value *extreme = ir_ternary(builder, OP_SELECT, is_negative, ir_integer(builder, ELEMENT_I64, INT64_MIN),
+                                ir_integer(builder, ELEMENT_I64, INT64_MAX));
+    return ir_ternary(builder, OP_SELECT, wrapped, extreme, remaining);
+}
+
 /* Returns whether the comparison is always true, or is now one of the bounds. */
 static bool add_bound(Affines *affines, MaskBounds *found, const Op *comparison, const int64_t *axes) {
     Value *const *x = comparison->operands;
@@ -196,14 +242,15 @@ static bool add_bound(Affines *affines, MaskBounds *found, const Op *comparison,
         return false;
     if (inclusive ? left.high <= right.low : left.high < right.low)
         return true;
-    const Affine excess =
-        turned(affines, affine_add(affines, affine_of(affines, x[0]), -1, affine_of(affines, x[1])), axes);
+    const Affine counted = turned(affines, affine_of(affines, x[0]), axes);
+    const Affine excess = affine_add(affines, counted, -1, turned(affines, affine_of(affines, x[1]), axes));
     const int axis = affine_counting_axis(excess);
     if (axis == NO_AXIS || (inclusive && right.high == INT64_MAX))
         return false;
     const Affine remaining =
         affine_add(affines, affine_constant(affines, inclusive), -1, affine_along(affines, excess, NO_AXIS));
-    VEC_PUSH(affines->context, &found->bounds, (Bound){axis, remaining});
+    VEC_PUSH(affines->context, &found->bounds,
+             bound_from(affines, axis, affine_along(affines, counted, NO_AXIS), remaining));
     return true;
 }
 

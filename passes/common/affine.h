@@ -51,7 +51,15 @@ Value *affine_build(Builder *builder, Affine a);
 typedef struct {
     int axis;
     Affine remaining;
+    Affine origin; /* known only if `remaining` may overflow: what was subtracted to make it */
 } Bound;
+
+/* For a count that starts at `origin`. */
+Bound bound_from(const Affines *affines, int axis, Affine origin, Affine remaining);
+/* What it is computed from; nothing for NULL. */
+Values bound_scalars(Context *context, const Bound *bound);
+/* Its `remaining` as an i64 that saturates. */
+Value *bound_build(Builder *builder, Bound bound);
 
 /* A mask is false outside any of its bounds, and if any of its scalar conditions is. If `exact`, it is true otherwise.
  */

@@ -180,7 +180,8 @@ Value *reduce_row(const Op *reduce, const Walk *walk);
 
 /* alone/ahead.c */
 /* At a load's own place: a lone thread asks for all of its rows at once, if memory says where they are. */
-void prefetch_gathered(Lanes *lanes, const Op *load);
+bool prefetches_rows(const Lanes *lanes, const Op *op);
+void prefetch_rows(Lanes *lanes, const Op *load);
 
 /* alone/blocks.c */
 void lower_lone_dot(Lanes *lanes, const Op *dot);

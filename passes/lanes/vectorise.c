@@ -187,8 +187,8 @@ void lower_region(Lanes *lanes, const Region *region) {
         lanes->elements = (Map){0};
         if (op == lanes->first_to_meet)
             meet_block(lanes, false);
-        if (op->opcode == OP_LOAD)
-            prefetch_gathered(lanes, op);
+        if (prefetches_rows(lanes, op))
+            prefetch_rows(lanes, op);
         if (!is_deferred(op) && !is_made_by_reduction(lanes, op))
             lower_op(lanes, op);
     }

@@ -131,8 +131,8 @@ static Value *remaining(Builder *builder, const Box *box, int axis, Value *least
     Value *count = most;
     for (int i = 0; i < box->mask.bounds.count; i++)
         if (box->mask.bounds.items[i].axis == axis)
-            count = ir_binary(builder, OP_MIN, count,
-                              saturate(builder, affine_build(builder, box->mask.bounds.items[i].remaining)));
+            count =
+                ir_binary(builder, OP_MIN, count, saturate(builder, bound_build(builder, box->mask.bounds.items[i])));
     return ir_binary(builder, OP_MAX, count, least);
 }
 

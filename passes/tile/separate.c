@@ -74,7 +74,8 @@ static Sum separated(Separating *separating, Value *value) {
     Sum sum = {0};
     if (op->opcode == OP_ADD || op->opcode == OP_SUB || op->opcode == OP_OFFSET)
         return of_pair(separating, op);
-    if (op->opcode == OP_BROADCAST || (op->opcode == OP_CAST && element != ELEMENT_PTR))
+    if (op->opcode == OP_BROADCAST ||
+        (op->opcode == OP_CAST && element != ELEMENT_PTR && op->operands[0]->type.element != ELEMENT_PTR))
         sum = separated(separating, op->operands[0]);
     if (op->opcode == OP_BROADCAST && sum.fixed)
         sum.fixed = ir_value(builder, OP_BROADCAST, type_with_element(value->type, sum.fixed->type.element), 1,

@@ -102,7 +102,8 @@ static Value *plain_index(Affines *affines, const Op *op, Bound *bound) {
         return NULL;
     const Affine end =
         affine_add(affines, affine_of(affines, limit), 1, affine_constant(affines, op->opcode == OP_MIN));
-    bound->remaining = affine_add(affines, end, -1, affine_along(affines, counting, NO_AXIS));
+    const Affine origin = affine_along(affines, counting, NO_AXIS);
+    *bound = bound_from(affines, bound->axis, origin, affine_add(affines, end, -1, origin));
     return index;
 }
 
@@ -116,7 +117,7 @@ static void mask_loads(Builder *builder, const Liveness *liveness, const Wrap *w
         const Type type = load->results[0]->type;
         const int axis = axis_of(wrap, load->results[0]);
         Value *inside = ir_binary(builder, OP_LT, ir_cast(builder, ir_iota(builder, type.shape[axis]), ELEMENT_I64),
-                                  affine_build(builder, wrap->bound.remaining));
+                                  bound_build(builder, wrap->bound));
         load->operands[LOAD_MASK] =
             ir_binary(builder, OP_AND, load->operands[LOAD_MASK], ir_broadcast(builder, inside, type, &axis));
     }

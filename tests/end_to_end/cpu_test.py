@@ -103,6 +103,20 @@ def test_an_operand_that_is_written_is_not_kept(where: str) -> None:
     np.testing.assert_array_equal(b, wanted)
 
 
+@WIDE
+def test_a_loop_too_long_to_keep_its_operands() -> None:
+    steps = 64
+    a, b, c = floats(16, 16), floats(steps + 15, 1024), np.zeros((16, 1024), np.float32)
+    load(AMX, KERNELS).alternating_products[(2,)](a, b, c, steps)
+    np.testing.assert_array_equal(c, sum(exact(a, b[step : step + 16]) * -((-1) ** step) for step in range(steps)))
+
+
+def test_gathered_rows_whose_starts_are_also_summed() -> None:
+    x, picks, y = floats(128), np.arange(128, dtype=np.int32), np.zeros((128, 32), np.float32)
+    load("cpu", KERNELS).gather_then_sum[(1,)](x, picks, y, 3)
+    np.testing.assert_array_equal(y, x[picks[:, None] // 3 + np.arange(32)] + (picks // 3).sum())
+
+
 def test_zero_times_infinity_is_not_skipped() -> None:
     a, b, c = floats(16, 16), floats(16, 16), np.zeros((16, 16), np.float32)
     b[12, 3] = np.inf

@@ -244,3 +244,36 @@ def test_a_loop_has_read_its_first_sums_before_their_memory_is_reused(load_sourc
     load_source(source, "interp:vulkan:matrix8x16", level=2).k[(1,)](p, q, out)
     np.testing.assert_array_equal(out, p + 1 + 5 * (p % 5) @ (p % 5))
     np.testing.assert_array_equal(q, 2 * np.arange(1024) + 1)
+
+
+def test_a_loop_indexes_by_a_difference_of_addresses(load_source: LoadSource) -> None:
+    source = """
+        @triton.jit
+        def k(p, q, n):
+            at = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+            total = tl.zeros((16, 16), tl.int32)
+            for i in range(n):
+                total += tl.load(q + ((p + at + i).to(tl.int64) - p.to(tl.int64)))
+            tl.store(q + at, total)
+    """
+    q = np.arange(258, dtype=np.int32)
+    load_source(source, "interp:cuda:sm_80").k[(1,)](np.zeros(258, np.int8), q, 3)
+    np.testing.assert_array_equal(q[:256], 3 * np.arange(256) + 3)
+
+
+@pytest.mark.parametrize("device", ["cpu", "interp:level-zero:bmg"])
+def test_a_bound_further_off_than_64_bits_can_say(load_source: LoadSource, device: str) -> None:
+    source = """
+        @triton.jit
+        def k(p, out, ends):
+            i = tl.arange(0, 64)
+            at = i[:, None] * 64 + i[None, :]
+            inside = tl.load(ends) + i < tl.load(ends + 1)
+            x = tl.load(p + at, inside[:, None], 0.0)
+            tl.store(out + at, tl.dot(x, x), inside[:, None])
+    """
+    kernel, x = load_source(source, device).k, np.ones((64, 64), np.float16)
+    for ends, rows in ([-16, 2**63 - 1], 64), ([16, -(2**63)], 0), ([-16, 5], 21):
+        out = np.full((64, 64), -1, np.float32)
+        kernel[(1,)](x, out, np.array(ends))
+        assert out.T.tolist() == [[rows] * rows + [-1] * (64 - rows)] * 64

@@ -89,14 +89,18 @@ bool scalar_at(Moment *moment, Value **scalar) {
     return foreseen.value != NULL;
 }
 
-Value *sum_at(Moment *moment, Affine sum) {
+bool terms_at(Moment *moment, Affine *sum) {
     Affines *affines = &moment->lanes->alone->affines;
-    sum = affine_add(affines, sum, 0, affine_constant(affines, 0));
-    bool known = sum.known && (!sum.pointer || scalar_at(moment, &sum.pointer));
-    for (int t = 0; t < sum.terms.count; t++)
-        for (int i = 0; known && i < sum.terms.items[t].count; i++)
-            known = scalar_at(moment, &sum.terms.items[t].factors[i]);
-    return known ? affine_build(moment->lanes->builder, sum) : NULL;
+    *sum = affine_add(affines, *sum, 0, affine_constant(affines, 0));
+    bool known = sum->known && (!sum->pointer || scalar_at(moment, &sum->pointer));
+    for (int t = 0; t < sum->terms.count; t++)
+        for (int i = 0; known && i < sum->terms.items[t].count; i++)
+            known = scalar_at(moment, &sum->terms.items[t].factors[i]);
+    return known;
+}
+
+Value *sum_at(Moment *moment, Affine sum) {
+    return terms_at(moment, &sum) ? affine_build(moment->lanes->builder, sum) : NULL;
 }
 
 void prefetch_bytes(Lanes *lanes, Value *address, int64_t bytes) {
@@ -105,16 +109,22 @@ void prefetch_bytes(Lanes *lanes, Value *address, int64_t bytes) {
         ir_op(builder, OP_PREFETCH, OPERANDS(ir_offset(builder, address, ir_i32(builder, offset), 1)));
 }
 
-void prefetch_gathered(Lanes *lanes, const Op *load) {
+bool prefetches_rows(const Lanes *lanes, const Op *op) {
+    if (!lanes->alone || op->opcode != OP_LOAD || lanes->job->options->level < OPTIMISE_SCHEDULES)
+        return false;
+    Value *pointers = op->operands[LOAD_POINTER];
+    const Type type = access_type(op);
+    return type.rank == 2 && op->attributes[ACCESS_RUN] > 1 &&
+           type_count(type) * element_bytes(type.element) <= MOST_GATHERED_BYTES &&
+           lanes->facts[pointers->id].from_memory && !affine_of(&lanes->alone->affines, pointers).known;
+}
+
+void prefetch_rows(Lanes *lanes, const Op *load) {
     Builder *builder = lanes->builder;
     Value *pointers = load->operands[LOAD_POINTER];
     const Type type = access_type(load);
     const int axis = (int)load->attributes[ACCESS_AXIS];
     const int bytes = element_bytes(type.element);
-    if (!lanes->alone || lanes->job->options->level < OPTIMISE_SCHEDULES || type.rank != 2 ||
-        load->attributes[ACCESS_RUN] <= 1 || type_count(type) * bytes > MOST_GATHERED_BYTES ||
-        !lanes->facts[pointers->id].from_memory || affine_of(&lanes->alone->affines, pointers).known)
-        return;
     for (Loop row = {lanes, type.shape[1 - axis], .rolled = true}; loop_next(&row);) {
         At at = at_plain(ir_i32(builder, 0), ir_i32(builder, 0), 1);
         at.axes[1 - axis].index = row.index;

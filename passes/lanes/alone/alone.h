@@ -28,9 +28,8 @@ struct Alone {
 
 /* stretches.c */
 
-/* A sum with no coordinates, whose factors have been lowered: as an i32 from 0 to `most`, or NULL if there is no
- * telling. */
-Value *lanes_limit(Lanes *lanes, const Affine *limit, int64_t most);
+/* What remains before a bound, which may be NULL: as an i32 from 0 to `most`, or NULL if there is no telling. */
+Value *lanes_limit(Lanes *lanes, const Bound *limit, int64_t most);
 /* Of a non-negative i32. */
 Value *lanes_divide_up(Lanes *lanes, Value *value, int64_t divisor);
 /* Whether an integer tile grows by this much with each step along the axis. */
@@ -66,6 +65,8 @@ typedef struct {
 Value *later_program(Lanes *lanes, int64_t count);
 /* Replaces a scalar of the mapped kernel with its likely value at that moment, unless there is no telling. */
 bool scalar_at(Moment *moment, Value **scalar);
+/* The same for all the scalars of a sum. */
+bool terms_at(Moment *moment, Affine *sum);
 /* A sum with no coordinates at that moment, or NULL if there is no telling. */
 Value *sum_at(Moment *moment, Affine sum);
 void prefetch_bytes(Lanes *lanes, Value *address, int64_t bytes);

@@ -120,7 +120,7 @@ static bool only_accumulates(const Panels *panels) {
 }
 
 /* Where along K the operand's mask makes it zero, or NULL. */
-static const Affine *find_zeros(const Panels *panels, int side) {
+static const Bound *find_zeros(const Panels *panels, int side) {
     int axes[] = {depth_axis(panels, side), depth_axis(panels, side)};
     const Op *load = load_converted_to(panels->op->operands[side], axes);
     Scalar other;
@@ -129,7 +129,7 @@ static const Affine *find_zeros(const Panels *panels, int side) {
     const MaskBounds found = mask_bounds(&panels->lanes->alone->affines, load->operands[LOAD_MASK]);
     for (int i = 0; i < found.bounds.count; i++)
         if (found.bounds.items[i].axis == axes[0])
-            return &found.bounds.items[i].remaining;
+            return &found.bounds.items[i];
     return NULL;
 }
 
@@ -195,7 +195,7 @@ static Fetch plan_fetch(const Blocks *blocks, int side, Value *is_last) {
     fetch.iteration_stride =
         ir_binary(builder, OP_SUB, ir_cast(builder, start_after(panels, origin, 2, is_last), ELEMENT_I64),
                   ir_cast(builder, fetch.start, ELEMENT_I64));
-    const int64_t segments = panels->depth * panels->per_word / panels->sizes.k * fetch.rows * fetch.row_segments;
+    const int64_t segments = iterations_at_once(panels) * fetch.rows * fetch.row_segments;
     share_out(blocks, &fetch, segments, ir_not(builder, panels->packed[side].is_packed));
     return fetch;
 }

@@ -15,19 +15,18 @@ typedef struct {
 
 static const Demand everything;
 
-static bool is_known_before(const Demanding *demanding, const Affine *limit, const Value *tile) {
+static bool is_known_before(const Demanding *demanding, const Bound *limit, const Value *tile) {
     const Span *spans = demanding->liveness.spans;
-    for (const Term *term = limit->terms.items; term && term < limit->terms.items + limit->terms.count; term++)
-        for (int i = 0; i < term->count; i++)
-            if (spans[term->factors[i]->id].first >= spans[tile->id].first ||
-                !ir_encloses(term->factors[i]->region, tile->region))
-                return false;
+    const Values scalars = bound_scalars(demanding->affines->context, limit);
+    for (int i = 0; i < scalars.count; i++)
+        if (spans[scalars.items[i]->id].first >= spans[tile->id].first ||
+            !ir_encloses(scalars.items[i]->region, tile->region))
+            return false;
     return true;
 }
 
-static bool same_limit(Affines *affines, const Affine *a, const Affine *b) {
-    int64_t difference;
-    return a == b || (a && b && affine_is_constant(affine_add(affines, *a, -1, *b), &difference) && !difference);
+static bool same_limit(Affines *affines, const Bound *a, const Bound *b) {
+    return a == b || (a && b && !affine_add(affines, a->remaining, -1, b->remaining).terms.count);
 }
 
 static void need(Demanding *demanding, const Value *tile, Demand demand) {
@@ -35,7 +34,7 @@ static void need(Demanding *demanding, const Value *tile, Demand demand) {
     demanding->reached[tile->id] = true;
     demanding->changed |= is_first;
     for (int axis = 0; axis < tile->type.rank; axis++) {
-        const Affine **limit = &demanding->demands[tile->id].limits[axis];
+        const Bound **limit = &demanding->demands[tile->id].limits[axis];
         if (is_first && demand.limits[axis] && is_known_before(demanding, demand.limits[axis], tile)) {
             *limit = demand.limits[axis];
         } else if (*limit && !same_limit(demanding->affines, *limit, demand.limits[axis])) {
@@ -55,7 +54,7 @@ Demand demand_of_operands(Affines *affines, const Demand *demands, const Op *op)
     if (op->opcode == OP_STORE) {
         const MaskBounds found = mask_bounds(affines, op->operands[STORE_MASK]);
         for (int i = 0; i < found.bounds.count; i++)
-            demand.limits[found.bounds.items[i].axis] = &found.bounds.items[i].remaining;
+            demand.limits[found.bounds.items[i].axis] = &found.bounds.items[i];
     } else if (op->opcode == OP_REDUCE && op->result_count == 1) {
         const int64_t dropped = op->attributes[REDUCE_AXIS];
         for (int axis = 0; axis < op->results[0]->type.rank; axis++)

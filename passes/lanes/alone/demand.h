@@ -7,7 +7,7 @@
 
 /* Along each axis, the coordinate from which no element is needed; or NULL. Its factors are defined before the tile. */
 typedef struct {
-    const Affine *limits[IR_MAX_RANK];
+    const Bound *limits[IR_MAX_RANK];
 } Demand;
 
 /* By id. */

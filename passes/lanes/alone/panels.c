@@ -82,11 +82,11 @@ static bool add_to_tag(Tag *tag, Value *value, int depth) {
     return fixed;
 }
 
-static bool add_sum_to_tag(Tag *tag, const Affine *sum) {
+static bool add_bound_to_tag(Tag *tag, const Bound *bound) {
+    const Values scalars = bound_scalars(tag->panels->lanes->job->context, bound);
     bool fixed = true;
-    for (int t = 0; sum && t < sum->terms.count; t++)
-        for (int i = 0; fixed && i < sum->terms.items[t].count; i++)
-            fixed = add_to_tag(tag, sum->terms.items[t].factors[i], 0);
+    for (int i = 0; fixed && i < scalars.count; i++)
+        fixed = add_to_tag(tag, scalars.items[i], 0);
     return fixed;
 }
 
@@ -94,8 +94,8 @@ static bool find_tag(Tag *tag, int side) {
     const Panels *panels = tag->panels;
     const Demand *demand = &panels->lanes->alone->demands[panels->op->results[0]->id];
     return add_to_tag(tag, panels->op->operands[side], 0) && add_to_tag(tag, panels->loop->operands[0], 0) &&
-           add_sum_to_tag(tag, demand->limits[side]) && add_sum_to_tag(tag, panels->zeros[DOT_A]) &&
-           add_sum_to_tag(tag, panels->zeros[DOT_B]);
+           add_bound_to_tag(tag, demand->limits[side]) && add_bound_to_tag(tag, panels->zeros[DOT_A]) &&
+           add_bound_to_tag(tag, panels->zeros[DOT_B]);
 }
 
 static void forget_at_first_program(Lanes *lanes, int64_t record) {
@@ -160,7 +160,7 @@ static void keep(Panels *panels, int side, const Tag *tag) {
     Value *is_hopeful = ir_binary(builder, OP_OR, is_first, ir_binary_with(builder, OP_EQ, last, LAST_REUSED));
     Value *pays = ir_binary(builder, OP_OR, same, ir_binary(builder, OP_AND, is_hopeful, tag_will_repeat(tag)));
     Value *fits = ir_binary_with(builder, OP_LE, rewrite_get(&lanes->scalars, panels->loop->operands[0]),
-                                 places * ((int64_t)panels->depth * panels->per_word / panels->sizes.k));
+                                 places * iterations_at_once(panels));
     packed->keeps = ir_binary(builder, OP_AND, fits, pays);
     packed->is_packed = ir_binary(builder, OP_AND, same, ir_binary_with(builder, OP_NE, last, LAST_DROPPED));
     last = ir_ternary(builder, OP_SELECT, packed->keeps, ir_i32(builder, LAST_KEPT), ir_i32(builder, LAST_DROPPED));

@@ -30,8 +30,8 @@ typedef struct {
     int width;    /* the columns of a vector of sums... */
     int columns;  /* ...and of a block */
 
-    const Affine *zeros[2]; /* NULL, or where along K each operand becomes zero */
-    Value *needed[2];       /* the rows and the columns of the result that are */
+    const Bound *zeros[2]; /* NULL, or where along K each operand becomes zero */
+    Value *needed[2];      /* the rows and the columns of the result that are */
     Packed packed[2];
     At at; /* has the batch's coordinate */
 } Panels;
@@ -39,6 +39,11 @@ typedef struct {
 /* An operand's axis along K. */
 static inline int depth_axis(const Panels *panels, int side) {
     return (int)panels->at.rank - 1 - side;
+}
+
+/* How many of the loop's iterations one multiplication takes, at least. */
+static inline int64_t iterations_at_once(const Panels *panels) {
+    return panels->gathers ? (int64_t)panels->depth * panels->per_word / panels->sizes.k : 1;
 }
 
 /* Gives an operand its memory. With a loop, the cursor is just before that. */

@@ -30,8 +30,9 @@ bool reduces_in_rows(const Lanes *lanes, const Op *reduce) {
 bool is_made_by_reduction(const Lanes *lanes, const Op *op) {
     if (!lanes->alone || !ir_is_elementwise(op->opcode) || op->results[0]->type.rank != 1 || is_deferred(op))
         return false;
+    /* Nothing in between may read the tile. */
     const Op *next = op->next;
-    while (is_deferred(next) || next->opcode == OP_CONSTANT)
+    while ((is_deferred(next) && !prefetches_rows(lanes, next)) || next->opcode == OP_CONSTANT)
         next = next->next;
     return next->opcode == OP_REDUCE && next->operands[0] == op->results[0] && reduces_in_rows(lanes, next);
 }

@@ -85,7 +85,7 @@ static bool find_extents(Lanes *lanes, const Op *store, Value *extents[2]) {
     for (int i = 0; is_box && i < found.bounds.count; i++) {
         const int axis = found.bounds.items[i].axis;
         is_box = !extents[axis];
-        extents[axis] = lanes_limit(lanes, &found.bounds.items[i].remaining, type.shape[axis]);
+        extents[axis] = lanes_limit(lanes, &found.bounds.items[i], type.shape[axis]);
         is_box &= extents[axis] != NULL;
     }
     for (int axis = 0; axis < 2; axis++)

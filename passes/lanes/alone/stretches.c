@@ -3,6 +3,7 @@
  * In the first and the last they are constants, and what is masked off folds away or leaves the loop.
  *
  * Every loop also ends where its tile is no longer needed (demand.h). */
+#include "passes/common/editing.h"
 #include "passes/common/liveness.h"
 #include "passes/common/runs.h"
 #include "passes/lanes/alone/alone.h"
@@ -54,13 +55,14 @@ bool is_overwritten(const Lanes *lanes, const Op *load) {
     return false;
 }
 
-Value *lanes_limit(Lanes *lanes, const Affine *limit, int64_t most) {
-    Builder *builder = lanes->builder;
-    Value *sum = limit ? sum_at(&(Moment){.lanes = lanes}, *limit) : NULL;
-    if (!sum)
+Value *lanes_limit(Lanes *lanes, const Bound *limit, int64_t most) {
+    if (!limit)
         return NULL;
-    return ir_cast(builder, ir_binary_with(builder, OP_MIN, ir_binary_with(builder, OP_MAX, sum, 0), most),
-                   ELEMENT_I32);
+    Moment now = {.lanes = lanes};
+    Bound bound = *limit;
+    if (!terms_at(&now, &bound.remaining) || (bound.origin.known && !terms_at(&now, &bound.origin)))
+        return NULL;
+    return ir_cast(lanes->builder, known_within(lanes->builder, bound_build(lanes->builder, bound), most), ELEMENT_I32);
 }
 
 static Value *divide(Builder *builder, Value *value, int64_t divisor) {
