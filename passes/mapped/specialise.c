@@ -324,25 +324,24 @@ static void place_channels(Specialising *specialising) {
     function->shared_bytes = offset;
 }
 
-typedef struct {
-    bool may_share, updates;
-} Pairing;
-
-static void note_pairing(Op *op, void *data) {
-    Pairing *pairing = data;
-    pairing->updates |= op->opcode == OP_ATOMIC;
-    for (int i = 0; op->opcode == OP_RECEIVE && i < op->result_count; i++)
-        pairing->may_share |= repeats(op, 2) && may_share_box(op, i);
-}
-
-/* Paired blocks go through their receives in step, so all programs must have the same ones. Keeping in step costs more
- * than it saves unless the tiles are small and the loop long, so that is left to tuning. */
+/* Paired blocks go through their receives in step, so all programs must have the same ones. A block with no program
+ * left repeats the other's without storing, so it must not read what that one writes. Keeping in step costs more than
+ * it saves unless the tiles are small and the loop long, so that is left to tuning. */
 static bool should_pair(const Job *job, Function *function) {
-    Pairing pairing = {0};
-    ir_walk(function->body, note_pairing, &pairing);
-
-    return job->target->max_cluster > 1 && job->knobs.cluster > KNOB_OFF && pairing.may_share && !pairing.updates &&
-           !control_axes(function);
+    if (job->target->max_cluster < 2 || job->knobs.cluster <= KNOB_OFF || control_axes(function))
+        return false;
+    const Fact *facts = find_facts(job->context, function);
+    const Liveness liveness = find_liveness(job->context, function);
+    const Span all = {0, liveness.positions.count - 1};
+    bool may_share = false;
+    for (int at = all.first; at <= all.last; at++) {
+        const Op *op = liveness.positions.items[at].op;
+        if (op->opcode == OP_LOAD && load_may_change(function, facts, &liveness, op, all))
+            return false;
+        for (int i = 0; op->opcode == OP_RECEIVE && i < op->result_count; i++)
+            may_share |= repeats(op, 2) && may_share_box(op, i);
+    }
+    return may_share;
 }
 
 /* Returns NULL if no loop gains from it, or the channels do not fit. */

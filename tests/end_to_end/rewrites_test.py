@@ -277,3 +277,20 @@ def test_a_bound_further_off_than_64_bits_can_say(load_source: LoadSource, devic
         out = np.full((64, 64), -1, np.float32)
         kernel[(1,)](x, out, np.array(ends))
         assert out.T.tolist() == [[rows] * rows + [-1] * (64 - rows)] * 64
+
+
+def test_a_paired_block_with_no_program_reads_nothing_that_is_written(load_source: LoadSource) -> None:
+    source = """
+        @triton.jit
+        def k(p, out, n):
+            i = tl.arange(0, 64)
+            at = i[:, None] * 64 + i[None, :]
+            total = tl.load(out + at)
+            for step in range(n):
+                total = tl.dot(tl.load(p + step * 4096 + at), tl.load(p + at), total)
+            tl.store(out + at, total)
+    """
+    out = np.ones((64, 64), np.float32)
+    module = load_source(source, "interp:cuda:sm_90a", knobs={"cluster": 2, "specialise": 2})
+    module.k[(1,)](np.ones((2, 64, 64), np.float16), out, 2)
+    np.testing.assert_array_equal(out, 129)
