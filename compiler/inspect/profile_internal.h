@@ -1,5 +1,5 @@
 /* What the profiler's files share: profile.c measures, profile_costs.c shares the time out among lines and cores,
- * profile_kernels.c describes the schedules, and profile_advice.c says what to change. */
+ * profile_kernels.c describes the schedules, and profile_tips.c says what to change. */
 #ifndef TILEC_COMPILER_INSPECT_PROFILE_INTERNAL_H
 #define TILEC_COMPILER_INSPECT_PROFILE_INTERNAL_H
 
