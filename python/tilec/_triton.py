@@ -88,9 +88,9 @@ def triton_key() -> str:
 
 @functools.cache
 def _properties(device: Device) -> dict[str, int]:
-    names = ("multiprocessor_count", "max_shared_mem", "warpSize")
+    names = ("multiprocessor_count", "max_shared_mem", "warpSize", "max_num_regs")
     body = f"[_triton.runtime.driver.active.utils.get_device_properties(0)[name] for name in {names}]"
-    return dict(zip(names, Launcher(Program(), body, device)(), strict=True), max_num_regs=65536)
+    return dict(zip(names, Launcher(Program(), body, device)(), strict=True))
 
 
 def _torch_gpu() -> Any:

@@ -135,6 +135,69 @@ def test_a_transposed_model_is_refused(build: LoadSource) -> None:
         ops.f(X[0].T)
 
 
+def test_a_transposed_temporary_is_a_model_too_until_contiguous(load_source: LoadSource) -> None:
+    ops = load_source(
+        KERNELS
+        + """
+def flat(x, y):
+    copy_rows[(1,)](x, y, x.numel(), 0, 16)
+    return y
+
+def turned(x):
+    return flat(x.clone().t(), torch.empty_like(x.clone().t()))
+
+def packed(x):
+    return flat(x.t().double().contiguous(), x.new_empty(x.shape[::-1]))
+"""
+    )
+    with pytest.raises(tilec.Error, match="a tensor must not be transposed, for copy_rows is not given the strides"):
+        ops.turned(X[0])
+    np.testing.assert_array_equal(ops.packed(X[0]), X[0].T)
+
+
+def test_views_of_another_width_and_other_spellings(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32[m, n]"):
+            torch._check(x.size(0) > 1, lambda: "too few rows")
+            with torch.profiler.record_function("f"):
+                turned = x.cuda()[None, None].movedim(0, -1).squeeze((0, 3)).swapaxes(0, 1)
+            return x[1:].view(torch.uint8), x[1:, 2:].view(torch.int64), turned, x.sum(dim=[]), x.sum(axis=0)
+    """)
+    x = X[1]
+    expected = (x[1:].view(np.uint8), x[1:, 2:].view(np.int64), x.T, x.sum(), x.sum(0))
+    for actual, wanted in zip(ops.f(x), expected, strict=True):
+        np.testing.assert_array_equal(actual, wanted, strict=True)
+    for bad in (x[:, :3], x[:, ::2], X.ravel()[1:13].reshape(3, 4)):
+        with pytest.raises(tilec.Error, match=r"'x' cannot be viewed as torch\.u?int\d+; its rows must be packed"):
+            ops.f(bad)
+    with pytest.raises(tilec.Error, match="too few rows"):
+        ops.f(x[:1])
+
+
+def test_warming_up_launches_nothing_and_autograd_functions_run_forward(build: LoadSource) -> None:
+    ops = build("""
+        @triton.jit
+        def bump(x, STEP: tl.constexpr):
+            tl.store(x + tl.program_id(0), tl.load(x + tl.program_id(0)) + STEP)
+
+        class Bump(torch.autograd.Function):
+            @staticmethod
+            @torch.amp.custom_fwd(device_type="cuda")
+            def forward(ctx, x):
+                ctx.save_for_backward(x)
+                ctx.step = 2 + ctx.needs_input_grad[0]
+                bump.run(x, 100, grid=(1,), warmup=True)
+                kernel = bump.warmup(x, STEP=ctx.step, grid=(1,))
+                kernel._init_handles()
+                kernel[(min(x.numel(), kernel.n_regs * kernel.metadata.shared),)](x)
+                return x
+
+        def f(x: "fp32[n]"):
+            return Bump.apply(x)
+    """)
+    assert ops.f(np.ones(3, np.float32)).tolist() == [3, 3, 3]
+
+
 def test_tensor_operations(build: LoadSource) -> None:
     ops = build("""
         def f(x: "fp32[a, b, c]"):
