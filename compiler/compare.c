@@ -14,7 +14,7 @@ static const double tolerances[TILE_DTYPE_COUNT] = {
 
 enum { BLOCK_ELEMENTS = 1024, PIECE_ELEMENTS = 1 << 19, MEAN_SAMPLES = 1 << 16 };
 
-/* Reads a tensor's floats quickly. */
+/* Reads a tensor's floats, or 8-bit integers, quickly. */
 typedef struct {
     Element element;
     const float *narrow; /* the value of each pattern of bits, for a type of up to 16 bits */
@@ -70,7 +70,7 @@ typedef struct {
     int64_t count;
     bool is_rounded; /* otherwise the bytes must be equal */
     double tolerance, mean;
-    Decoder decoder;      /* of floats */
+    Decoder decoder;      /* if it is rounded */
     int64_t *differences; /* the index of each piece's first, or the count */
 } Comparison;
 
@@ -121,6 +121,10 @@ static const char *show_element(Context *context, Element element, const char *d
     return isnan(scalar_to_double(element, bits)) ? "nan" : ir_print_scalar(context, element, bits);
 }
 
+static bool may_be_quantised(Element element) {
+    return element == ELEMENT_I8 || element == ELEMENT_U8;
+}
+
 struct Reference {
     Context *context;
     Comparison whole; /* with no `actual` */
@@ -132,7 +136,7 @@ Reference *compare_open(Context *context, tile_dtype dtype, const void *elements
                              {tensor_element(dtype), .reference = elements, .count = count,
                               .tolerance = tolerance >= 0 ? tolerance : tolerances[dtype]}};
     Comparison *whole = &reference->whole;
-    whole->is_rounded = element_is_float(whole->element);
+    whole->is_rounded = element_is_float(whole->element) || (tolerance > 0 && may_be_quantised(whole->element));
     if (whole->is_rounded) {
         whole->decoder = decoder_for(context, whole->element);
         whole->mean = compare_mean_size(whole->element, elements, NULL, count);
@@ -149,7 +153,10 @@ const char *compare_stretch(const Reference *reference, const void *actual, int6
     const int64_t index = find_difference(context, &stretch);
     if (index == count)
         return NULL;
-    return context_format(context, " has %s at element %lld " COMPARE_MISMATCH " %s",
+    return context_format(context, " has %s at element %lld " COMPARE_MISMATCH " %s%s",
                           show_element(context, stretch.element, actual, index), (long long)first + index,
-                          show_element(context, stretch.element, stretch.reference, index));
+                          show_element(context, stretch.element, stretch.reference, index),
+                          may_be_quantised(stretch.element) && !stretch.is_rounded
+                              ? " (if these are rounded floats, give a --tolerance)"
+                              : "");
 }

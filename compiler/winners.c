@@ -124,13 +124,15 @@ void winners_read(Context *context, Winners *winners, const char *path, Preferen
     if (!root) {
         const Source source = {path, text.bytes, text.length};
         context_fail(context, (Location){&source, MAX(error.line, 1), MAX(error.column, 1)},
-                     "%s; mend this file of tuning results or delete it", error.text);
+                     "%s; this file should hold tuning results, so mend it or name another", error.text);
     }
     scope_json(context, root);
     json_t *list = json_object_get(root, "winners");
     if (json_integer_value(json_object_get(root, "version")) != FORMAT_VERSION || !json_is_array(list))
-        context_fail(context, NOWHERE, "%s does not hold tuning results of version %d; delete it and tune again", path,
-                     FORMAT_VERSION);
+        context_fail(context, NOWHERE,
+                     "%s does not hold tuning results of version %d; use the tilec that wrote it, or move it away and "
+                     "tune again",
+                     path, FORMAT_VERSION);
     winners_put_all(context, winners, list, path, preference);
 }
 

@@ -37,11 +37,15 @@ static const char *with_rate(Context *context, const json_t *report, const char 
 const char *profile_totals(Context *context, const json_t *report) {
     const json_t *peaks = json_object_get(report, "peaks");
     const bool reads_faster = field_number(peaks, "read_bandwidth") > field_number(peaks, "copy_bandwidth");
-    return context_format(context, "%s, %s%s",
-                          with_rate(context, report, "bytes", "B", reads_faster ? "read_bandwidth" : "copy_bandwidth"),
-                          with_rate(context, report, "flops", "FLOP", "dot_flops"),
-                          json_is_true(json_object_get(report, "sampled")) ? ", counted on a sample of the programs"
-                                                                           : "");
+    const double others = field_number(report, "other_operations");
+    return context_format(
+        context, "%s, %s%s%s",
+        with_rate(context, report, "bytes", "B", reads_faster ? "read_bandwidth" : "copy_bandwidth"),
+        with_rate(context, report, "flops", "FLOP", "dot_flops"),
+        others > field_number(report, "flops")
+            ? context_format(context, ", %s on integers and choices", profile_amount(context, others, "OP"))
+            : "",
+        json_is_true(json_object_get(report, "sampled")) ? ", counted on a sample of the programs" : "");
 }
 
 const char *profile_mechanism(Context *context, const json_t *access) {

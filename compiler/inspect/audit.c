@@ -53,10 +53,13 @@ static uint32_t running(const Ledger *ledger) {
     return (uint32_t)ledger->stretches.count - 1;
 }
 
+static bool is_of_this_launch(const Ledger *ledger, uint32_t stretch) {
+    return ledger->stretches.items[stretch].launch == ledger->launch;
+}
+
 static bool races_with(const Ledger *ledger, uint32_t number) {
     const Stretch *earlier = &ledger->stretches.items[number];
-    return number && earlier->launch == ledger->launch &&
-           earlier->program != ledger->stretches.items[running(ledger)].program &&
+    return is_of_this_launch(ledger, number) && earlier->program != ledger->stretches.items[running(ledger)].program &&
            !(earlier->is_released && ledger->has_acquired);
 }
 
@@ -67,6 +70,13 @@ static uint32_t site_of(Ledger *ledger, const Op *op) {
         VEC_PUSH(ledger->context, &ledger->sites, (Site){.op = op});
     }
     return (uint32_t)*(const int *)*slot;
+}
+
+static void note_reader(const Ledger *ledger, Cell *cell, uint32_t stretch, uint32_t site) {
+    if (is_of_this_launch(ledger, cell->reader))
+        return;
+    cell->reader = stretch;
+    cell->read_site = site;
 }
 
 /* Returns whether the bytes are known. */
@@ -83,10 +93,7 @@ static bool note_read(Ledger *ledger, const Spot *spot, Cell *cell, uint32_t sit
         return true;
     if (cell->has_changed && races_with(ledger, cell->writer))
         found_race(ledger, spot, cell->writer, cell->write_site);
-    if (!cell->reader || ledger->stretches.items[cell->reader].launch != ledger->launch) {
-        cell->reader = running(ledger);
-        cell->read_site = site;
-    }
+    note_reader(ledger, cell, running(ledger), site);
     return true;
 }
 
@@ -96,8 +103,10 @@ static void note_write(Ledger *ledger, const Spot *spot, Cell *cell, uint32_t si
         found_race(ledger, spot, cell->writer, cell->write_site);
     else if (changes && races_with(ledger, cell->reader))
         found_race(ledger, spot, cell->reader, cell->read_site);
-    const bool had_changed =
-        cell->writer && ledger->stretches.items[cell->writer].launch == ledger->launch && cell->has_changed;
+    /* A plain store still races with the atomics of other programs, as a read would, after one has taken its place. */
+    if (is_atomic(ledger, site) && !both_atomic && is_of_this_launch(ledger, cell->writer))
+        note_reader(ledger, cell, cell->writer, cell->write_site);
+    const bool had_changed = is_of_this_launch(ledger, cell->writer) && cell->has_changed;
     cell->has_changed = changes || had_changed;
     cell->writer = running(ledger);
     cell->write_site = site;
@@ -164,6 +173,13 @@ static bool before_access(void *data, const Machine *machine, const Op *op) {
     return true;
 }
 
+/* Whether an atomic sum was finite before this element, and is not now. */
+static bool overflows(const Machine *machine, const Op *op, int64_t element, Scalar left) {
+    const Value *old = op->opcode == OP_ATOMIC && op->attributes[0] == ATOMIC_ADD ? op->results[0] : NULL;
+    return old && !origins_is_finite(old->type.element, left) &&
+           origins_is_finite(old->type.element, interp_elements(machine, old)[element]);
+}
+
 static void after_write(Ledger *ledger, const Machine *machine, const Op *op) {
     const TileAccess access = tile_access(machine, op);
     Origin *origin = &ledger->sites.items[site_of(ledger, op)].origin;
@@ -171,9 +187,12 @@ static void after_write(Ledger *ledger, const Machine *machine, const Op *op) {
         const Scalar value = access.values[spot.element], left = scalar_read(access.element, host_memory(spot.address));
         if (op->opcode == OP_STORE && left != value)
             found_clash(ledger, &spot);
-        if (origin->op || ledger->has_read_unwritten || origins_is_finite(access.element, value))
+        if (origin->op || ledger->has_read_unwritten)
             continue;
-        *origin = origins_of(ledger->origins, op->operands[STORE_VALUE], spot.element);
+        if (!origins_is_finite(access.element, value))
+            *origin = origins_of(ledger->origins, op->operands[STORE_VALUE], spot.element);
+        else if (overflows(machine, op, spot.element, left))
+            *origin = (Origin){op, NULL, (int32_t)spot.element, running(ledger)};
     }
 }
 
@@ -376,6 +395,8 @@ Writer audit_writer(const Audit *audit, const Array *array, int64_t position) {
     if (!cell || !cell->writer)
         return (Writer){0};
     const Stretch *stretch = &ledger->stretches.items[cell->writer];
-    return (Writer){
-        ledger->sites.items[cell->write_site].op, stretch->launch, {stretch->id[0], stretch->id[1], stretch->id[2]}};
+    return (Writer){ledger->sites.items[cell->write_site].op,
+                    stretch->launch,
+                    {stretch->id[0], stretch->id[1], stretch->id[2]},
+                    ledger->coordinates[stretch->launch]};
 }

@@ -31,6 +31,7 @@ typedef struct {
     const Op *op; /* NULL if nothing wrote */
     int launch;
     uint32_t program[GRID_AXES];
+    bool depends_on_order; /* its launch looks at what atomics or volatile loads give */
 } Writer;
 
 /* Of the element at this row-major position. */

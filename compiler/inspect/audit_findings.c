@@ -40,11 +40,17 @@ static json_t *array_index(const Array *array, uint64_t address, int bytes) {
     return json_pack("[I]", (json_int_t)((offset - (offset < 0 ? bytes - 1 : 0)) / bytes));
 }
 
+static const char *array_name(const Ledger *ledger, const Spot *spot) {
+    const Array *array = &trial_of(ledger)->arrays.items[spot->array];
+    const int launch = ledger->stretches.items[spot->stretch].launch;
+    return launch < 0 ? array->name : launch_array_name(&trial_of(ledger)->launches.items[launch], array);
+}
+
 /* Such as "x[3, 17]". */
 static const char *element_name(const Ledger *ledger, const Spot *spot) {
     const Array *array = &trial_of(ledger)->arrays.items[spot->array];
     const json_t *index = scope_json(ledger->context, array_index(array, spot->address, spot->bytes));
-    return context_format(ledger->context, "%s%s", array->name, report_index_text(ledger->context, index));
+    return context_format(ledger->context, "%s%s", array_name(ledger, spot), report_index_text(ledger->context, index));
 }
 
 static const char *program_name(const Ledger *ledger, uint32_t stretch) {
@@ -63,7 +69,7 @@ static json_t *add_finding(Ledger *ledger, const char *kind, Harm harm, Location
     json_object_set(finding, "count", ledger->latest_count);
     if (spot->array >= 0) {
         const Array *array = &trial_of(ledger)->arrays.items[spot->array];
-        json_object_set_new(finding, "buffer", scope_json_string(context, array->name));
+        json_object_set_new(finding, "buffer", scope_json_string(context, array_name(ledger, spot)));
         json_object_set_new(finding, "index", array_index(array, spot->address, spot->bytes));
     }
     if (spot->stretch) {
@@ -106,7 +112,7 @@ static void found_bad_access(Ledger *ledger, const InterpFault *fault, Spot *spo
         return;
     if (spot->array >= 0 && !is_inside)
         message = context_format(context, "out of bounds: this %s %s, and `%s` has %" PRIu64 " elements", verb_of(op),
-                                 element_name(ledger, spot), trial_of(ledger)->arrays.items[spot->array].name,
+                                 element_name(ledger, spot), array_name(ledger, spot),
                                  (fault->buffer.end - fault->buffer.begin) / (uint64_t)spot->bytes);
     add_finding(ledger, kind, HARM_UNSAFE, op->location, spot, message);
 }

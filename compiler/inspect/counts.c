@@ -186,12 +186,52 @@ static void scale_up(Counter *counter) {
     }
 }
 
+static void mark_as_data(bool *is_data, Value *const *values, int count) {
+    for (int i = 0; i < count; i++)
+        is_data[values[i]->id] = true;
+}
+
+static bool gives_data(const Op *op, const bool *is_data) {
+    for (int i = 0; op && i < op->result_count; i++)
+        if (is_data[op->results[i]->id])
+            return true;
+    return false;
+}
+
+static bool is_other_arithmetic(const Op *op) {
+    const TypeRule rule = ir_ops[op->opcode].rule;
+    return op->opcode == OP_REDUCE || op->opcode == OP_SCAN || op->opcode == OP_GATHER || rule == RULE_SAME ||
+           rule == RULE_INTEGER || rule == RULE_COMPARE || rule == RULE_SELECT;
+}
+
+/* Data is what may end in a stored value. What serves only addresses and masks is mostly folded away, and is left out.
+ */
+static void count_other_operations(Counter *counter, const Region *region, bool *is_data) {
+    for (const Op *op = region->last; op; op = op->previous) {
+        if (op->opcode == OP_STORE || op->opcode == OP_ATOMIC)
+            mark_as_data(is_data, &op->operands[STORE_VALUE], 1);
+        for (int i = 0; i < op->region_count; i++)
+            count_other_operations(counter, op->regions[i], is_data);
+        if (is_access(op) || !gives_data(op->opcode == OP_YIELD ? region->owner : op, is_data))
+            continue;
+        mark_as_data(is_data, op->operands, op->operand_count);
+        Tally *tally = map_find(&counter->tallies, (const void *)&op, sizeof(const Op *));
+        if (!tally || tally->flops > 0 || !is_other_arithmetic(op))
+            continue;
+        const Type type = op->operands[op->operand_count - 1]->type;
+        if (type.rank && type.element != ELEMENT_PTR)
+            tally->operations = tally->runs * (double)type_count(type) * MIN(element_bytes(type.element), 4) / 4;
+    }
+}
+
 static void count_launch(Context *scratch, void *data) {
     Counter *counter = data;
     counter->scratch = scratch;
     counter->footprints = context_allocate(scratch, (size_t)counter->trial->arrays.count, sizeof *counter->footprints);
     trial_observe(scratch, counter->launch->launch, &(InterpObserver){next_program, NULL, after_op, NULL, counter});
     scale_up(counter);
+    const Function *kernel = counter->launch->launch->kernel;
+    count_other_operations(counter, kernel->body, NEW_ARRAY(scratch, bool, kernel->value_count));
 }
 
 static Reuse cut_into_parts(InterpBuffer span) {

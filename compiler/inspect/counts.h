@@ -10,6 +10,7 @@ enum { SECTOR_BYTES = 32, REUSE_BINS = 128 };
 typedef struct {
     const Op *op;
     double runs, flops;
+    double operations; /* on tiles of data, that are no flops; each as if on 32 bits */
     /* Of a load, store or atomic. */
     int array;                      /* that it reached first, or -1 */
     double bytes, most_bytes;       /* that it asks for, and would without its mask */

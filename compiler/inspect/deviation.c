@@ -5,7 +5,7 @@
 #include <math.h>
 #include <string.h>
 
-enum { SHORT_SUM = 64 };
+enum { SHORT_SUM = 64, ELEMENTS_FOR_EACH_TIE = 100, STEPS_AFTER_ROUNDING = 8 };
 
 /* Two units in the last place of the narrow types. tf32 has the digits of f16, and drops the rest unrounded. */
 static const double tolerances[ELEMENT_COUNT] = {
@@ -65,6 +65,27 @@ double tolerance_of(const Tolerance *tolerance, Element element) {
         return tolerance->given;
     const double summed = tolerances[element == ELEMENT_F64 ? ELEMENT_F64 : ELEMENT_F32] * tolerance->sum_factor;
     return MAX(MAX(tolerances[element], summed), tolerance->narrowest);
+}
+
+/* Looks through what follows the rounding in a quantisation: casts, views, a clamp and a zero point. */
+static bool comes_from_float(const Value *value, int depth) {
+    const Op *op = value->op;
+    if (element_is_float(value->type.element))
+        return true;
+    const Opcode opcode = op ? op->opcode : OP_CONSTANT;
+    const bool passes_on = opcode == OP_CAST || opcode == OP_BROADCAST || opcode == OP_RESHAPE || opcode == OP_MIN ||
+                           opcode == OP_MAX || opcode == OP_ADD || opcode == OP_SUB || opcode == OP_SELECT;
+    for (int i = opcode == OP_SELECT; passes_on && depth > 0 && i < op->operand_count; i++)
+        if (value->type.element != ELEMENT_I1 && comes_from_float(op->operands[i], depth - 1))
+            return true;
+    return false;
+}
+
+bool deviation_is_from_rounding(const Deviation *deviation, const Op *store) {
+    const Value *stored = store && store->opcode == OP_STORE ? store->operands[STORE_VALUE] : NULL;
+    return stored && !element_is_float(stored->type.element) && deviation->ulps.error <= 1 &&
+           deviation->mismatches <= divide_up(deviation->compared, ELEMENTS_FOR_EACH_TIE) &&
+           comes_from_float(stored, STEPS_AFTER_ROUNDING);
 }
 
 /* How many of the type's values lie from one to the other. */

@@ -34,4 +34,8 @@ typedef struct {
 Deviation deviation_measure(Element element, const void *actual, const void *expected, const bool *known, int64_t count,
                             double tolerance);
 
+/* Whether these are integers that the store, which may be NULL, has made from floats, and a few of them are off by
+ * one, as when a float lies next to a tie. */
+bool deviation_is_from_rounding(const Deviation *deviation, const Op *store);
+
 #endif

@@ -80,7 +80,7 @@ static void match_kernels(Profile *profile) {
 }
 
 typedef struct {
-    double flops, dot_flops, requested_bytes;
+    double flops, dot_flops, operations, requested_bytes;
     const Tally *largest_dot;
 } Totals;
 
@@ -89,6 +89,7 @@ static Totals add_up(const Profile *profile) {
     EACH_KERNEL (kernel, profile)
         EACH_TALLY (tally, kernel) {
             totals.flops += tally->flops;
+            totals.operations += tally->operations;
             totals.requested_bytes += tally->bytes;
             if (tally->op->opcode != OP_DOT)
                 continue;
@@ -134,7 +135,9 @@ static void add_verdict(Profile *profile, const Totals *totals, json_t *report) 
     const double read_seconds = 1 / MAX(peaks->read_bytes, peaks->copied_bytes);
     const double write_seconds = 2 / peaks->copied_bytes - read_seconds;
     const double memory = profile->counts.read_bytes * read_seconds + profile->counts.written_bytes * write_seconds;
-    const double compute = totals->dot_flops / peaks->dot_flops + (totals->flops - totals->dot_flops) / peaks->flops;
+    /* Some chips do twice as many other operations as multiply-adds, so one counts as a single flop. */
+    const double compute =
+        totals->dot_flops / peaks->dot_flops + (totals->flops - totals->dot_flops + totals->operations) / peaks->flops;
     profile->limit_seconds = MAX(memory, compute);
     const double share = profile->seconds > 0 ? MIN(profile->limit_seconds / profile->seconds, 1) : 0;
     const bool is_short =
@@ -152,14 +155,26 @@ static void add_verdict(Profile *profile, const Totals *totals, json_t *report) 
                   report_number(peaks->dot_flops), "launch_seconds", report_number(peaks->launch_seconds)));
 }
 
+/* As the dearest kernel that takes it calls it. */
+static const char *array_name(const Profile *profile, int array) {
+    const Kernel *dearest = NULL;
+    EACH_KERNEL (kernel, profile)
+        EACH_TALLY (tally, kernel)
+            if (tally->array == array && (!dearest || kernel->share > dearest->share))
+                dearest = kernel;
+    const Array *named = &profile->tiles->arrays.items[array];
+    return dearest ? launch_array_name(dearest->counts->launch, named) : named->name;
+}
+
 static json_t *reuse_json(const Profile *profile) {
     json_t *all = json_array();
     for (int i = 0; i < profile->tiles->arrays.count; i++) {
         const Array *array = &profile->tiles->arrays.items[i];
         if (trial_array_at(profile->tiles, array->span.begin) == i)
             json_array_append_new(
-                all, json_pack("{s:o, s:o}", "buffer", scope_json_string(profile->context, array->name), "accesses",
-                               report_numbers(profile->counts.reuse[i].times, profile->counts.reuse[i].count)));
+                all,
+                json_pack("{s:o, s:o}", "buffer", scope_json_string(profile->context, array_name(profile, i)),
+                          "accesses", report_numbers(profile->counts.reuse[i].times, profile->counts.reuse[i].count)));
     }
     return all;
 }
@@ -188,16 +203,17 @@ json_t *profile_run(Context *context, const Subject *subject, const Device *devi
     const Counts *counts = &profile.counts;
     json_t *report = scope_json(
         context,
-        json_pack("{s:o, s:s, s:o, s:s, s:n, s:n, s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:o, s:o, s:o, s:o, s:o}", "name",
-                  scope_json_string(context, subject->request.name), "device", device->name, "model",
+        json_pack("{s:o, s:s, s:o, s:s, s:n, s:n, s:o, s:o, s:o, s:o, s:o, s:o, s:b, s:b, s:o, s:o, s:o, s:o, s:o}",
+                  "name", scope_json_string(context, subject->request.name), "device", device->name, "model",
                   scope_json_string(context, device->info->name), "target",
                   destination_name(context, &device->destination), "seconds", "bound", "bytes",
                   report_count(counts->read_bytes + counts->written_bytes), "read_bytes",
                   report_count(counts->read_bytes), "written_bytes", report_count(counts->written_bytes),
                   "requested_bytes", report_count(totals.requested_bytes), "flops", report_count(totals.flops),
-                  "sampled", counts->is_sampled, "lines_measured", profile.lines_are_measured, "lines",
-                  costs_lines_json(&profile), "accesses", kernels_accesses_json(&profile), "kernels",
-                  kernels_json(&profile), "reuse", reuse_json(&profile), "listing", costs_listing_json(&profile)));
+                  "other_operations", report_count(totals.operations), "sampled", counts->is_sampled, "lines_measured",
+                  profile.lines_are_measured, "lines", costs_lines_json(&profile), "accesses",
+                  kernels_accesses_json(&profile), "kernels", kernels_json(&profile), "reuse", reuse_json(&profile),
+                  "listing", costs_listing_json(&profile)));
     if (profile.is_timed)
         add_verdict(&profile, &totals, report);
     json_object_set_new(report, "counters",

@@ -57,8 +57,8 @@ static double estimate(const Profile *profile, const Tally *tally) {
         return 0;
     const Type type =
         is_access(op) ? access_type(op) : (op->region_count || !op->result_count ? op->operands : op->results)[0]->type;
-    const double arithmetic = tally->runs * MAX((double)type_count(type), costs_core_width(profile)) *
-                              price_of(op, type) / (peaks->flops / 2);
+    const double priced = tally->runs * MAX((double)type_count(type), costs_core_width(profile)) * price_of(op, type);
+    const double arithmetic = MAX(priced, tally->operations) / (peaks->flops / 2);
     /* All cores wait while the atomics on one address take their turns. */
     const double turns = op->opcode == OP_ATOMIC && tally->array >= 0 ? tally->bytes / tally->distinct_bytes : 0;
     return arithmetic + turns * profile->cores * costs_core_width(profile) / (peaks->flops / 2) + tally->memory_seconds;

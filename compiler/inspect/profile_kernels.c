@@ -87,16 +87,18 @@ static json_t *access_json(const Profile *profile, const Kernel *kernel, const T
     const int guard = kernels_guard_of(profile, kernel, tally);
     json_t *access = report_place(context, tally->op->location);
     json_object_update_new(
-        access,
-        json_pack(
-            "{s:o, s:s, s:o, s:o, s:s?, s:o, s:o, s:o, s:o}", "kernel",
-            scope_json_string(context, kernel->counts->launch->kernel->name), "kind", ir_ops[tally->op->opcode].name,
-            "buffer", scope_json_string(context, profile->tiles->arrays.items[tally->array].name), "bytes",
-            report_count(tally->bytes), "mechanism", movement ? schedule_mechanism_name(movement->mechanism) : NULL,
-            "width_bytes", movement ? json_integer(movement->width_bytes) : json_null(), "sector_use",
-            report_number(MIN(tally->bytes / tally->sector_bytes, 1)), "unmasked",
-            report_number(tally->bytes / tally->most_bytes), "failed_guard",
-            guard < 0 ? json_null() : scope_json_string(context, kernels_describe_guard(profile, kernel, guard))));
+        access, json_pack("{s:o, s:s, s:o, s:o, s:s?, s:o, s:o, s:o, s:o}", "kernel",
+                          scope_json_string(context, kernel->counts->launch->kernel->name), "kind",
+                          ir_ops[tally->op->opcode].name, "buffer",
+                          scope_json_string(context, launch_array_name(kernel->counts->launch,
+                                                                       &profile->tiles->arrays.items[tally->array])),
+                          "bytes", report_count(tally->bytes), "mechanism",
+                          movement ? schedule_mechanism_name(movement->mechanism) : NULL, "width_bytes",
+                          movement ? json_integer(movement->width_bytes) : json_null(), "sector_use",
+                          report_number(MIN(tally->bytes / tally->sector_bytes, 1)), "unmasked",
+                          report_number(tally->bytes / tally->most_bytes), "failed_guard",
+                          guard < 0 ? json_null()
+                                    : scope_json_string(context, kernels_describe_guard(profile, kernel, guard))));
     return access;
 }
 

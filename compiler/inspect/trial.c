@@ -159,19 +159,24 @@ static void record_launch(Context *own, Function *kernel, const InterpLaunch *la
         context_fail_again(own, context_error(recording->context));
 }
 
-/* A temporary is called after the first parameter that it is passed as. */
-static void list_temporaries(Context *context, Trial *trial, const Launch *launch) {
+/* The first of the launch's parameters that points into the span, or -1. */
+static int parameter_into(const Launch *launch, InterpBuffer span) {
     const Values *parameters = &launch->kernel->body->parameters;
-    for (int b = 0; b < launch->launch.buffer_count; b++)
-        for (int i = 0; i < parameters->count; i++) {
-            const InterpBuffer span = launch->launch.buffers[b];
-            const Scalar address = launch->launch.arguments[i];
-            if (parameters->items[i]->type.element != ELEMENT_PTR || address < span.begin || address >= span.end)
-                continue;
-            const int known = trial_array_at(trial, span.begin);
-            if (known < 0 || trial->arrays.items[known].span.end < span.end)
-                VEC_PUSH(context, &trial->arrays, (Array){.name = launch_parameter_name(launch, i), .span = span});
-        }
+    for (int i = 0; i < parameters->count; i++) {
+        const Scalar address = launch->launch.arguments[i];
+        if (parameters->items[i]->type.element == ELEMENT_PTR && span.begin <= address && address < span.end)
+            return i;
+    }
+    return -1;
+}
+
+static void list_temporaries(Context *context, Trial *trial, const Launch *launch) {
+    for (int i = 0; i < launch->launch.buffer_count; i++) {
+        const InterpBuffer span = launch->launch.buffers[i];
+        const int parameter = parameter_into(launch, span), known = trial_array_at(trial, span.begin);
+        if (parameter >= 0 && (known < 0 || trial->arrays.items[known].span.end < span.end))
+            VEC_PUSH(context, &trial->arrays, (Array){.name = launch_parameter_name(launch, parameter), .span = span});
+    }
 }
 
 void trial_record(Context *context, Trial *trial) {
@@ -209,6 +214,11 @@ int trial_array_at(const Trial *trial, uint64_t address) {
         if (trial->arrays.items[i].span.begin <= address && address < trial->arrays.items[i].span.end)
             return i;
     return -1;
+}
+
+const char *launch_array_name(const Launch *launch, const Array *array) {
+    const int parameter = array->tensor ? -1 : parameter_into(launch, array->span);
+    return parameter < 0 ? array->name : launch_parameter_name(launch, parameter);
 }
 
 const char *launch_parameter_name(const Launch *launch, int parameter) {

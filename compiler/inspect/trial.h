@@ -53,6 +53,8 @@ void trial_observe(Context *context, const Launch *launch, const InterpObserver 
 
 /* The first of the arrays that holds the address, or -1. */
 int trial_array_at(const Trial *trial, uint64_t address);
+/* A temporary is called after the parameter that this launch takes it as, or else after the first that it was. */
+const char *launch_array_name(const Launch *launch, const Array *array);
 /* As the source calls a kernel's parameter. */
 const char *launch_parameter_name(const Launch *launch, int parameter);
 uint64_t launch_program_count(const Launch *launch);

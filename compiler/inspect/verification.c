@@ -88,6 +88,11 @@ static json_t *explain(Context *context, Mismatch *mismatch) {
         message = context_format(context, "%s; %s", message,
                                  writer.op ? "this writes it" : "no program that the interpreter ran writes it");
     }
+    if (writer.depends_on_order)
+        message = context_format(
+            context,
+            "%s; the kernel uses what atomics or volatile loads give, so the order of its programs may be the cause",
+            message);
     if (writer.op) {
         json_object_set_new(json, "program", report_triple(writer.program));
         message = context_format(context, "%s (in %s, program (%u, %u, %u))", message,
@@ -128,9 +133,12 @@ static void compare_outputs(Context *context, const Checker *checker, const Tria
             continue;
         const Element element = tensor_element(tensor_dtype(array->tensor));
         const double tolerance = tolerance_of(&mismatch.tolerance, element);
-        const Deviation deviation = deviation_measure(
+        Deviation deviation = deviation_measure(
             element, fetch_like(context, trial, array)->view.data, reference->tensor->view.data,
             is_audited ? audit_known(context, audit, array) : reference->known, tensor_count(array->tensor), tolerance);
+        if (deviation.mismatches && mismatch.tolerance.given != 0 &&
+            deviation_is_from_rounding(&deviation, audit_writer(audit, array, deviation.mismatch.position).op))
+            deviation.mismatches = 0;
         if (array->is_result || reference->is_from_file || audit_has_written(audit, array) || deviation.mismatches) {
             json_array_append_new(outputs, deviation_json(context, array, &deviation, tolerance));
             has_elements |= tensor_count(array->tensor) > 0;

@@ -319,6 +319,14 @@ def test_rounding_is_allowed_and_no_more(command: Command, tmp_path: Path, dtype
     assert "at element 2000" in report["candidates"][2]["reason"]
 
 
+def test_a_tolerance_holds_for_quantised_arrays(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "noisy.tile").write_text(NOISY)
+    np.save(tmp_path / "x.npy", np.full(2048, 64, np.int8))
+    words = "noisy.tile noisy x=x.npy error=0.02 --grid 1 --sweep BLOCK=0,1,9 -d interp"
+    assert "has 65 at element 2000 where the reference has 64 (if these are" in verdicts(tune(command, words))[1]
+    assert [each["ok"] for each in tune(command, f"{words} --tolerance 0.02")["candidates"]] == [True, True, False]
+
+
 @pytest.mark.wide
 def test_the_tolerance_can_be_widened(command: Command, tmp_path: Path) -> None:
     (tmp_path / "noisy.tile").write_text(NOISY)

@@ -91,6 +91,24 @@ def dot(a, b, c):
     assert report["flops"] == 2 * 20 * 7 * 3
 
 
+def test_integers_are_work_unless_they_only_make_addresses(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "hash.tile").write_text("""
+@triton.jit
+def hash_kernel(x, words, rounds):
+    at = tl.arange(0, 64) ^ rounds
+    word = tl.load(x + at, at < 1000)
+    for _ in range(rounds):
+        word = (word ^ word >> 7) * 31
+    tl.store(words + at, word)
+
+def hashed(x, rounds):
+    hash_kernel[(1,)](x, torch.zeros_like(x), rounds)
+""")
+    report = profile(command, "hash.tile", "hashed", "x=ones:i32:64", "rounds=50", *HOPPER)
+    assert (report["flops"], report["other_operations"], report["lines"][0]["line"]) == (0, 3 * 50 * 64, 7)
+    assert report["accesses"][-1]["buffer"] == report["reuse"][-1]["buffer"] == "words"
+
+
 @pytest.mark.long
 def test_a_matmul_s_counts_and_pipeline(command: Command) -> None:
     operands = (f"{name}=zeros:fp16:2048x2048" for name in "ab")

@@ -35,6 +35,7 @@ DETAILS: dict[str, dict[str, object]] = {
     "no_mask": {"buffer": "x", "index": [1000], "program": [7, 0, 0], "element": [104]},
     "one_too_far": {"buffer": "result0", "index": [1000], "program": [7, 0, 0]},
     "lost_update": {"buffer": "result0", "index": [0], "program": [1, 0, 0]},
+    "late_zero": {"buffer": "result0", "index": [0], "program": [1, 0, 0]},
     "shift_in_place": {"buffer": "x", "index": [128], "program": [1, 0, 0], "count": 7},
     "clashing_scatter": {"buffer": "x", "index": [0]},
     "empty_accumulator": {"buffer": "result0", "index": [0], "program": [0, 0, 0]},
@@ -42,6 +43,7 @@ DETAILS: dict[str, dict[str, object]] = {
     "false_multiple": {"program": [1, 0, 0]},
     "false_assume": {"program": [0, 0, 0]},
     "overflow": {"buffer": "result0", "kernel": "overflow_kernel"},
+    "narrow_total": {"buffer": "result0", "program": [2, 0, 0]},
     "masked_row": {"buffer": "result0", "index": [0], "program": [0, 0, 0]},
     "log_of_zero": {"buffer": "result0", "kernel": "logarithm_kernel"},
     "waits_for_later": {"program": [0, 0, 0]},
@@ -154,6 +156,27 @@ def test_only_what_a_sample_settles_is_compared(command: Command) -> None:
     assert report["devices"][0]["reason"].startswith("inconclusive: ")
     assert not report["findings"] and report["devices"][0]["outputs"][0]["compared"] == 0
     assert "a sample of 10 of its 100" in command("verify", SOUND, "two_stages", X, "-dcpu", "--programs=10").stdout
+
+
+@pytest.mark.parametrize(
+    ("wrong", "by", "options", "status"), [(2, 1, (), 0), (3, 1, (), 1), (1, 2, (), 1), (1, 1, ("--tolerance", 0), 1)]
+)
+def test_a_few_rounded_floats_may_be_off_by_one(
+    command: Command, tmp_path: Path, wrong: int, by: int, options: tuple[object, ...], status: int
+) -> None:
+    np.save(tmp_path / "y.npy", np.where(np.arange(200) < wrong, 4 + by, 4).astype(np.int8))
+    verify(command, SOUND, "quantised", "x=ones:fp32:200", "-dinterp", "--expect", "y.npy", *options, status=status)
+
+
+def test_a_mismatch_says_if_the_order_of_programs_counts(command: Command, tmp_path: Path) -> None:
+    np.save(tmp_path / "y.npy", np.array([1, 0, *range(2, 200)], np.int32))
+    (device,) = verify(command, SOUND, "tickets", "count=200", "-dinterp", "--expect", "y.npy", status=1)["devices"]
+    assert "the order of its programs may be the cause" in device["mismatch"]["message"]
+
+
+def test_a_temporary_has_the_name_that_the_kernel_gives_it(command: Command) -> None:
+    (finding, *_) = verify(command, SOUND, "tickets", "count=1", "first=1", "-dinterp", status=1)["findings"]
+    assert finding["buffer"] == "next_ptr" and "updates next_ptr[1], and `next_ptr` has 1" in finding["message"]
 
 
 def test_expected_files(command: Command, tmp_path: Path) -> None:

@@ -1,5 +1,6 @@
 #include "tools/tune/jury.h"
 
+#include "compiler/compare.h"
 #include "compiler/scope.h"
 #include "tools/terminal.h"
 #include "tools/tune/children.h"
@@ -251,9 +252,19 @@ static void load_all(void *data, Candidates candidates) {
     need_reference(hearing);
 }
 
+static bool is_reference(const Hearing *hearing, const Candidate *candidate) {
+    return !memcmp(&candidate->identity, &hearing->reference->runnable.identity, sizeof(Digest));
+}
+
 static void check(void *data, Candidate *candidate, bool is_thorough) {
     const Hearing *hearing = data;
-    drop_if(hearing, candidate, runner_check(hearing->court.runner, runnable_of(candidate), is_thorough));
+    const char *failure = runner_check(hearing->court.runner, runnable_of(candidate), is_thorough);
+    if (failure && strstr(failure, COMPARE_MISMATCH) && is_reference(hearing, candidate))
+        failure = context_format(hearing->context,
+                                 "%s, though this is the reference's own code: the results change from run to run, as "
+                                 "with a race or the order of atomics",
+                                 scope_reason(failure));
+    drop_if(hearing, candidate, failure);
     advance(hearing->court.progress, 0, 0);
 }
 
