@@ -319,6 +319,14 @@ def test_rounding_is_allowed_and_no_more(command: Command, tmp_path: Path, dtype
     assert "at element 2000" in report["candidates"][2]["reason"]
 
 
+def test_eight_bit_floats_are_stored_by_their_short_names(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "cast.tile").write_text(
+        "@triton.jit\ndef cast(x, TYPE: tl.constexpr):\n    tl.store(x, tl.load(x).to(TYPE))\n"
+    )
+    report = tune(command, "cast.tile cast x=ones:fp8e4nv:1 --grid 1 --sweep TYPE=torch.float8_e5m2 -d interp")
+    assert (report["results"][0]["winner"]["types"], report["best"]) == ("fp8e4nv", {"TYPE": "fp8e5"})
+
+
 def test_a_tolerance_holds_for_quantised_arrays(command: Command, tmp_path: Path) -> None:
     (tmp_path / "noisy.tile").write_text(NOISY)
     np.save(tmp_path / "x.npy", np.full(2048, 64, np.int8))
