@@ -4,6 +4,7 @@
  * library/modules/NAME.tile is the module NAME, and library/NAME.tile is tilec.NAME. They hide installed packages.
  * library/packages/PATH.tile replaces an installed PATH.py, which asks the machine what only the target can answer. */
 #include "base/spelling.h"
+#include "base/text_file.h"
 #include "frontend/library.h"
 #include "frontend/modules_internal.h"
 
@@ -62,7 +63,7 @@ void module_load(Evaluator *evaluator, Module *module) {
     if (!module->source)
         module->source = replacement_of(evaluator, module->path);
     if (!module->source) {
-        module->source = syntax_read(evaluator->context, module->path, evaluator->where);
+        module->source = text_file_read(evaluator->context, module->path, MAX_SOURCE_BYTES, evaluator->where);
         VEC_PUSH(evaluator->context, &evaluator->modules->sources, module->source);
     }
     module->syntax = syntax_parse_module(evaluator->context, &evaluator->names, module->source, module->in_library);
@@ -188,7 +189,7 @@ void modules_open(Evaluator *evaluator, const char *path) {
     modules->epoch = 1;
     modules->builtins = module_library(evaluator, "builtins");
     modules->main = module_at(evaluator, stem, resolved ? resolved : path, strcmp(stem, "__init__") ? NULL : folder);
-    modules->main->source = syntax_read(evaluator->context, path, NOWHERE);
+    modules->main->source = text_file_read(evaluator->context, path, MAX_SOURCE_BYTES, NOWHERE);
     VEC_PUSH(evaluator->context, &modules->sources, modules->main->source);
     module_load(evaluator, modules->main);
 
@@ -242,7 +243,7 @@ const Source *modules_read_data(Evaluator *evaluator, const char *path) {
     for (int i = 0; i < modules->roots.count; i++) {
         if (!lies_in(resolved, resolve(evaluator, modules->roots.items[i], S_IFDIR)))
             continue;
-        const Source *source = syntax_read(evaluator->context, resolved, evaluator->where);
+        const Source *source = text_file_read(evaluator->context, resolved, MAX_SOURCE_BYTES, evaluator->where);
         VEC_PUSH(evaluator->context, &modules->sources, source);
         return source;
     }

@@ -151,9 +151,6 @@ struct Node {
     void *memo; /* for the evaluator: what the node gave, if it always gives that */
 };
 
-/* Reads a file as UTF-8. `where` is the place to blame if it cannot be read. */
-const Source *syntax_read(Context *context, const char *path, Location where);
-
 const char *syntax_intern(Context *context, Map *names, const char *bytes, size_t length);
 
 /* A block, no deeper than MAX_TREE_DEPTH. With `defer`, which is for the library, functions' bodies are only skipped;

@@ -157,8 +157,9 @@ def test_sizes_and_files_make_many_calls(command: Command, tmp_path: Path) -> No
     (tmp_path / "more").mkdir()
     np.save(tmp_path / "more/x.npy", np.ones(7, np.float32))
     lines = "# a comment\naccumulate x=x.npy\n\naccumulate @0=zeros:u8:64 x=@0:fp32:6:1:8 # a view\nonce flag=0\n"
-    (tmp_path / "more/calls").write_text(lines)
-    assert sizes("accumulate --calls more/calls") == [7, 6]
+    for saved in (lines, "\ufeff" + lines.replace("\n", "\r\n"), lines.replace("\n", "\r")):
+        (tmp_path / "more/calls").write_bytes(saved.encode())
+        assert sizes("accumulate --calls more/calls") == [7, 6]
 
 
 @pytest.mark.wide

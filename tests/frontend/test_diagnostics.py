@@ -71,7 +71,7 @@ def test_syntax(load_source: LoadSource, text: str, message: str) -> None:
         (b"a = 1\n# caf\xe9", "source.tile:2:6: error: byte 0xE9 is not UTF-8 text; save the file as UTF-8"),
         ("a = 1".encode("utf-16"), "source.tile:1:1: error: byte 0xFF is not UTF-8 text"),
         ("a = 1".encode("utf-16-le"), "source.tile:1:2: error: byte 0x00 is not UTF-8 text"),
-        (b"#" * (4 << 20) + b"\n", "source.tile is larger than the limit of 4 MiB for a source"),
+        (b"#" * (4 << 20) + b"\n", "source.tile is larger than the limit of 4 MiB"),
         (None, "cannot read source.tile: No such file or directory"),
     ],
     ids=["latin-1", "utf-16", "utf-16-le", "large", "absent"],

@@ -1,10 +1,13 @@
 #include "tools/tune/calls.h"
 
+#include "base/text_file.h"
 #include "compiler/files.h"
 
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
+
+enum { MOST_FILE_BYTES = 64 << 20 };
 
 const char *calls_text(Context *context, const TunedCall *call) {
     Text text = {0};
@@ -17,7 +20,7 @@ const char *calls_text(Context *context, const TunedCall *call) {
 /* The length of the word at the start, in which a quoted string may hold spaces. */
 static size_t word_length(const char *text) {
     size_t length = 0;
-    for (char quote = 0; text[length] && (quote || !strchr(" \t\r", text[length])); length++) {
+    for (char quote = 0; text[length] && (quote || !strchr(" \t", text[length])); length++) {
         if (quote && text[length] == '\\' && text[length + 1])
             length++;
         else if (quote ? text[length] == quote : strchr("'\"", text[length]) && length && text[length - 1] == '=')
@@ -34,7 +37,7 @@ static bool read_line(Context *context, const char *text, Location where, TunedC
     for (int i = 0; i < common.count; i++)
         VEC_PUSH(context, &call->arguments.words, common.items[i]);
     bool has_words = false;
-    for (; *(text += strspn(text, " \t\r")) && *text != '#'; text += word_length(text), has_words = true) {
+    for (; *(text += strspn(text, " \t")) && *text != '#'; text += word_length(text), has_words = true) {
         const char *word = context_copy(context, text, word_length(text));
         where.column = (uint32_t)(text - start) + 1;
         if (*word == '=' || (!strchr(word, '=') && has_words))
@@ -51,11 +54,7 @@ static bool read_line(Context *context, const char *text, Location where, TunedC
 
 /* With a name on the command line, the lines that have another are left out. */
 static TunedCalls read_file(Context *context, const char *path, TunedCall model) {
-    const Bytes file = file_map(context, path);
-    Source *source = NEW(context, Source);
-    *source = (Source){path, context_copy(context, file.bytes, file.length), file.length};
-    if (strlen(source->text) != file.length)
-        context_fail(context, NOWHERE, "%s is not text; a file of calls has NAME ARG... on each line", path);
+    const Source *source = text_file_read(context, path, MOST_FILE_BYTES, NOWHERE);
     const Words lines = command_line_split(context, source->text, '\n');
     TunedCalls calls = {0};
     model.arguments.folder = context_copy(context, path, (size_t)(file_name(path) - path));
