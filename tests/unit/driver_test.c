@@ -72,21 +72,32 @@ static void *download_and_free(Rig *rig, void *address, size_t bytes) {
     return copy;
 }
 
+static bool has_chip(const tile_device_info *info, const char *chip) {
+    for (int i = 0; i < info->chip_count; i++)
+        if (!strcmp(info->chips[i], chip))
+            return true;
+    return false;
+}
+
 static void a_device_describes_itself(void **state) {
     const Rig *rig = *state;
     const tile_device_info *info = tile_device_get_info(rig->device);
     assert_true(info->name[0] && info->cores >= 1 && info->memory_bytes > 0 && info->chip_count >= 1);
-    /* Its chips are the compiler's, in the compiler's order. */
+    /* Its chips are the compiler's, in the compiler's order unless it is a processor, whose maker has a say. */
     const Target *previous = NULL;
     for (int i = 0; i < info->chip_count; i++) {
         const Target *target = target_find(info->driver, info->chips[i]);
-        assert_true(target && (!previous || target > previous));
+        assert_true(target && (!previous || target > previous || is_on(rig, "cpu")));
         previous = target;
     }
     if (is_on(rig, "vulkan"))
         assert_string_equal(info->chips[0], "matrix8");
-    if (is_on(rig, "cpu"))
-        assert_int_equal(info->chip_count, 1 + !!__builtin_cpu_supports("avx2") + !!__builtin_cpu_supports("avx512vl"));
+    if (is_on(rig, "cpu")) {
+        assert_string_equal(info->chips[info->chip_count - 1], "x86-64-v2");
+        assert_int_equal(has_chip(info, "x86-64-v3"), !!__builtin_cpu_supports("avx2"));
+        assert_int_equal(has_chip(info, "x86-64-v4"), !!__builtin_cpu_supports("avx512vl"));
+        assert_int_equal(has_chip(info, "x86-64-v4-bf16"), !!__builtin_cpu_supports("avx512bf16"));
+    }
 }
 
 static void copies_and_fills_touch_only_their_bytes(void **state) {
