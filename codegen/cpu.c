@@ -127,7 +127,8 @@ static bool translate_own(LlvmEmitter *emitter, const Op *op, LLVMValueRef *resu
     case OP_SHARED: *result = LLVMGetParam(emitter->function, PARAMETER_SHARED); return true;
     case OP_FOLLOWS: *result = follows(emitter, launch); return true;
     case OP_PREFETCH: prefetch(emitter, op); return true;
-    case OP_PAIR_MULTIPLY: *result = x86_pair_multiply(emitter, op, launch->target->vector_bytes); return true;
+    case OP_SCALE:
+    case OP_PAIR_MULTIPLY: *result = x86_arithmetic(emitter, op, launch->target->vector_bytes); return true;
     case OP_BLOCK_MULTIPLY: x86_block_multiply(emitter, op); return true;
     case OP_READ:
     case OP_WRITE: return translate_access(emitter, op, result);

@@ -1,5 +1,5 @@
-/* Products of pairs, and AMX. See the Intel 64 and IA-32 Architectures Software Developer's Manual, volume 2, for
- * PMADDWD, VDPBF16PS, LDTILECFG, TDPBF16PS and TDPBSSD. */
+/* Products of pairs, scaling, and AMX. See the Intel 64 and IA-32 Architectures Software Developer's Manual, volume 2,
+ * for PMADDWD, VDPBF16PS, VSCALEFPS, LDTILECFG, TDPBF16PS and TDPBSSD. */
 #include "codegen/cpu_x86.h"
 
 #include <string.h>
@@ -29,14 +29,23 @@ static LLVMValueRef take(LlvmEmitter *emitter, LLVMValueRef low, LLVMValueRef hi
     return LLVMBuildShuffleVector(emitter->builder, low, high, LLVMConstVector(indices, (unsigned)count), "");
 }
 
-static LLVMValueRef multiply_pairs(LlvmEmitter *emitter, const Op *op, int first, int count, int register_words) {
+/* On one register of each operand, which has `count` words. */
+typedef LLVMValueRef Instruction(LlvmEmitter *emitter, const Op *op, LLVMValueRef *x, int count);
+
+static LLVMValueRef in_registers(LlvmEmitter *emitter, const Op *op, Instruction *instruction, int first, int count,
+                                 int register_words) {
     if (count > register_words) {
-        LLVMValueRef low = multiply_pairs(emitter, op, first, count / 2, register_words);
-        return take(emitter, low, multiply_pairs(emitter, op, first + count / 2, count / 2, register_words), 0, count);
+        LLVMValueRef low = in_registers(emitter, op, instruction, first, count / 2, register_words);
+        LLVMValueRef high = in_registers(emitter, op, instruction, first + count / 2, count / 2, register_words);
+        return take(emitter, low, high, 0, count);
     }
     LLVMValueRef x[3];
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < op->operand_count; i++)
         x[i] = take(emitter, llvm_operand(emitter, op, i), llvm_operand(emitter, op, i), first, count);
+    return instruction(emitter, op, x, count);
+}
+
+static LLVMValueRef multiply_pairs(LlvmEmitter *emitter, const Op *op, LLVMValueRef *x, int count) {
     if (op->attributes[0] == ELEMENT_BF16)
         return cpu_call(emitter, context_format(emitter->context, "llvm.x86.avx512bf16.dpbf16ps.%d", count * 32), NULL,
                         (LLVMValueRef[]){x[2], x[1], x[0]});
@@ -47,8 +56,17 @@ static LLVMValueRef multiply_pairs(LlvmEmitter *emitter, const Op *op, int first
     return LLVMBuildAdd(emitter->builder, x[2], cpu_call(emitter, name, NULL, x), "");
 }
 
-LLVMValueRef x86_pair_multiply(LlvmEmitter *emitter, const Op *op, int vector_bytes) {
-    return multiply_pairs(emitter, op, 0, op->results[0]->type.shape[0], vector_bytes / WORD_BYTES);
+static LLVMValueRef scale(LlvmEmitter *emitter, const Op *op, LLVMValueRef *x, int count) {
+    enum { CURRENT_ROUNDING = 4 };
+    (void)op;
+    return cpu_call(emitter, "llvm.x86.avx512.mask.scalef.ps.512", NULL,
+                    (LLVMValueRef[]){x[0], x[1], x[0], number(emitter, ELEMENT_U16, (1 << count) - 1),
+                                     number(emitter, ELEMENT_I32, CURRENT_ROUNDING)});
+}
+
+LLVMValueRef x86_arithmetic(LlvmEmitter *emitter, const Op *op, int vector_bytes) {
+    return in_registers(emitter, op, op->opcode == OP_SCALE ? scale : multiply_pairs, 0, op->results[0]->type.shape[0],
+                        vector_bytes / WORD_BYTES);
 }
 
 void x86_configure_tiles(LlvmEmitter *emitter) {

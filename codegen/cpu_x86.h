@@ -7,7 +7,8 @@
 /* Calls an intrinsic. `overloaded` is its one type that varies, or NULL. */
 LLVMValueRef cpu_call(LlvmEmitter *emitter, const char *name, LLVMTypeRef overloaded, LLVMValueRef *arguments);
 
-LLVMValueRef x86_pair_multiply(LlvmEmitter *emitter, const Op *op, int vector_bytes);
+/* A pair_multiply or a scale. */
+LLVMValueRef x86_arithmetic(LlvmEmitter *emitter, const Op *op, int vector_bytes);
 void x86_block_multiply(LlvmEmitter *emitter, const Op *op);
 /* A function that has such a product does the first before it, and the second before it returns. */
 void x86_configure_tiles(LlvmEmitter *emitter);

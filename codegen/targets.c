@@ -72,7 +72,8 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
     .vector_arithmetic = true, .masked_vectors = true, .exact_division = true, .quick_wide_division = true,            \
     .atomic_float_add = true
 
-#define AVX512 CPU(16, 64, 32), .native_fma = true, .half_conversions = true, .integer_pairs = true
+#define AVX512                                                                                                         \
+    CPU(16, 64, 32), .native_fma = true, .native_scale = true, .half_conversions = true, .integer_pairs = true
 
 /* clang-format off */
 const Target targets[] = {

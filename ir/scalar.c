@@ -206,6 +206,7 @@ static double apply_float(Opcode opcode, Element element, const Scalar *x) {
             return fmaf((float)a, (float)b, (float)scalar_to_double(element, x[2]));
         return fma(a, b, scalar_to_double(element, x[2]));
     case OP_EXP2: return exp2(a);
+    case OP_SCALE: return (isinf(b) ? 1 : a) * exp2(floor(b));
     case OP_SQRT: return sqrt(a);
     case OP_RSQRT: return 1 / sqrt(a);
     case OP_FLOOR: return floor(a);

@@ -363,6 +363,7 @@ void verify_rule(const Verifier *verifier, const Op *op) {
     if (ir_is_elementwise(op->opcode))
         verify_elementwise(verifier, op);
     switch (op->opcode) {
+    case OP_SCALE:
     case OP_EXP2: REQUIRE(result(op).element == ELEMENT_F32, "it takes only f32"); break;
     case OP_ASSUME:
         REQUIRE(result(op).rank == 0 && !element_is_float(result(op).element) && op->attributes[0] > 0,

@@ -64,6 +64,7 @@ typedef struct {
     int max_cluster;        /* blocks; 0 if it has no clusters */
 
     bool native_exp2, native_fma;
+    bool native_scale;        /* whether it has scale (ir/ops.def) */
     bool native_half;         /* f16 arithmetic */
     bool half_conversions;    /* between f16 and f32 */
     bool bfloat_conversions;  /* from f32 to bf16, of one value or of two into a word */

@@ -178,6 +178,13 @@ bool is_made_by_reduction(const Lanes *lanes, const Op *op);
 /* The partial results at the walk's coordinates. */
 Value *reduce_row(const Op *reduce, const Walk *walk);
 
+/* alone/folds.c. The walk is a reduction's. */
+
+/* Whether the rows' vectors of partial results are set aside, to be folded all together after the walk. */
+bool folds_rows_together(const Op *reduce, const Walk *walk);
+void set_row_aside(const Op *reduce, const Walk *walk, Value *partials);
+void fold_rows(const Op *reduce, const Walk *walk);
+
 /* alone/ahead.c */
 /* At a load's own place: a lone thread asks for all of its rows at once, if memory says where they are. */
 bool prefetches_rows(const Lanes *lanes, const Op *op);

@@ -152,6 +152,12 @@ void lower_reduce(Lanes *lanes, const Op *op) {
     if (makes)
         lanes_reserve(lanes, op->operands[0]);
     walk_serves(&walk, makes ? maker : op);
+    if (folds_rows_together(op, &walk)) {
+        while (walk_next(&walk))
+            set_row_aside(op, &walk, reduce_chunks(&reduction, &walk)[0]);
+        fold_rows(op, &walk);
+        return;
+    }
     while (walk_next(&walk)) {
         Partial total = reduce_chunks(&reduction, &walk);
         reduce_vector(&reduction, total, op->layout->axes[axis].vector);

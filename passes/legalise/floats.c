@@ -221,24 +221,34 @@ static Value *fuse(Builder *builder, Value **x) {
     return ir_cast(builder, sum_to_odd(builder, product, ir_cast(builder, x[2], ELEMENT_F64)), ELEMENT_F32);
 }
 
-/* 2^floor(x) times a polynomial in the fraction. At the two limits the power's bits are those of zero and infinity,
- * and a NaN passes through the comparisons into the fraction. */
-static Value *power_of_two(Builder *builder, Value *x) {
+static Value *power_of_fraction(Builder *builder, Value *fraction) {
     /* Minimax for 2^f on [0, 1], highest degree first; the relative error is 2.1e-9. */
     static const double coefficients[] = {
         0x1.c5417ap-13, 0x1.46d64ap-10, 0x1.3d0b92p-7, 0x1.c68912p-5, 0x1.ebfd58p-3, 0x1.62e42cp-1, 1};
+    Value *sum = ir_float(builder, ELEMENT_F32, coefficients[0]);
+    for (int i = 1; i < COUNT_OF(coefficients); i++)
+        sum = add(builder, multiply(builder, sum, fraction), ir_float(builder, ELEMENT_F32, coefficients[i]));
+    return sum;
+}
+
+/* 2^floor(x) times a polynomial in the fraction. At the two limits the power's bits are those of zero and infinity,
+ * and a NaN passes through the comparisons into the fraction. */
+static Value *power_of_two(Builder *builder, Value *x) {
     Value *lowest = number_like(builder, x, -F32_BIAS);
     Value *highest = number_like(builder, x, F32_BIAS + 1);
     x = choose(builder, ir_binary(builder, OP_LT, x, lowest), lowest, x);
     x = choose(builder, ir_binary(builder, OP_LT, highest, x), highest, x);
     Value *whole = ir_unary(builder, OP_FLOOR, x);
-    Value *fraction = subtract(builder, x, whole);
-    Value *sum = ir_float(builder, ELEMENT_F32, coefficients[0]);
-    for (int i = 1; i < COUNT_OF(coefficients); i++)
-        sum = add(builder, multiply(builder, sum, fraction), ir_float(builder, ELEMENT_F32, coefficients[i]));
     Value *field = bits_of(builder, ir_binary_with(builder, OP_ADD, whole, (1 << F32_MANTISSA_BITS) + F32_BIAS));
-    return multiply(builder, sum,
+    return multiply(builder, power_of_fraction(builder, subtract(builder, x, whole)),
                     ir_bitcast(builder, ir_binary_with(builder, OP_SHL, field, F32_MANTISSA_BITS), ELEMENT_F32));
+}
+
+/* The same bits in fewer steps. Results that would be subnormal are masked off, since making them is slow. */
+static Value *power_by_scaling(Builder *builder, Value *x) {
+    Value *power = power_of_fraction(builder, subtract(builder, x, ir_unary(builder, OP_FLOOR, x)));
+    return choose(builder, ir_binary_with(builder, OP_LT, x, 1 - F32_BIAS), number_like(builder, x, 0),
+                  ir_binary(builder, OP_SCALE, power, x));
 }
 
 /* Some drivers truncate and round an f64 as though it had the digits of an f32 (Mesa 26.2's lavapipe does). */
@@ -268,7 +278,10 @@ Value *legalise_float(Builder *builder, const Target *target, const Op *op, Valu
     case OP_TRUNC:
     case OP_ROUND: return is_single ? NULL : round_double(builder, op->opcode, x[0]);
     case OP_FMA: return target->native_fma ? NULL : fuse(builder, x);
-    case OP_EXP2: return target->native_exp2 ? NULL : power_of_two(builder, x[0]);
+    case OP_EXP2:
+        if (target->native_scale && type_count(x[0]->type) * element_bytes(ELEMENT_F32) % target->vector_bytes == 0)
+            return power_by_scaling(builder, x[0]);
+        return target->native_exp2 ? NULL : power_of_two(builder, x[0]);
     default: return NULL;
     }
 }

@@ -28,7 +28,8 @@ static bool applies(Opcode opcode, Element element) {
     case RULE_SAME: return ir_ops[opcode].effect == EFFECT_PURE && opcode != OP_ASSUME;
     case RULE_INTEGER: return element_is_integer(element);
     case RULE_FLOAT:
-        return element_is_float(element) && opcode != OP_LIBM && (opcode != OP_EXP2 || element == ELEMENT_F32);
+        return element_is_float(element) && opcode != OP_LIBM && opcode != OP_SCALE &&
+               (opcode != OP_EXP2 || element == ELEMENT_F32);
     case RULE_COMPARE:
     case RULE_SELECT: return true;
     default: return false;

@@ -109,6 +109,11 @@ void prefetch_bytes(Lanes *lanes, Value *address, int64_t bytes) {
         ir_op(builder, OP_PREFETCH, OPERANDS(ir_offset(builder, address, ir_i32(builder, offset), 1)));
 }
 
+void prefetch_span(Lanes *lanes, Value *address, int64_t bytes) {
+    prefetch_bytes(lanes, address, bytes);
+    prefetch_bytes(lanes, ir_offset(lanes->builder, address, ir_i32(lanes->builder, bytes - 1), 1), 1);
+}
+
 bool prefetches_rows(const Lanes *lanes, const Op *op) {
     if (!lanes->alone || op->opcode != OP_LOAD || lanes->job->options->level < OPTIMISE_SCHEDULES)
         return false;
@@ -130,7 +135,7 @@ void prefetch_rows(Lanes *lanes, const Op *load) {
         at.axes[1 - axis].index = row.index;
         Op *wanted = ir_if(builder, lanes_read(lanes, access_mask(load), &at));
         Value *start = lanes_read(lanes, pointers, &at);
-        prefetch_bytes(lanes, start, MIN((int64_t)type.shape[axis] * bytes, LONGEST_GATHERED_ROW_BYTES));
+        prefetch_span(lanes, start, MIN((int64_t)type.shape[axis] * bytes, LONGEST_GATHERED_ROW_BYTES));
         ir_end(builder, wanted, 0, NULL);
     }
 }

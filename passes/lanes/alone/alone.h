@@ -9,7 +9,7 @@
 enum { CACHE_LINE_BYTES = 64 };
 
 /* Memory that other operations may use in between. The first two purposes are DOT_A and DOT_B. */
-enum { SPARE_FOR_TRANSPOSING = 2, SPARE_FOR_STAGING, SPARE_COUNT };
+enum { SPARE_FOR_TRANSPOSING = 2, SPARE_FOR_STAGING, SPARE_FOR_FOLDING, SPARE_COUNT };
 typedef struct {
     int64_t offset_bytes, bytes;
 } Spare;
@@ -69,7 +69,10 @@ bool scalar_at(Moment *moment, Value **scalar);
 bool terms_at(Moment *moment, Affine *sum);
 /* A sum with no coordinates at that moment, or NULL if there is no telling. */
 Value *sum_at(Moment *moment, Affine sum);
+/* Asks for the lines at every 64th byte of these. */
 void prefetch_bytes(Lanes *lanes, Value *address, int64_t bytes);
+/* The same, and for the last byte's, which is one more if they do not start a line. */
+void prefetch_span(Lanes *lanes, Value *address, int64_t bytes);
 
 /* Whether the operation's walk has a long computation for each element. */
 bool does_much_work(const Lanes *lanes, const Op *op);

@@ -224,8 +224,8 @@ static void fetch_some(Lanes *lanes, const Fetch *fetch, Value *turn) {
     Value *first = ir_binary(builder, OP_MUL, turn, fetch->each_turn);
     Op *wanted = ir_if(builder, ir_binary(builder, OP_LT, first, fetch->count));
     Op *each = ir_for(builder, fetch->each_turn, 0, NULL);
-    prefetch_bytes(lanes, segment_start(builder, fetch, ir_binary(builder, OP_ADD, first, index_of(each))),
-                   fetch->segment_bytes);
+    prefetch_span(lanes, segment_start(builder, fetch, ir_binary(builder, OP_ADD, first, index_of(each))),
+                  fetch->segment_bytes);
     ir_end(builder, each, 0, NULL);
     ir_end(builder, wanted, 0, NULL);
 }

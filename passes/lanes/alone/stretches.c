@@ -209,7 +209,9 @@ static void prefetch_chunk(Lanes *lanes, const Stretches *stretches) {
         const Prefetch *row = &stretches->prefetches.items[i];
         const int64_t bytes = (int64_t)stretches->width * row->element_bytes;
         Op *wanted = ir_if(builder, row->wanted);
-        prefetch_bytes(lanes, ir_offset(builder, row->start, stretches->repeat, bytes), bytes);
+        /* A masked read waits for all the lines under its vector, whichever elements it takes. */
+        (stretches->stretch == EDGE ? prefetch_span : prefetch_bytes)(
+            lanes, ir_offset(builder, row->start, stretches->repeat, bytes), bytes);
         ir_end(builder, wanted, 0, NULL);
     }
 }
