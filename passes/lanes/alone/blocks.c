@@ -2,8 +2,9 @@
  * one panel of B stays in the first cache while the block moves down A.
  *
  * If a loop only adds to the sums, the operands of several iterations are gathered and multiplied at once, without the
- * steps at which masks make both zero. Rows and columns that nothing needs are left out. Between the steps, the thread
- * prefetches what it will pack next. */
+ * steps at which masks make both zero. Rows and columns that nothing needs are left out: the last rows go to lower
+ * blocks, and the last columns to blocks of one register's width. Between the steps, the thread prefetches what it
+ * will pack next. */
 #include "passes/lanes/alone/panels.h"
 
 #include "passes/common/runs.h"
@@ -30,6 +31,7 @@ typedef struct {
 typedef struct {
     Panels panels;
     int rows, tail_rows, tail_count; /* a column of blocks has some of the first height, and then these of the second */
+    int narrow_rows, narrow_columns; /* of a block for the last columns; zero if there is none */
     Value *operands[2], *steps;      /* of the multiplication in hand */
     Fetch fetches[2], kept[2];       /* from the kernel's arrays, and from where operands are kept */
     Value *turns;                    /* a variable that counts the rounds of prefetches */
@@ -83,6 +85,10 @@ static void choose_words(Panels *panels) {
         panels->depth = (int)round_up(panels->depth, BLOCK_SIDE);
 }
 
+static bool may_need_fewer_columns(const Panels *panels) {
+    return panels->lanes->alone->demands[panels->op->results[0]->id].limits[panels->at.rank - 1] != NULL;
+}
+
 static void choose_block(Blocks *blocks) {
     Panels *panels = &blocks->panels;
     const Target *target = panels->lanes->job->target;
@@ -98,6 +104,10 @@ static void choose_block(Blocks *blocks) {
         panels->columns = panels->width * vectors;
         /* Besides the sums there are a row of B, an element of A, and perhaps a product. */
         blocks->rows = MIN(MIN(MAX((registers - across - 2) / across, 1), TALLEST_BLOCK), m);
+        if (across > 1 && m % (registers / 2) == 0 && may_need_fewer_columns(panels)) {
+            blocks->narrow_rows = registers / 2;
+            blocks->narrow_columns = panels->columns / across;
+        }
     }
     /* A very low block waits for its own sums, so the remainder is spread over several that are only somewhat lower. */
     blocks->tail_rows = panels->on_unit ? BLOCK_SIDE : MAX(blocks->rows * 2 / 3, 1);
@@ -243,7 +253,8 @@ static void take_fetching_turn(const Blocks *blocks) {
 /* Multiplying. */
 
 typedef struct {
-    int rows, count;     /* of sums */
+    int rows, vectors;   /* of sums, each vector with so many... */
+    int width;           /* ...columns */
     Value *row, *column; /* of its corner */
     Value *a, *b;        /* where its operands start */
     Value **sums;        /* row-major */
@@ -261,12 +272,12 @@ static void take_step(const Panels *panels, const Block *block, Value *a, Value 
     Lanes *lanes = panels->lanes;
     Builder *builder = lanes->builder;
     const int64_t word_bytes = element_bytes(panels->word);
-    const int vectors = panels->columns / panels->width;
+    const int vectors = block->vectors;
     Value *row[2];
-    for (int i = 0; i < vectors; i++)
-        row[i] = shared_read(
-            lanes, ir_offset(builder, b, ir_i32(builder, (int64_t)step * vectors + i), panels->width * word_bytes),
-            type_vector(panels->word, panels->width));
+    for (int i = 0; i < vectors; i++) {
+        Value *words = ir_i32(builder, (int64_t)step * panels->columns + (int64_t)i * block->width);
+        row[i] = shared_read(lanes, ir_offset(builder, b, words, word_bytes), type_vector(panels->word, block->width));
+    }
     for (int r = 0; r < block->rows; r++) {
         Value *offset = ir_i32(builder, r * panels->packed[DOT_A].pitch_bytes + step * word_bytes);
         Value *element = shared_read(lanes, ir_offset(builder, a, offset, 1), type_scalar(panels->word));
@@ -281,21 +292,24 @@ static void run_along_k(const Blocks *blocks, const Block *block) {
     Builder *builder = lanes->builder;
     const int64_t word_bytes = element_bytes(panels->word);
     const int64_t row_bytes = word_bytes * panels->columns;
-    Loop pieces = {lanes, .rolled = true, .carried_count = block->count, .carried = block->sums};
+    Loop pieces = {lanes, .rolled = true, .carried_count = block->rows * block->vectors, .carried = block->sums};
     Loop steps = pieces;
-    Value *unrolled = ir_binary_with(builder, OP_AND, blocks->steps, -UNROLLED_STEPS);
+    const int at_once = block->vectors * block->width < panels->columns ? 1 : UNROLLED_STEPS;
+    Value *unrolled = ir_binary_with(builder, OP_AND, blocks->steps, -at_once);
     loop_open(&pieces, lanes_divide_up(lanes, unrolled, PIECE_STEPS));
     take_fetching_turn(blocks);
     Value *left = ir_binary(builder, OP_SUB, unrolled, ir_binary_with(builder, OP_MUL, pieces.index, PIECE_STEPS));
     Value *a = ir_offset(builder, block->a, pieces.index, PIECE_STEPS * word_bytes);
     Value *b = ir_offset(builder, block->b, pieces.index, PIECE_STEPS * row_bytes);
-    loop_open(&steps, lanes_divide_up(lanes, ir_binary_with(builder, OP_MIN, left, PIECE_STEPS), UNROLLED_STEPS));
-    a = ir_offset(builder, a, steps.index, UNROLLED_STEPS * word_bytes);
-    b = ir_offset(builder, b, steps.index, UNROLLED_STEPS * row_bytes);
-    for (int step = 0; step < UNROLLED_STEPS; step++)
+    loop_open(&steps, lanes_divide_up(lanes, ir_binary_with(builder, OP_MIN, left, PIECE_STEPS), at_once));
+    a = ir_offset(builder, a, steps.index, at_once * word_bytes);
+    b = ir_offset(builder, b, steps.index, at_once * row_bytes);
+    for (int step = 0; step < at_once; step++)
         take_step(panels, block, a, b, step);
     loop_close(&steps);
     loop_close(&pieces);
+    if (at_once == 1)
+        return;
 
     a = ir_offset(builder, block->a, unrolled, word_bytes);
     b = ir_offset(builder, block->b, unrolled, row_bytes);
@@ -307,13 +321,13 @@ static void run_along_k(const Blocks *blocks, const Block *block) {
 
 static At place_of_sum(const Panels *panels, const Block *block, int number) {
     Builder *builder = panels->lanes->builder;
-    const int vectors = panels->columns / panels->width;
+    const int vectors = block->vectors;
     At at = panels->at;
     at.axes[at.rank - 2] =
         (Coordinate){.index = ir_binary_with(builder, OP_ADD, block->row, number / vectors), .width = 1};
     at.axes[at.rank - 1] = (Coordinate){
-        .index = ir_binary_with(builder, OP_ADD, block->column, (int64_t)(number % vectors) * panels->width),
-        .width = panels->width};
+        .index = ir_binary_with(builder, OP_ADD, block->column, (int64_t)(number % vectors) * block->width),
+        .width = block->width};
     return at;
 }
 
@@ -323,20 +337,20 @@ static void multiply_in_registers(const Blocks *blocks, Block *block) {
     Lanes *lanes = panels->lanes;
     Builder *builder = lanes->builder;
     const Value *result = panels->op->results[0];
-    block->count = block->rows * (panels->columns / panels->width);
-    block->sums = NEW_ARRAY(builder->context, Value *, block->count);
-    for (int i = 0; i < block->count; i++)
+    const int count = block->rows * block->vectors;
+    block->sums = NEW_ARRAY(builder->context, Value *, count);
+    for (int i = 0; i < count; i++)
         block->sums[i] = ir_splat(builder, ir_integer(builder, result->type.element, 0),
-                                  type_vector(result->type.element, panels->width));
-    for (int i = 0; i < block->count; i++) {
+                                  type_vector(result->type.element, block->width));
+    for (int i = 0; i < count; i++) {
         const At at = place_of_sum(panels, block, i);
-        for (int offset = 0; offset < panels->width * element_bytes(result->type.element); offset += CACHE_LINE_BYTES)
+        for (int offset = 0; offset < block->width * element_bytes(result->type.element); offset += CACHE_LINE_BYTES)
             ir_op(builder, OP_PREFETCH,
                   OPERANDS(ir_offset(builder, shared_address(lanes, result, &at), ir_i32(builder, offset), 1)))
                 ->attributes[PREFETCH_NEAR] = true;
     }
     run_along_k(blocks, block);
-    for (int i = 0; i < block->count; i++) {
+    for (int i = 0; i < count; i++) {
         const At at = place_of_sum(panels, block, i);
         Value *c = lanes_read(lanes, panels->op->operands[DOT_C], &at);
         lanes_write(lanes, result, &at, ir_binary(builder, OP_ADD, block->sums[i], c));
@@ -392,11 +406,10 @@ static void fill_last_group(Blocks *blocks) {
     blocks->steps = ir_binary(builder, OP_ADD, blocks->steps, missing);
 }
 
-static void multiply(Blocks *blocks) {
+static void multiply_panels(const Blocks *blocks, Value *panel_count) {
     const Panels *panels = &blocks->panels;
     Lanes *lanes = panels->lanes;
     Builder *builder = lanes->builder;
-    fill_last_group(blocks);
     const int tail_rows = blocks->tail_count ? blocks->tail_rows : 0;
     Value *rows = panels->needed[DOT_A];
     Value *above = ir_binary_with(builder, OP_MAX, ir_binary_with(builder, OP_SUB, rows, tail_rows), 0);
@@ -404,9 +417,9 @@ static void multiply(Blocks *blocks) {
                                   (panels->sizes.m - (int64_t)blocks->tail_count * tail_rows) / blocks->rows);
     Value *done = ir_binary_with(builder, OP_MUL, count, blocks->rows);
 
-    Op *across = ir_for(builder, lanes_divide_up(lanes, panels->needed[DOT_B], panels->columns), 0, NULL);
+    Op *across = ir_for(builder, panel_count, 0, NULL);
     Block block = {
-        .rows = blocks->rows,
+        blocks->rows, panels->columns / panels->width, panels->width,
         .column = ir_binary_with(builder, OP_MUL, index_of(across), panels->columns),
         .b = ir_offset(builder, blocks->operands[DOT_B], index_of(across), panels->packed[DOT_B].pitch_bytes)};
     multiply_down(blocks, block, ir_i32(builder, 0), count);
@@ -416,6 +429,40 @@ static void multiply(Blocks *blocks) {
         multiply_down(blocks, block, done, lanes_divide_up(lanes, left, tail_rows));
     }
     ir_end(builder, across, 0, NULL);
+}
+
+/* Has narrow blocks take what is needed of a last panel, if that is less work. Returns how many panels remain. */
+static Value *multiply_last_columns(const Blocks *blocks) {
+    const Panels *panels = &blocks->panels;
+    Lanes *lanes = panels->lanes;
+    Builder *builder = lanes->builder;
+    Value *all = lanes_divide_up(lanes, panels->needed[DOT_B], panels->columns);
+    if (!blocks->narrow_rows)
+        return all;
+    Value *last = ir_binary_with(builder, OP_SUB, all, 1);
+    Value *first_column = ir_binary_with(builder, OP_MUL, last, panels->columns);
+    Value *count =
+        lanes_divide_up(lanes, ir_binary(builder, OP_SUB, panels->needed[DOT_B], first_column), blocks->narrow_columns);
+    Value *down = lanes_divide_up(lanes, panels->needed[DOT_A], blocks->narrow_rows);
+    Value *sums = ir_binary_with(builder, OP_MUL, ir_binary(builder, OP_MUL, count, down),
+                                 (int64_t)blocks->narrow_rows * blocks->narrow_columns);
+    Value *pays =
+        ir_binary(builder, OP_LT, sums, ir_binary_with(builder, OP_MUL, panels->needed[DOT_A], panels->columns));
+
+    Op *across = ir_for(builder, ir_ternary(builder, OP_SELECT, pays, count, ir_i32(builder, 0)), 0, NULL);
+    Value *column = ir_binary_with(builder, OP_MUL, index_of(across), blocks->narrow_columns);
+    Value *panel = ir_offset(builder, blocks->operands[DOT_B], last, panels->packed[DOT_B].pitch_bytes);
+    const Block block = {blocks->narrow_rows, 1, blocks->narrow_columns,
+                         .column = ir_binary(builder, OP_ADD, first_column, column),
+                         .b = ir_offset(builder, panel, column, element_bytes(panels->word))};
+    multiply_down(blocks, block, ir_i32(builder, 0), down);
+    ir_end(builder, across, 0, NULL);
+    return ir_ternary(builder, OP_SELECT, pays, last, all);
+}
+
+static void multiply(Blocks *blocks) {
+    fill_last_group(blocks);
+    multiply_panels(blocks, multiply_last_columns(blocks));
 }
 
 /* The steps of this iteration before both operands are zero. */
