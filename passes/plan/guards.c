@@ -208,20 +208,17 @@ bool wishes_disjoint(const Job *job, Function *kernel) {
     return stores_in_loop || kernel_sizes(job, kernel).largest_tile > (int64_t)job->target->max_threads * FEW_ELEMENTS;
 }
 
-typedef struct {
-    const Fact *facts;
-    bool *accessed, *written;
-} Accessing;
-
-static void note_access(Op *op, void *data) {
-    const Accessing *accessing = data;
-    const int base = is_access(op) ? accessing->facts[op->operands[0]->id].base : BASE_UNKNOWN;
-    if (base == BASE_UNKNOWN)
-        return;
-    accessing->accessed[base] = true;
-    accessing->written[base] |= writes_memory(op);
-}
-
+/* A pointer of unknown origin may turn out to be any parameter, once a guard has settled a choice between them. */
 void find_accessed(const Job *job, Function *kernel, bool *accessed, bool *written) {
-    ir_walk(kernel->body, note_access, &(Accessing){find_facts(job->context, kernel), accessed, written});
+    const Fact *facts = find_facts(job->context, kernel);
+    const Ops accesses = find_ops(job->context, kernel->body, is_access);
+    const Values *parameters = &kernel->body->parameters;
+    for (int at = 0; at < accesses.count; at++) {
+        const int base = facts[accesses.items[at]->operands[0]->id].base;
+        for (int i = 0; i < parameters->count; i++) {
+            const bool reached = base == BASE_UNKNOWN ? parameters->items[i]->type.element == ELEMENT_PTR : base == i;
+            accessed[i] |= reached;
+            written[i] |= reached && writes_memory(accesses.items[at]);
+        }
+    }
 }

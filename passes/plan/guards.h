@@ -22,7 +22,7 @@ void wish_alignment(const Job *job, Function *kernel, bool masks, Guard *guards)
 /* Whether it pays to know that the arguments do not overlap. */
 bool wishes_disjoint(const Job *job, Function *kernel);
 
-/* Marks the pointer parameters that are read or written, and those that are written. */
+/* Marks the pointer parameters that may be read or written, and those that may be written. */
 void find_accessed(const Job *job, Function *kernel, bool *accessed, bool *written);
 
 /* A copy that takes the guards for granted, and with `disjoint` that its arguments do not overlap. */

@@ -279,6 +279,18 @@ def test_a_bound_further_off_than_64_bits_can_say(load_source: LoadSource, devic
         assert out.T.tolist() == [[rows] * rows + [-1] * (64 - rows)] * 64
 
 
+def test_a_pointer_that_a_stride_chooses_may_overlap_the_result(load_source: LoadSource, where: str) -> None:
+    source = """
+        @triton.jit
+        def k(x, copy, out, stride):
+            i = tl.arange(0, 16384)
+            tl.store(out + i, tl.load((x if stride == 1 else copy) + i * stride) + 1)
+    """
+    x = np.zeros(16384 + 64, np.float32)
+    load_source(source, where).k[(1,)](x, x.copy(), x[64:], 1)
+    np.testing.assert_array_equal(x[64:], 1)
+
+
 def test_a_paired_block_with_no_program_reads_nothing_that_is_written(load_source: LoadSource) -> None:
     source = """
         @triton.jit
