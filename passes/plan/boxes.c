@@ -158,6 +158,7 @@ static void mark_box(Boxing *boxing, Op *access) {
     Value *start = ir_offset(builder, affine_build(builder, box.start), ir_unary(builder, OP_NEG, column), bytes);
 
     Value *const operands[] = {ir_splat(builder, ir_bool(builder, true), type), start, pitch, width, column, height};
+    access->operand_count = ACCESS_WHOLE; /* packing may have raised it already */
     for (int i = 0; i < COUNT_OF(operands); i++)
         ir_add_operand(builder->context, access, operands[i]);
     access->attributes[ACCESS_AXIS] = box.columns;

@@ -216,6 +216,11 @@ def test_a_convolution_over_few_channels_is_packed(compare: Compare, channels: i
     assert compare("conv2d", {"pack": 2}, x=x, w=w, step=2, pad=side // 2).count(rf"f16\[\d+,{k}\] = load")
 
 
+def test_packed_weights_of_one_channel_may_be_a_box(compare: Compare) -> None:
+    arrays = {"x": integers(72), "w": integers(9, 64), "y": np.zeros((64, 64), np.float32)}
+    assert compare("taps", {"pack": 2}, "1", **arrays, count=9, channels=1).count(r"f16\[32,64\] = load")
+
+
 def row(compare: Compare, knobs: dict[str, int], how: str, cols: int, block: int, **more: Any) -> Plan:
     x = integers(3, cols, dtype=np.float32)
     if how == "softmax":
