@@ -242,6 +242,7 @@ static bool loads_may_repeat(const Job *job, const Sizes *sizes, const Dimension
         for (int i = 0; writes_memory(write) && i < accesses.count; i++) {
             const Op *other = accesses.items[i];
             const bool in_place = other->operands[0] == write->operands[0] && other->opcode == OP_LOAD &&
+                                  dimension_axis(row, other, 0) == 0 &&
                                   write == row->uses.items[row->uses.count - 1].op;
             if (other != write && !in_place &&
                 may_alias(row->kernel, facts[write->operands[0]->id].base, facts[other->operands[0]->id].base))
@@ -251,9 +252,17 @@ static bool loads_may_repeat(const Job *job, const Sizes *sizes, const Dimension
     return true;
 }
 
-static bool is_plain_row(const Dimension *row) {
+static bool rearranges_tile(const Op *op) {
+    return op->opcode == OP_BROADCAST && op->operands[0]->type.rank && op->results[0]->type.rank == 1;
+}
+
+/* Chunks are computed from scalars and other chunks alone. */
+static bool is_plain_row(Context *context, const Dimension *row) {
     const Region *region = row->uses.count ? row->uses.items[0].op->parent : NULL;
+    const Ops views = find_ops(context, row->kernel->body, rearranges_tile);
     bool plain = row->regular && row->combined;
+    for (int i = 0; i < views.count; i++)
+        plain &= views.items[i]->results[0]->type.shape[0] != row->extent;
     for (int i = 0; plain && i < row->uses.count; i++) {
         const Op *op = row->uses.items[i].op;
         plain = op->parent == region && op->operands[row->uses.items[i].operand]->type.rank == 1 &&
@@ -295,7 +304,8 @@ void plan_chunking(Planner *planner, const Task *task) {
             sizes_of(&planner->rewriter.builder, copy_kernel(job->context, task->kernel, 1, &tile), task->operands);
         const Dimension row = find_dimension(job->context, sizes.kernel, tile, 0);
         Padding padding;
-        if (is_plain_row(&row) && loads_may_repeat(job, &sizes, &row) && find_padding(&sizes, &row, &padding)) {
+        if (is_plain_row(job->context, &row) && loads_may_repeat(job, &sizes, &row) &&
+            find_padding(&sizes, &row, &padding)) {
             chunk(job->context, &row, &padding, length);
             chunked.kernel = simplify(job, sizes.kernel);
             chunked.allowed = 0;

@@ -134,6 +134,13 @@ def test_chunks_never_share_a_place(compare: Compare, step: int) -> None:
     assert plan.count(" = for ") == (step > 0)
 
 
+@pytest.mark.parametrize(("how", "loops"), [("plain", 1), ("scaled", 0), ("squeezed", 0), ("copied", 0)])
+def test_chunks_follow_from_the_row_alone(compare: Compare, how: str, loops: int) -> None:
+    x, other = integers(2, 3001, dtype=np.float32)
+    plan = compare("double_row", {"chunk": 2}, "1", x=x, other=other, total=np.zeros(1), cols=3000, HOW=how)
+    assert plan.count(" = for ") == loops
+
+
 @pytest.mark.parametrize("knob", [{"split": 4}, {"grow": 9}])
 @pytest.mark.parametrize("pitch", [0, 64])
 def test_a_result_whose_rows_overlap_is_not_cut(compare: Compare, knob: dict[str, int], pitch: int) -> None:
