@@ -10,6 +10,8 @@
 #include <math.h>
 #include <string.h>
 
+enum { MOST_STEPS = 32 };
+
 typedef enum {
     ROLE_FREE, /* of all that is carried */
     ROLE_OTHER,
@@ -22,6 +24,7 @@ typedef enum {
     ROLE_GAP,      /* rate * (a free value - that) */
     ROLE_DROP,     /* rate * (the carried leader - that) */
     ROLE_WEIGHT,   /* a sum of free multiples of exp2 of gaps */
+    ROLE_EXCESS,   /* exp2 of a gap that may be positive, and infinite in a part that has met no high peak */
     ROLE_FADE,     /* exp2 of a drop */
     ROLE_FADED,    /* the carried `of` times a fade, plus weights */
 } RoleKind;
@@ -32,6 +35,7 @@ typedef struct {
     Carry carry;
     const Value *rival; /* also of an extreme that has met just one free value */
     bool guarded;       /* a max in which a number has taken the place of -inf */
+    bool bounded;       /* a gap whose free value has gone into the peak */
 } Role;
 
 typedef struct {
@@ -156,8 +160,8 @@ static Role of_select(const Analysis *analysis, const Op *op, const Role *x) {
     if (x[0].kind != ROLE_FREE)
         return other;
     for (int i = 1; i <= 2; i++)
-        if (x[i].kind == ROLE_WEIGHT && is_zero(op->operands[3 - i]))
-            return x[i];
+        if ((x[i].kind == ROLE_WEIGHT || x[i].kind == ROLE_EXCESS) && is_zero(op->operands[3 - i]))
+            return as(x[i], ROLE_WEIGHT);
     return of_choice(x[1], x[2]);
 }
 
@@ -190,11 +194,39 @@ static Role of_reduce(const Op *op, Role role) {
     return role;
 }
 
-static Role of_difference(Role a, Role b) {
+static Value *without_broadcast(Value *value) {
+    return ir_made_by(value, OP_BROADCAST) ? value->op->operands[0] : value;
+}
+
+/* Whether `peak` is a max over x, if perhaps both are scaled alike. */
+static bool is_max_over(Value *peak, Value *x, int *steps) {
+    const Value *max = unguarded(without_broadcast(peak));
+    const Op *op = max->op;
+    const Op *product = ir_made_by(without_broadcast(x), OP_MUL);
+    Opcode opcode;
+    if (max == without_broadcast(x))
+        return true;
+    if (!op || --*steps < 0)
+        return false;
+    if (op->opcode == OP_REDUCE)
+        return combines_by(op->regions[0], &opcode) && opcode == OP_MAX && is_max_over(op->operands[0], x, steps);
+    bool found = false;
+    for (int i = 0; op->opcode == OP_MAX && i < 2; i++)
+        found = found || is_max_over(op->operands[i], x, steps);
+    for (int i = 0; op->opcode == OP_MUL && product && i < 4; i++)
+        found = found || (without_broadcast(op->operands[i / 2]) == without_broadcast(product->operands[i % 2]) &&
+                          is_max_over(op->operands[!(i / 2)], product->operands[!(i % 2)], steps));
+    return found;
+}
+
+static Role of_difference(const Analysis *analysis, const Op *op) {
+    const Role a = role_of(analysis, op->operands[0]);
+    Role b = peak_role(analysis, op->operands[1]);
     if (b.kind != ROLE_PEAK)
         return of_sum(a, b);
     if (a.kind == ROLE_OWN && a.of == b.carry.leader)
         return as(b, ROLE_DROP);
+    b.bounded = is_max_over(op->operands[1], op->operands[0], &(int){MOST_STEPS});
     return a.kind == ROLE_FREE ? as(b, ROLE_GAP) : other;
 }
 
@@ -214,7 +246,7 @@ static Role of_operation(const Analysis *analysis, const Op *op) {
         x[i] = role_of(analysis, v[i]);
     switch (op->opcode) {
     case OP_ADD: return either_order(of_sum(x[0], x[1]), of_sum(x[1], x[0]));
-    case OP_SUB: return of_difference(x[0], peak_role(analysis, v[1]));
+    case OP_SUB: return of_difference(analysis, op);
     case OP_MUL: return either_order(of_product(x[0], x[1], v[1]), of_product(x[1], x[0], v[0]));
     case OP_FMA:
         if (x[0].kind == ROLE_FREE && x[1].kind == ROLE_FREE)
@@ -225,7 +257,9 @@ static Role of_operation(const Analysis *analysis, const Op *op) {
     case OP_MIN:
         return either_order(of_extreme(op->opcode, x[0], x[1], v[1]), of_extreme(op->opcode, x[1], x[0], v[0]));
     case OP_EXP2:
-        return x[0].kind == ROLE_GAP ? as(x[0], ROLE_WEIGHT) : x[0].kind == ROLE_DROP ? as(x[0], ROLE_FADE) : other;
+        if (x[0].kind == ROLE_GAP)
+            return as(x[0], x[0].bounded ? ROLE_WEIGHT : ROLE_EXCESS);
+        return x[0].kind == ROLE_DROP ? as(x[0], ROLE_FADE) : other;
     case OP_CAST: return x[0].kind == ROLE_WEIGHT && element_is_float(op->results[0]->type.element) ? x[0] : other;
     case OP_LT: return of_comparison(op, x);
     case OP_SELECT: return of_select(analysis, op, x);

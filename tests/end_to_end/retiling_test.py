@@ -171,6 +171,14 @@ def test_a_split_softmax_survives_parts_that_are_all_masked(compare: Compare, gu
     assert compare("log_sum", {"split": 3}, "5", 1e-5, x=x, out=np.zeros(10, np.float32), cols=cols, GUARD=guard).splits
 
 
+@pytest.mark.parametrize("selects", [False, True])
+def test_a_softmax_is_not_split_if_a_masked_part_could_overflow(compare: Compare, selects: bool) -> None:
+    arrays = {"x": normal(256, dtype=np.float32), "out": np.zeros(1, np.float32)}
+    assert (
+        compare("masked_sum", {"split": 2}, "1", 1e-5, **arrays, cols=256, live=70, SELECTS=selects).splits == selects
+    )
+
+
 @pytest.mark.parametrize(("queries", "keys", "causal"), [(1, 300, False), (150, 150, True)])
 def test_attention_is_split_with_its_ragged_end(compare: Compare, queries: int, keys: int, causal: bool) -> None:
     q, k, v = normal(1, 2, queries, 64), normal(1, 2, keys, 64) * 2, normal(2, 1, keys, 64).reshape(1, 2, keys, 64)
