@@ -63,6 +63,7 @@ static bool plan_op(Rewriter *rewriter, Op *op) {
         plan_launch(planner, op);
     else
         return false;
+    planner->launch += !planner->config.region;
     return true;
 }
 

@@ -10,6 +10,12 @@ typedef struct {
     unsigned withheld; /* the rewrites (passes/retile/retile.h) that another config is there for */
 } Config;
 
+/* Memory that a rewrite has allocated. It is free again once the launch that last took it is over. */
+typedef struct {
+    Value *pointer;
+    int launch;
+} Workspace;
+
 typedef struct {
     Job job;
     Rewriter rewriter;
@@ -20,6 +26,8 @@ typedef struct {
     Config config;   /* of the launch in hand, if it was chosen */
     Config fallback; /* another, which takes the calls that nothing makes fast in this one; or none */
     Map prepared, known_variants;
+    int launch; /* the number of the one in hand; all configs of a choice share one */
+    VEC(Workspace) workspaces;
 } Planner;
 
 /* Plans `when_true` if the condition holds and else `when_false`; both, unless the condition is a constant or there is

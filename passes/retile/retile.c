@@ -35,7 +35,18 @@ Value *plan_unless_frugal(Planner *planner, Value *condition) {
 
 Value *plan_allocate(Planner *planner, Value *bytes) {
     Builder *host = &planner->rewriter.builder;
-    return ir_value(host, OP_ALLOCATE, type_scalar(ELEMENT_PTR), OPERANDS(ir_cast(host, bytes, ELEMENT_I64)), NULL);
+    bytes = ir_cast(host, bytes, ELEMENT_I64);
+    for (int i = 0; i < planner->workspaces.count; i++) {
+        Workspace *old = &planner->workspaces.items[i];
+        if (old->launch != planner->launch && old->pointer->op->operands[0] == bytes &&
+            ir_encloses(old->pointer->region, host->region)) {
+            old->launch = planner->launch;
+            return old->pointer;
+        }
+    }
+    Value *pointer = ir_value(host, OP_ALLOCATE, type_scalar(ELEMENT_PTR), 1, &bytes, NULL);
+    VEC_PUSH(host->context, &planner->workspaces, (Workspace){pointer, planner->launch});
+    return pointer;
 }
 
 Task task_rewritten(Planner *planner, const Task *task, Function *kernel, int count, Value *const *added) {

@@ -77,7 +77,7 @@ bool plan_knows(const Planner *planner, const Value *value);
 void plan_expect_within(Planner *planner, Value *size, int64_t low, int64_t high);
 /* The argument or the allocation that a pointer of the plan lies in, or NULL. */
 Value *storage_of(Value *pointer);
-/* Workspace of an f64 number of bytes. */
+/* Workspace of an f64 number of bytes, until the end of the launch in hand. */
 Value *plan_allocate(Planner *planner, Value *bytes);
 /* The condition for a rewrite that allocates. In a plan for all calls, it is false when the workspace is short. */
 Value *plan_unless_frugal(Planner *planner, Value *condition);

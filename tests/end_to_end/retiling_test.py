@@ -213,6 +213,13 @@ def test_operands_are_repacked(compare: Compare) -> None:
     assert compare("matmul", {"repack": 2}, a=np.asfortranarray(a), b=b).count('"repack"')
 
 
+def test_launches_of_one_size_share_their_workspace(compare: Compare, command: Command) -> None:
+    compare("power", {"repack": 2, "split": 2}, a=integers(19, 19, dtype=np.float32), bias=integers(19), times=3)
+    words = ["a=a.npy", "bias=bias.npy", "times=10", "--knob", "repack=2", "--knob", "split=2", "--device", MAPPED]
+    done = command("run", SAMPLES, "power", *words, "--print-after", "plan")
+    assert 10 < done.stderr.count(" = allocate ") < 20
+
+
 @pytest.mark.parametrize("channels", [7, 70])
 def test_gathered_rows_are_repacked(compare: Compare, channels: int) -> None:
     x, w = integers(2, 9, 11, channels), integers(20, 3, 3, channels)
