@@ -220,6 +220,21 @@ Values bound_scalars(Context *context, const Bound *bound) {
     return scalars;
 }
 
+static Affine rewritten(Rewriter *rewriter, Affine sum) {
+    Affine copy = {.known = sum.known};
+    for (int t = 0; t < sum.terms.count; t++) {
+        Term term = sum.terms.items[t];
+        for (int i = 0; i < term.count; i++)
+            term.factors[i] = rewrite_get(rewriter, term.factors[i]);
+        VEC_PUSH(rewriter->builder.context, &copy.terms, term);
+    }
+    return copy;
+}
+
+Bound bound_rewritten(Rewriter *rewriter, Bound bound) {
+    return (Bound){bound.axis, rewritten(rewriter, bound.remaining), rewritten(rewriter, bound.origin)};
+}
+
 Value *bound_build(Builder *builder, Bound bound) {
     Value *remaining = affine_build(builder, bound.remaining);
     if (!bound.origin.known)

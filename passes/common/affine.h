@@ -3,7 +3,7 @@
 #ifndef TILEC_PASSES_COMMON_AFFINE_H
 #define TILEC_PASSES_COMMON_AFFINE_H
 
-#include "ir/builder.h"
+#include "ir/rewrite.h"
 #include "passes/common/facts.h"
 
 enum { MOST_FACTORS = 5, NO_AXIS = -1 };
@@ -58,6 +58,8 @@ typedef struct {
 Bound bound_from(const Affines *affines, int axis, Affine origin, Affine remaining);
 /* What it is computed from; nothing for NULL. */
 Values bound_scalars(Context *context, const Bound *bound);
+/* The same bound in the rewriter's new function, for bound_build alone. */
+Bound bound_rewritten(Rewriter *rewriter, Bound bound);
 /* Its `remaining` as an i64 that saturates. */
 Value *bound_build(Builder *builder, Bound bound);
 

@@ -62,11 +62,12 @@ typedef struct {
 } Rivals;
 
 /* Growing is weighed for a few, since each shape lengthens the plan. A plan for all calls grows and packs only its
- * large config, and splits only its small one. */
+ * large config. It splits only its small one, except for lone threads, to which a tile's padding costs nothing. */
 static unsigned withheld_from(const Planner *planner, const Rivals *rivals, int place) {
     if (planner->by_example || rivals->count == 1)
         return place < GROWING_RIVALS ? 0 : MAY(GROW);
-    return place ? MAY(GROW) | MAY(PACK) : MAY(SPLIT);
+    const unsigned split = (planner->job.target->max_threads == 1) == (place > 0) ? MAY(SPLIT) : 0;
+    return split | (place ? MAY(GROW) | MAY(PACK) : 0);
 }
 
 static Value *time_of(Planner *planner, const Rivals *rivals, int place) {

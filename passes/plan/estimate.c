@@ -5,6 +5,7 @@
 
 #include "passes/common/dots.h"
 #include "passes/common/editing.h"
+#include "passes/common/liveness.h"
 #include "passes/common/runs.h"
 #include "passes/mapped/squares.h"
 
@@ -15,6 +16,7 @@ enum {
     ELEMENT_BYTES_IN_FLIGHT = 32 << 10, /* of a core whose threads load single elements */
     MOST_RESIDENT = 8,
     PACKING_COST = 8,
+    LOWEST_BLOCK = 4, /* the rows that a lone thread multiplies at once, at least */
     LINE_BYTES = 128,
     WITHOUT_MATRIX_UNIT = 8, /* how much slower a dot is then */
     /* Each step along K has a fixed cost, of so much more K. It is high if the threads must wait for each other. */
@@ -67,6 +69,11 @@ typedef struct {
     bool reduces;
 } Pass;
 
+/* A lone thread's work on each step along K, in multiplications. It packs each operand first. */
+static double lone_work(double m, double n) {
+    return m * n + PACKING_COST * (n + 2 * m);
+}
+
 static void add_dot(const Job *job, const Op *dot, Pass *pass) {
     const DotSizes sizes = dot_sizes(dot);
     const double products = (double)(sizes.batch * sizes.m * sizes.n * sizes.k);
@@ -75,8 +82,8 @@ static void add_dot(const Job *job, const Op *dot, Pass *pass) {
         speed /= 2;
     if (job->target->matrix_count && !dot_matrix(job, dot))
         speed /= WITHOUT_MATRIX_UNIT;
-    if (job->target->max_threads == 1) /* it packs each operand first */
-        speed /= 1 + PACKING_COST * (1.0 / (double)sizes.m + 2.0 / (double)sizes.n);
+    if (job->target->max_threads == 1)
+        speed /= lone_work((double)sizes.m, (double)sizes.n) / (double)(sizes.m * sizes.n);
     pass->products += products;
     pass->product_ns += products / speed;
     pass->k = MAX(pass->k, (double)sizes.k);
@@ -185,9 +192,42 @@ static Value *add_loops(const Job *job, Sizes *sizes, const Region *region, Valu
     return time;
 }
 
+/* How much of a store's tile along an axis is within its edge, in the mean, in whole units. */
+static Value *mean_extent(const Job *job, Sizes *sizes, const Op *store, int axis) {
+    Builder *host = sizes->host;
+    const int unit = axis ? job->target->vector_bytes / 4 : LOWEST_BLOCK;
+    Value *extent = size_number(host, access_type(store).shape[axis]);
+    Sizes roughly = *sizes;
+    Edge edge;
+    if (find_edge(&roughly, access_mask(store), axis, &edge)) {
+        Value *limit = ir_binary_with(host, OP_MAX, fixed_sum(&roughly, edge.limit), 1);
+        Value *padded = size_times(host, size_divide_up(host, limit, size_number(host, unit)), unit);
+        extent = ir_binary(host, OP_MIN, extent, ir_binary(host, OP_DIV, padded, size_divide_up(host, limit, extent)));
+    }
+    sizes->affines = roughly.affines;
+    return extent;
+}
+
+/* A lone thread leaves out the rows and columns that it does not store. This is the share of its work that remains. */
+static Value *share_within_edges(const Job *job, Sizes *sizes) {
+    Builder *host = sizes->host;
+    const Ops stores = find_ops(job->context, sizes->kernel->body, writes_memory);
+    const Op *store = stores.count ? stores.items[stores.count - 1] : NULL;
+    if (!store || store->opcode != OP_STORE || access_type(store).rank != 2)
+        return size_number(host, 1);
+    Value *m = mean_extent(job, sizes, store, 0);
+    Value *n = mean_extent(job, sizes, store, 1);
+    Value *packing =
+        ir_binary(host, OP_ADD, size_times(host, m, lone_work(1, 0)), size_times(host, n, lone_work(0, 1)));
+    return size_times(host, ir_binary(host, OP_ADD, ir_binary(host, OP_MUL, m, n), packing),
+                      1 / lone_work(access_type(store).shape[0], access_type(store).shape[1]));
+}
+
 static Value *estimate_region(const Job *job, Sizes *sizes, const Region *region) {
-    return add_loops(job, sizes, region,
-                     size_number(sizes->host, time_of(job, sizes->kernel, &sizes->affines, region)));
+    Value *time = size_number(sizes->host, time_of(job, sizes->kernel, &sizes->affines, region));
+    if (job->target->max_threads == 1 && pass_through(job, &sizes->affines, region).products)
+        time = ir_binary(sizes->host, OP_MUL, time, share_within_edges(job, sizes));
+    return add_loops(job, sizes, region, time);
 }
 
 Value *estimate_loop(const Job *job, Sizes *sizes, const Op *loop) {

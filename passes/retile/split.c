@@ -8,6 +8,7 @@
  * ends, and programs do not wait for each other. A loop that only goes on from the first, as for a ragged end, is split
  * with it. */
 #include "ir/scalar.h"
+#include "passes/common/demand.h"
 #include "passes/common/editing.h"
 #include "passes/common/liveness.h"
 #include "passes/plan/estimate.h"
@@ -125,14 +126,18 @@ typedef struct {
     Rewriter rewriter;
     const Chain *chain;
     const Fact *facts;
+    const Demand *demands; /* NULL unless threads are alone */
     Value *workspace, *parts;
     Value *part;    /* of the first kernel: the one that it computes */
     int capacity;   /* of the second: the most parts that it merges */
     Value *largest; /* and the largest tile of them */
 } Splitter;
 
-static void start_kernel(Context *context, Splitter *splitter, Function *kernel, bool (*hook)(Rewriter *, Op *)) {
+static void start_kernel(const Job *job, Splitter *splitter, Function *kernel, bool (*hook)(Rewriter *, Op *)) {
+    Context *context = job->context;
     splitter->facts = find_facts(context, kernel);
+    if (job->target->max_threads == 1)
+        splitter->demands = find_demands(&(Affines){.context = context, .facts = splitter->facts}, kernel);
     splitter->rewriter = rewrite_function(context, kernel, true);
     splitter->rewriter.hook = hook;
     splitter->rewriter.data = splitter;
@@ -164,6 +169,23 @@ static Value *places_of(Splitter *splitter, int carried, Value *layer, Type type
         stride_bytes *= type.shape[axis];
     }
     return places;
+}
+
+/* A lone thread computes only what it stores, so its parts leave out what the rest of the program has no use for. */
+static Value *where_needed(Splitter *splitter, int carried, Value *mask) {
+    Builder *builder = &splitter->rewriter.builder;
+    const Chain *chain = splitter->chain;
+    const Value *result = chain->loops[chain->count - 1]->results[chain->places[carried]];
+    for (int axis = 0; splitter->demands && axis < result->type.rank; axis++) {
+        const Bound *limit = splitter->demands[result->id].limits[axis];
+        if (!limit)
+            continue;
+        Value *count = bound_build(builder, bound_rewritten(&splitter->rewriter, *limit));
+        Value *coordinates = ir_coordinates(builder, mask->type, axis + mask->type.rank - result->type.rank);
+        mask = ir_binary(builder, OP_AND, mask,
+                         ir_binary(builder, OP_LT, ir_cast(builder, coordinates, ELEMENT_I64), count));
+    }
+    return mask;
 }
 
 /* A softmax's later parts start from a finite peak, since they may meet nothing but -inf where the whole loop would by
@@ -225,14 +247,15 @@ static bool build_parts(Rewriter *rewriter, Op *op) {
     for (int i = 0; place == chain->count - 1 && i < op->result_count; i++) {
         Value *value = rewrite_get(rewriter, op->results[chain->places[i]]);
         Value *places = places_of(splitter, i, grid_value(builder, OP_PROGRAM_ID, 2), value->type);
-        ir_op(builder, OP_STORE, OPERANDS(places, value, ir_splat(builder, ir_bool(builder, true), value->type)));
+        Value *mask = where_needed(splitter, i, ir_splat(builder, ir_bool(builder, true), value->type));
+        ir_op(builder, OP_STORE, OPERANDS(places, value, mask));
     }
     return true;
 }
 
-static Function *parts_kernel(Context *context, Function *kernel, const Chain *chain) {
+static Function *parts_kernel(const Job *job, Function *kernel, const Chain *chain) {
     Splitter splitter = {.chain = chain};
-    start_kernel(context, &splitter, kernel, build_parts);
+    start_kernel(job, &splitter, kernel, build_parts);
     Builder *builder = &splitter.rewriter.builder;
     splitter.part = small_division(builder, OP_REM, grid_value(builder, OP_PROGRAM_ID, 2), splitter.parts);
     return rewrite_finish(&splitter.rewriter, kernel);
@@ -244,6 +267,7 @@ static Value *load_parts(Splitter *splitter, int carried, Value *numbers, Type t
     Value *first = ir_binary(builder, OP_MUL, grid_value(builder, OP_PROGRAM_ID, 2), splitter->parts);
     Value *places = places_of(splitter, carried, ir_binary(builder, OP_ADD, numbers, first), type);
     Value *exists = ir_splat(builder, ir_binary(builder, OP_LT, numbers, splitter->parts), type);
+    exists = where_needed(splitter, carried, exists);
     return ir_value(builder, OP_LOAD, type, OPERANDS(places, exists, ir_splat(builder, other, type)), NULL);
 }
 
@@ -432,7 +456,7 @@ static void dispatch_split(Planner *planner, const Splitting *splitting, bool di
     Builder *host = &planner->rewriter.builder;
     const Task *task = splitting->task;
     Splitter merger = {.chain = &splitting->chain, .capacity = choose_capacity(planner, splitting)};
-    start_kernel(context, &merger, task->kernel, build_merge);
+    start_kernel(&planner->job, &merger, task->kernel, build_merge);
     Function *merge = rewrite_finish(&merger.rewriter, task->kernel);
     merge->disjoint = disjoint;
     merge->resident_blocks = 0;
@@ -446,7 +470,7 @@ static void dispatch_split(Planner *planner, const Splitting *splitting, bool di
 
     Value *added[] = {plan_allocate(planner, splitting->bytes), splitting->parts};
     Sizes sizes = task_sizes(planner, task);
-    Task first = task_rewritten(planner, task, parts_kernel(context, task->kernel, &splitting->chain), 2, added);
+    Task first = task_rewritten(planner, task, parts_kernel(&planner->job, task->kernel, &splitting->chain), 2, added);
     first.kernel->disjoint = true;
     if (first.kernel->resident_blocks == 1) /* the merge starts beside it */
         first.kernel->resident_blocks = 0;

@@ -3,7 +3,7 @@
 #ifndef TILEC_PASSES_LANES_ALONE_ALONE_H
 #define TILEC_PASSES_LANES_ALONE_ALONE_H
 
-#include "passes/lanes/alone/demand.h"
+#include "passes/common/demand.h"
 #include "passes/lanes/lanes.h"
 
 enum { CACHE_LINE_BYTES = 64 };

@@ -1,7 +1,7 @@
-/* How much of each tile of a mapped kernel is needed. An edge program computes whole tiles and stores only what its
+/* How much of each tile of a kernel is needed. An edge program computes whole tiles and stores only what its
  * mask lets through, so the rest of them, and of all that they are made from, may hold anything. */
-#ifndef TILEC_PASSES_LANES_ALONE_DEMAND_H
-#define TILEC_PASSES_LANES_ALONE_DEMAND_H
+#ifndef TILEC_PASSES_COMMON_DEMAND_H
+#define TILEC_PASSES_COMMON_DEMAND_H
 
 #include "passes/common/affine.h"
 

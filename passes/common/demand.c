@@ -1,6 +1,6 @@
 /* Limits start at the masks of stores and flow backward. Where two different ones meet, the whole axis is needed. A
  * load needs all of its pointers and its mask, since a vector of it may reach past the limit. */
-#include "passes/lanes/alone/demand.h"
+#include "passes/common/demand.h"
 
 #include "passes/common/dots.h"
 #include "passes/common/liveness.h"
