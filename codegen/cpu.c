@@ -11,6 +11,9 @@
 /* The input is already vectorised, unrolled, folded and hoisted. What is left is to promote arrays and to clear away
  * what translation adds. None of these passes invents a call to the C library, as loop-idiom and memcpyopt do. */
 #define PASSES "function(sroa,early-cse,simplifycfg)"
+/* This takes out of the loop over programs what they all compute alike. A `while` may be polling memory with a plain
+ * load, which must stay where it is. */
+#define PASSES_WITHOUT_WHILE PASSES ",function(loop-mssa(licm))"
 
 enum {
     PARAMETER_BLOCK,
@@ -46,7 +49,7 @@ static const Processor processors[] = {
 };
 
 typedef struct {
-    bool pairs, blocks, streams;
+    bool pairs, blocks, streams, whiles;
 } Uses;
 
 typedef struct {
@@ -60,6 +63,7 @@ static void note_use(Op *op, void *data) {
     Uses *uses = data;
     uses->pairs |= op->opcode == OP_PAIR_MULTIPLY;
     uses->blocks |= op->opcode == OP_BLOCK_MULTIPLY;
+    uses->whiles |= op->opcode == OP_WHILE;
     uses->streams |= op->opcode == OP_WRITE && op->attributes[MEMORY_STREAMING];
 }
 
@@ -213,7 +217,7 @@ Code emit_cpu(Context *context, Function *kernel, const Target *target, int leve
     emitter->data = launch;
     declare_entry(emitter);
     define_entry(emitter, emitter->data);
-    llvm_optimise(emitter, level ? PASSES : NULL);
+    llvm_optimise(emitter, !level ? NULL : launch->uses.whiles ? PASSES : PASSES_WITHOUT_WHILE);
     if (form == CODE_IMAGE)
         return cpu_image_link(context, llvm_compile(emitter, LLVMObjectFile).bytes, ENTRY_NAME, kernel->location);
     const Text text = form == CODE_ASSEMBLY ? llvm_compile(emitter, LLVMAssemblyFile) : llvm_print(emitter);

@@ -9,7 +9,7 @@
 #include "passes/retile/retile.h"
 
 enum { MERGED_SUBGROUPS = 4, LEAST_FACTOR = 4, GREATEST_FACTOR = 256, BLOCKS_FOR_EACH_CORE = 4 };
-enum { LONE_FACTOR = 16, SHORTEST_LONE_ROW = 32, LONGEST_LONE_ROW = 256 };
+enum { LONE_FACTOR = 16, SHORTEST_LONE_ROW = 32, LONGEST_LONE_ROW = 256, LONGEST_LONE_STEP = 4096 };
 
 typedef struct {
     bool *varies; /* by id */
@@ -230,7 +230,7 @@ static Function *merge_programs(const Job *job, Function *kernel, int factor) {
 }
 
 static bool is_more_than_a_row(const Op *op) {
-    return is_loop(op) || op->opcode == OP_IF || op->opcode == OP_ATOMIC || op->opcode == OP_SCAN ||
+    return op->opcode == OP_IF || op->opcode == OP_ATOMIC || op->opcode == OP_SCAN ||
            (op->result_count && op->results[0]->type.rank > 1);
 }
 
@@ -238,11 +238,28 @@ static bool is_reduce(const Op *op) {
     return op->opcode == OP_REDUCE;
 }
 
-/* A lone thread with one short row mostly waits for its reductions. With several it has other rows to go on with. */
-static bool waits_alone(const Job *job, Function *kernel, int64_t tile) {
-    return tile >= SHORTEST_LONE_ROW && tile <= LONGEST_LONE_ROW &&
-           find_ops(job->context, kernel->body, is_reduce).count &&
-           !find_ops(job->context, kernel->body, is_more_than_a_row).count;
+static bool loads_row_in_loop(const Op *op) {
+    return op->opcode == OP_LOAD && op->results[0]->type.rank && op->parent->owner;
+}
+
+/* A lone thread with one short row mostly waits for its reductions. With several it has other rows to go on with. Gives
+ * an i1 of the plan. If a loop goes along the row, the edge tells its length. */
+static Value *waits_alone(Planner *planner, const Task *task) {
+    Context *context = planner->job.context;
+    Builder *host = &planner->rewriter.builder;
+    Region *body = task->kernel->body;
+    const int64_t tile = power_of_two_above(kernel_sizes(&planner->job, task->kernel).largest_tile);
+    if (tile < SHORTEST_LONE_ROW || !find_ops(context, body, is_reduce).count ||
+        find_ops(context, body, is_more_than_a_row).count)
+        return ir_bool(host, false);
+    if (!find_ops(context, body, is_loop).count)
+        return ir_bool(host, tile <= LONGEST_LONE_ROW);
+    const Ops loads = find_ops(context, body, loads_row_in_loop);
+    Sizes sizes = task_sizes(planner, task);
+    Edge edge;
+    if (tile > LONGEST_LONE_STEP || !loads.count || !find_edge(&sizes, loads.items[0]->operands[LOAD_MASK], 0, &edge))
+        return ir_bool(host, false);
+    return ir_binary_with(host, OP_LE, fixed_sum(&sizes, edge.limit), LONGEST_LONE_ROW);
 }
 
 static int choose_factor(const Job *job, const Task *task) {
@@ -251,7 +268,7 @@ static int choose_factor(const Job *job, const Task *task) {
     if (task->knobs.merge)
         return (int)MIN(task->knobs.merge, IR_MAX_TILE_ELEMENTS / tile);
     if (job->target->max_threads == 1)
-        return waits_alone(job, task->kernel, tile) ? LONE_FACTOR : 1;
+        return LONE_FACTOR;
     const int64_t block = (int64_t)MERGED_SUBGROUPS * job->target->subgroup_size * thread_share(&sizes);
     /* Without a reduction, a somewhat larger block costs nothing. */
     const int64_t counted = sizes.reduces ? tile : power_of_two_above(divide_up(sizes.largest_tile * 3, 4));
@@ -299,8 +316,8 @@ void plan_merging(Planner *planner, const Task *task) {
     const Survey survey = merging.factor > 1 ? survey_kernel(planner->job.context, task->kernel) : (Survey){0};
     if (!task->knobs.merge && (survey.loops || !ir_is_integer(grid[1], 1) || !ir_is_integer(grid[2], 1)))
         merging.least_blocks = survey.loops ? BLOCKS_FOR_EACH_CORE * planner->job.target->cores : 2;
-    if (survey.legal)
-        plan_factor(planner, &merging);
-    else
-        plan_task(planner, task);
+    Value *wanted = ir_bool(&planner->rewriter.builder, survey.legal);
+    if (survey.legal && !task->knobs.merge && planner->job.target->max_threads == 1)
+        wanted = waits_alone(planner, task);
+    plan_branch(planner, wanted, plan_factor, &merging, plan_task, task);
 }

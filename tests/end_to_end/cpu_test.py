@@ -3,6 +3,7 @@ streaming. The inputs are small integers, so results are exact."""
 
 import functools
 import itertools
+import re
 from pathlib import Path
 from typing import Any
 
@@ -78,6 +79,19 @@ def test_words_of_several_elements(where: str, dtype: str, tile: tuple[int, int,
     steps = (1, m, 1, k) if transposed else (k, 1, n, 1)
     load(where).product[(-(-m // tile[0]), -(-n // tile[1]))](*operands, c, m, n, k, *steps, n, 1, *tile)
     np.testing.assert_array_equal(c, exact(a, b))
+
+
+@everywhere
+@pytest.mark.parametrize(("m", "n"), [(32, 1), (31, 81), (2, 97), (33, 112)])
+def test_last_columns_go_to_narrow_blocks(where: str, m: int, n: int) -> None:
+    multiply(load(where), floats(m, 35), floats(35, n), np.ones((m, n), np.float32), (32, 128, 16))
+
+
+@everywhere
+def test_a_split_product_keeps_only_what_lies_within_its_edges(where: str) -> None:
+    a, b = floats(5, 300), floats(300, 19)
+    product = load(where, bench.WORKLOADS / "matmul.tile", split=3).matmul(a, b)
+    np.testing.assert_array_equal(product, exact(a, b))
 
 
 @everywhere
@@ -157,6 +171,38 @@ def test_extremes_of_long_rows_skip_nans(where: str) -> None:
     load(where, KERNELS).extremes[(len(x),)](x, y, 300, 1024)
     numbers = [row[~np.isnan(row)] for row in x]
     np.testing.assert_array_equal(y, [(row.max(), row.min()) if len(row) else (np.nan, np.nan) for row in numbers])
+
+
+@everywhere
+@pytest.mark.parametrize("dtype", [np.float32, pytest.param(np.int64, marks=WIDE)])
+def test_rows_are_folded_together(where: str, dtype: Any) -> None:
+    for rows in (1, 17, 32):
+        x, y = np.random.default_rng(rows).integers(1000, size=(rows, 50)).astype(dtype), np.zeros((2, rows), dtype)
+        load(where, KERNELS).row_totals[(1,)](x, y, rows, 50)
+        np.testing.assert_array_equal(y, [x.sum(1), x.max(1)])
+
+
+@everywhere
+def test_short_rows_of_a_loop_are_merged(where: str) -> None:
+    x, labels = floats(1100, 35), np.arange(1100) % 35
+    loss = load(where, bench.WORKLOADS / "cross_entropy.tile").cross_entropy(x, labels)
+    np.testing.assert_allclose(loss, references.cross_entropy(x, labels), 1e-6)
+
+
+@everywhere
+def test_exp2_of_whole_registers_is_that_of_a_few_elements(where: str) -> None:
+    edges = [np.nan, np.inf, -np.inf, -0.0, -1e-30, -126, -126.001, -127, -150, -3e38, 127.999, 128, 3e38]
+    x = np.concatenate([edges, np.linspace(-130, 130, 128 - len(edges))]).astype(np.float32)
+    few, many = np.zeros((2, 128), np.float32)
+    load(where, KERNELS).powers[(64,)](x, few, 2)
+    load(where, KERNELS).powers[(2,)](x, many, 64)
+    np.testing.assert_array_equal(many, few)
+
+
+def test_a_plain_load_can_poll(command: Command, tmp_path: Path) -> None:
+    done = command(KERNELS, "-n", "await_flag", "-s", "*i32", "-g", "2", "-t", "cpu:x86-64-v3", "-o", "k.s")
+    assert done.returncode == 0, done.stderr
+    assert re.search(r"(\.L\w+):\n.*\(%\w+\).*\n(?:\t.*\n)?\tje\t\1\n", (tmp_path / "k.s").read_text())
 
 
 @everywhere
