@@ -164,6 +164,8 @@ void write_staged(Lanes *lanes, const Staging *staging, Element element);
 
 /* A vector of a gather whose indices are alike or count up along it; else NULL. */
 Value *gather_vector(Lanes *lanes, const Op *gather, const At *at);
+/* A vector of a masked load whose addresses may be anywhere. */
+Value *load_scattered(Lanes *lanes, const Op *load, const At *at);
 /* May open an `if` that does the chunk's atomic sums several at a time, and return it with the cursor in its second
  * region. */
 Op *add_in_runs(Lanes *lanes, const Op *atomic, const At *at);

@@ -192,11 +192,12 @@ void load_whole_runs_first(Lanes *lanes, const Op *load) {
 Value *load_chunk(Lanes *lanes, const Op *load, const At *at) {
     const int run = run_in(load, at);
     const int count = at_width(at) / run;
-    /* Without a branch for each element, unrolling is cheap. */
-    if (count > 1 && run == 1 && lanes->job->target->vector_arithmetic &&
-        (lanes->job->options->level < OPTIMISE_SCHEDULES ||
-         !ir_is_integer(lanes_read(lanes, access_mask(load), at), 1)))
-        return load_elements(lanes, load, at);
+    if (count > 1 && run == 1 && lanes->job->target->vector_arithmetic) {
+        if (lanes->job->options->level < OPTIMISE_SCHEDULES || load->attributes[ACCESS_VOLATILE])
+            return load_elements(lanes, load, at);
+        if (!ir_is_integer(lanes_read(lanes, access_mask(load), at), 1))
+            return load_scattered(lanes, load, at);
+    }
     Value **parts = NEW_ARRAY(lanes->builder->context, Value *, count);
     for (int i = 0; i < count; i++) {
         const At part = count == 1 ? *at : at_part(lanes, at, ir_i32(lanes->builder, (int64_t)i * run), run);

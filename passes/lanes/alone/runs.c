@@ -49,6 +49,28 @@ Value *gather_vector(Lanes *lanes, const Op *gather, const At *at) {
     return lanes_read(lanes, tile, &source);
 }
 
+/* It needs no branch for each element, since those that are masked off read what one of the others does. */
+Value *load_scattered(Lanes *lanes, const Op *load, const At *at) {
+    Builder *builder = lanes->builder;
+    const int width = at_width(at);
+    Value *mask = lanes_read(lanes, load->operands[LOAD_MASK], at);
+    Value *other = lanes_read(lanes, load->operands[LOAD_OTHER], at);
+    Value *addresses = lanes_read(lanes, load->operands[LOAD_POINTER], at);
+    Op *any = ir_if(builder, ir_value(builder, OP_FOLD, type_scalar(ELEMENT_I1), OPERANDS(mask), ATTRIBUTES(OP_OR)));
+    Value *live = ir_ternary(builder, OP_SELECT, mask, addresses, ir_integer(builder, ELEMENT_U64, 0));
+    Value *safe = ir_value(builder, OP_FOLD, type_scalar(ELEMENT_U64), OPERANDS(live), ATTRIBUTES(OP_MAX));
+    addresses = ir_ternary(builder, OP_SELECT, mask, addresses, safe);
+    Value **elements = NEW_ARRAY(builder->context, Value *, width);
+    for (int i = 0; i < width; i++) {
+        Value *address = ir_cast(builder, lanes_extract(lanes, addresses, ir_i32(builder, i)), ELEMENT_PTR);
+        elements[i] = ir_value(builder, OP_READ, type_scalar(other->type.element), OPERANDS(address),
+                               ATTRIBUTES(element_bytes(other->type.element), lanes->orders_memory));
+    }
+    ir_else(builder, any, OPERANDS(ir_ternary(builder, OP_SELECT, mask, lanes_join(lanes, width, elements), other)));
+    ir_end(builder, any, 1, &other);
+    return any->results[0];
+}
+
 /* A float's atomic sum is a compare-and-swap, which costs about the same for 16 bytes as for 4. */
 Op *add_in_runs(Lanes *lanes, const Op *atomic, const At *at) {
     Builder *builder = lanes->builder;
