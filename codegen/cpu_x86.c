@@ -39,7 +39,7 @@ static LLVMValueRef in_registers(LlvmEmitter *emitter, const Op *op, Instruction
         LLVMValueRef high = in_registers(emitter, op, instruction, first + count / 2, count / 2, register_words);
         return take(emitter, low, high, 0, count);
     }
-    LLVMValueRef x[3];
+    LLVMValueRef x[3] = {0};
     for (int i = 0; i < op->operand_count; i++)
         x[i] = take(emitter, llvm_operand(emitter, op, i), llvm_operand(emitter, op, i), first, count);
     return instruction(emitter, op, x, count);

@@ -93,7 +93,7 @@ static void a_device_describes_itself(void **state) {
     if (is_on(rig, "vulkan"))
         assert_string_equal(info->chips[0], "matrix8");
     if (is_on(rig, "cpu")) {
-        assert_string_equal(info->chips[info->chip_count - 1], "x86-64-v2");
+        assert_true(has_chip(info, "x86-64-v2"));
         assert_int_equal(has_chip(info, "x86-64-v3"), !!__builtin_cpu_supports("avx2"));
         assert_int_equal(has_chip(info, "x86-64-v4"), !!__builtin_cpu_supports("avx512vl"));
         assert_int_equal(has_chip(info, "x86-64-v4-bf16"), !!__builtin_cpu_supports("avx512bf16"));

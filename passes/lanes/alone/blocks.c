@@ -3,8 +3,7 @@
  *
  * If a loop only adds to the sums, the operands of several iterations are gathered and multiplied at once, without the
  * steps at which masks make both zero. Rows and columns that nothing needs are left out: the last rows go to lower
- * blocks, and the last columns to blocks of one register's width. Between the steps, the thread prefetches what it
- * will pack next. */
+ * blocks, and the last columns to blocks of one register's width. */
 #include "passes/lanes/alone/panels.h"
 
 #include "passes/common/runs.h"
@@ -12,48 +11,17 @@
 enum {
     UNROLLED_STEPS = 4,
     TALLEST_BLOCK = 12,
-    PIECE_STEPS = 32,     /* between prefetches */
-    SEGMENT_BYTES = 256,  /* of one round of them */
     GATHERED_STEPS = 128, /* enough to hide a block's visit to its sums, and few enough for the second cache */
     UNIT_GATHERED_STEPS = 256,
 };
-
-/* What is prefetched of an operand: the rows of some iterations' tiles, in segments. Without rows, the segments follow
- * each other. */
-typedef struct {
-    Value *start, *row_stride, *iteration_stride;
-    Value *count; /* of segments; NULL if there are none */
-    Value *each_turn;
-    int rows, row_segments;
-    int64_t segment_bytes;
-} Fetch;
 
 typedef struct {
     Panels panels;
     int rows, tail_rows, tail_count; /* a column of blocks has some of the first height, and then these of the second */
     int narrow_rows, narrow_columns; /* of a block for the last columns; zero if there is none */
     Value *operands[2], *steps;      /* of the multiplication in hand */
-    Fetch fetches[2], kept[2];       /* from the kernel's arrays, and from where operands are kept */
-    Value *turns;                    /* a variable that counts the rounds of prefetches */
+    const Fetches *fetches;          /* may be NULL */
 } Blocks;
-
-static Value *variable(Lanes *lanes) {
-    Value *array = lanes_array(lanes, type_scalar(ELEMENT_I32), 1);
-    array_set(lanes, array, ir_i32(lanes->builder, 0), ir_i32(lanes->builder, 0));
-    return array;
-}
-
-static Value *value_of(Lanes *lanes, Value *variable) {
-    return array_get(lanes, variable, ir_i32(lanes->builder, 0));
-}
-
-static void assign(Lanes *lanes, Value *variable, Value *value) {
-    array_set(lanes, variable, ir_i32(lanes->builder, 0), value);
-}
-
-static Value *index_of(const Op *loop) {
-    return loop->regions[0]->parameters.items[0];
-}
 
 /* Choices. */
 
@@ -143,113 +111,6 @@ static const Bound *find_zeros(const Panels *panels, int side) {
     return NULL;
 }
 
-/* Prefetching. */
-
-/* The start of the iteration `count` after this one, or after the last that many into the next program. */
-static Value *start_after(const Panels *panels, Affine origin, int count, Value *is_last) {
-    Lanes *lanes = panels->lanes;
-    Builder *builder = lanes->builder;
-    Value *next = ir_binary_with(builder, OP_ADD, rewrite_get(&lanes->scalars, index_of(panels->loop)), 1);
-    next = ir_ternary(builder, OP_SELECT, is_last, ir_integer(builder, next->type.element, 0), next);
-    Moment moment = {.lanes = lanes, .loop = panels->loop, .index = ir_binary_with(builder, OP_ADD, next, count - 1)};
-    moment.program =
-        ir_ternary(builder, OP_SELECT, is_last, later_program(lanes, 1), lanes_source(lanes, OP_PROGRAM_ID));
-    return sum_at(&moment, origin);
-}
-
-/* All of it is asked for, however few of the blocks are needed. */
-static void share_out(const Blocks *blocks, Fetch *fetch, int64_t segments, Value *wanted) {
-    const Panels *panels = &blocks->panels;
-    Lanes *lanes = panels->lanes;
-    Builder *builder = lanes->builder;
-    Value *turns = ir_binary(builder, OP_MUL, lanes_divide_up(lanes, panels->needed[DOT_A], blocks->rows),
-                             lanes_divide_up(lanes, panels->needed[DOT_B], panels->columns));
-    turns = ir_binary_with(builder, OP_MUL, turns, panels->on_unit ? 1 : divide_up(panels->depth, PIECE_STEPS));
-    turns = ir_binary_with(builder, OP_MAX, turns, 1);
-    fetch->each_turn = ir_binary(builder, OP_DIV, ir_binary_with(builder, OP_ADD, turns, segments - 1), turns);
-    fetch->count = ir_ternary(builder, OP_SELECT, wanted, ir_i32(builder, segments), ir_i32(builder, 0));
-}
-
-/* What a long sum keeps is more than the second cache holds. */
-static Fetch plan_kept_fetch(const Blocks *blocks, int side, Value *place, Value *is_last) {
-    const Packed *packed = &blocks->panels.packed[side];
-    Builder *builder = blocks->panels.lanes->builder;
-    if (!packed->keeps || !blocks->panels.gathers)
-        return (Fetch){0};
-    place = ir_ternary(builder, OP_SELECT, is_last, ir_i32(builder, 0), ir_binary_with(builder, OP_ADD, place, 1));
-    Fetch fetch = {.start = ir_offset(builder, packed->start, place, packed->bytes), .segment_bytes = SEGMENT_BYTES};
-    share_out(blocks, &fetch, packed->bytes / SEGMENT_BYTES, packed->keeps);
-    return fetch;
-}
-
-static Fetch plan_fetch(const Blocks *blocks, int side, Value *is_last) {
-    const Panels *panels = &blocks->panels;
-    Lanes *lanes = panels->lanes;
-    Builder *builder = lanes->builder;
-    Affines *affines = &lanes->alone->affines;
-    const Op *load = load_converted_to(panels->op->operands[side], (int[]){0, 1});
-    if (!load || load->parent != panels->op->parent || !load->attributes[ACCESS_RUN] || access_type(load).rank != 2)
-        return (Fetch){0};
-    const Type type = access_type(load);
-    const int fast = (int)load->attributes[ACCESS_AXIS];
-    const Affine pointer = affine_of(affines, load->operands[LOAD_POINTER]);
-    const Affine origin = affine_along(affines, pointer, NO_AXIS);
-    const int64_t row_bytes = (int64_t)type.shape[fast] * element_bytes(type.element);
-    Fetch fetch = {.start = start_after(panels, origin, 1, is_last),
-                   .row_stride = sum_at(&(Moment){.lanes = lanes}, affine_along(affines, pointer, 1 - fast)),
-                   .rows = type.shape[1 - fast],
-                   .row_segments = (int)divide_up(row_bytes, SEGMENT_BYTES),
-                   .segment_bytes = MIN(row_bytes, SEGMENT_BYTES)};
-    if (!fetch.start || !fetch.row_stride)
-        return (Fetch){0};
-    fetch.iteration_stride =
-        ir_binary(builder, OP_SUB, ir_cast(builder, start_after(panels, origin, 2, is_last), ELEMENT_I64),
-                  ir_cast(builder, fetch.start, ELEMENT_I64));
-    const int64_t segments = iterations_at_once(panels) * fetch.rows * fetch.row_segments;
-    share_out(blocks, &fetch, segments, ir_not(builder, panels->packed[side].is_packed));
-    return fetch;
-}
-
-static Value *segment_start(Builder *builder, const Fetch *fetch, Value *segment) {
-    if (!fetch->rows)
-        return ir_offset(builder, fetch->start, segment, SEGMENT_BYTES);
-    segment = ir_cast(builder, segment, ELEMENT_U32);
-    Value *row = ir_binary_with(builder, OP_DIV, segment, fetch->row_segments);
-    Value *const counts[] = {ir_binary_with(builder, OP_DIV, row, fetch->rows),
-                             ir_binary_with(builder, OP_REM, row, fetch->rows)};
-    Value *address =
-        ir_offset(builder, fetch->start, ir_binary_with(builder, OP_REM, segment, fetch->row_segments), SEGMENT_BYTES);
-    for (int i = 0; i < 2; i++)
-        address = ir_offset(builder, address,
-                            ir_binary(builder, OP_MUL, ir_cast(builder, counts[i], ELEMENT_I64),
-                                      i ? fetch->row_stride : fetch->iteration_stride),
-                            1);
-    return address;
-}
-
-static void fetch_some(Lanes *lanes, const Fetch *fetch, Value *turn) {
-    Builder *builder = lanes->builder;
-    if (!fetch->count)
-        return;
-    Value *first = ir_binary(builder, OP_MUL, turn, fetch->each_turn);
-    Op *wanted = ir_if(builder, ir_binary(builder, OP_LT, first, fetch->count));
-    Op *each = ir_for(builder, fetch->each_turn, 0, NULL);
-    prefetch_span(lanes, segment_start(builder, fetch, ir_binary(builder, OP_ADD, first, index_of(each))),
-                  fetch->segment_bytes);
-    ir_end(builder, each, 0, NULL);
-    ir_end(builder, wanted, 0, NULL);
-}
-
-static void take_fetching_turn(const Blocks *blocks) {
-    Lanes *lanes = blocks->panels.lanes;
-    Value *turn = value_of(lanes, blocks->turns);
-    for (int side = DOT_A; side <= DOT_B; side++) {
-        fetch_some(lanes, &blocks->fetches[side], turn);
-        fetch_some(lanes, &blocks->kept[side], turn);
-    }
-    assign(lanes, blocks->turns, ir_binary_with(lanes->builder, OP_ADD, turn, 1));
-}
-
 /* Multiplying. */
 
 typedef struct {
@@ -297,7 +158,7 @@ static void run_along_k(const Blocks *blocks, const Block *block) {
     const int at_once = block->vectors * block->width < panels->columns ? 1 : UNROLLED_STEPS;
     Value *unrolled = ir_binary_with(builder, OP_AND, blocks->steps, -at_once);
     loop_open(&pieces, lanes_divide_up(lanes, unrolled, PIECE_STEPS));
-    take_fetching_turn(blocks);
+    take_fetching_turn(blocks->fetches);
     Value *left = ir_binary(builder, OP_SUB, unrolled, ir_binary_with(builder, OP_MUL, pieces.index, PIECE_STEPS));
     Value *a = ir_offset(builder, block->a, pieces.index, PIECE_STEPS * word_bytes);
     Value *b = ir_offset(builder, block->b, pieces.index, PIECE_STEPS * row_bytes);
@@ -369,7 +230,7 @@ static void multiply_on_unit(const Blocks *blocks, const Block *block) {
         at.axes[at.rank - 2].index = ir_binary(lanes->builder, OP_ADD, block->row, row.index);
         lanes_write(lanes, result, &at, lanes_read(lanes, c, &at));
     }
-    take_fetching_turn(blocks);
+    take_fetching_turn(blocks->fetches);
     Op *op = ir_op(lanes->builder, OP_BLOCK_MULTIPLY,
                    OPERANDS(block->a, block->b, shared_address(lanes, result, &corner), blocks->steps));
     op->attributes[BLOCK_ELEMENT] = panels->element;
@@ -518,11 +379,8 @@ static void lower_in_loop(Blocks *blocks) {
     Value *room = ir_i32(builder, panels->depth - panels->sizes.k / panels->per_word);
     Value *is_due = ir_binary(builder, OP_OR, is_last, ir_binary(builder, OP_LT, room, blocks->steps));
     Op *due = ir_if(builder, panels->gathers ? is_due : ir_bool(builder, true));
-    blocks->turns = variable(lanes);
-    for (int side = DOT_A; side <= DOT_B && lanes->job->options->level >= OPTIMISE_SCHEDULES; side++) {
-        blocks->fetches[side] = plan_fetch(blocks, side, is_last);
-        blocks->kept[side] = plan_kept_fetch(blocks, side, value_of(lanes, place), is_last);
-    }
+    if (lanes->job->options->level >= OPTIMISE_SCHEDULES)
+        blocks->fetches = plan_fetches(panels, blocks->rows, value_of(lanes, place), is_last);
     multiply(blocks);
     assign(lanes, filled, ir_i32(builder, 0));
     assign(lanes, place, ir_binary_with(builder, OP_ADD, value_of(lanes, place), 1));
@@ -534,7 +392,6 @@ static void lower_by_itself(Blocks *blocks) {
     Lanes *lanes = panels->lanes;
     reserve_panels(panels, DOT_A);
     reserve_panels(panels, DOT_B);
-    blocks->turns = variable(lanes);
     for (Loop batch = {lanes, panels->sizes.batch, .rolled = true}; loop_next(&batch);) {
         if (panels->at.rank == 3)
             panels->at.axes[0] = (Coordinate){.index = batch.index, .width = 1};
