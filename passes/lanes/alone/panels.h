@@ -82,7 +82,7 @@ typedef struct Fetches Fetches;
 /* For the loop's multiplication with this number, in blocks of so many rows. */
 const Fetches *plan_fetches(const Panels *panels, int block_rows, Value *place, Value *is_last);
 /* A block takes one turn on the unit, and otherwise one for every PIECE_STEPS steps. NULL does nothing. */
-enum { PIECE_STEPS = 32 };
+enum { PIECE_STEPS = 16 };
 void take_fetching_turn(const Fetches *fetches);
 
 #endif
