@@ -198,7 +198,8 @@ static void send_gathered(Lanes *lanes, const Op *receive) {
         if (!(receive->attributes[0] >> i & 1))
             copy_tile(lanes, receive->operands[i + 1], receive->results[i]);
     ir_op(builder, OP_COPY_SIGNAL, 1, &signal);
-    meet_subgroup(lanes, false);
+    /* The consumers may go on to overwrite, in device memory, what any lane has read. */
+    meet_subgroup(lanes, true);
     Op *elected = ir_if(builder, lanes_elect(lanes));
     Op *first = ir_if(builder, ir_binary_with(builder, OP_EQ, turn, 0));
     load_boxes(lanes, receive, signal);

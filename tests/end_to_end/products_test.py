@@ -212,7 +212,7 @@ def test_a_load_stays_behind_the_store_that_feeds_it(where: str) -> None:
     np.testing.assert_array_equal(state, expected)
 
 
-@pytest.mark.parametrize("name", ["tall_and_wide", "small_between_large", "count_is_updated"])
+@pytest.mark.parametrize("name", ["tall_and_wide", "small_between_large", "count_is_updated", "strided_update"])
 def test_producers_keep_step(where: str, name: str) -> None:
     a, b = integers(1 << 15), integers(1 << 16)
     expected, c = np.zeros((2, 8192), np.float32)
