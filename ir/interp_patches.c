@@ -102,14 +102,13 @@ static void write_patch(Machine *machine, Thread *lanes, const Patch *patch) {
     }
 }
 
-/* A prefetch changes nothing, but a device may fault on one outside its memory. */
+/* A prefetch changes nothing, but a device may fault on one outside its memory. A line lies within one page, so it may
+ * start before its buffer does. */
 static void prefetch_patch(Machine *machine, const Patch *patch) {
     for (int row = 0; row < patch->step->op->attributes[PATCH_ROWS]; row++) {
-        for (int word = 0; word < PATCH_LINE_BYTES / WORD_BYTES; word++) {
-            const Access access = access_in(patch, row, word, WORD_BYTES);
-            if (access.bytes)
-                interp_locate(machine, &access);
-        }
+        const Access last = access_in(patch, row, PATCH_LINE_BYTES / WORD_BYTES - 1, WORD_BYTES);
+        if (last.bytes)
+            interp_locate(machine, &last);
     }
 }
 

@@ -79,6 +79,24 @@ def test_patches_off_the_line(device: str, tile: tuple[int, int, int], turned: b
     multiply(device, operand(33, 56, "fp16", skip=skip), operand(56, 72, "fp16", turned, skip), "fp16", tile)
 
 
+@WIDE
+def test_a_prefetched_line_that_starts_before_its_buffer(load_source: LoadSource) -> None:
+    source = """
+        @triton.jit
+        def k(a, out, n):
+            i = tl.arange(0, 64)
+            at = i[:, None] * 64 + i[None, :]
+            total = tl.zeros((64, 64), tl.float32)
+            for step in range(n):
+                x = tl.load(a + (n - 1 - step) * 4096 + at)
+                total = tl.dot(x, tl.load(a + step * 4096 + at), total)
+            tl.store(out + at, total)
+    """
+    room, out = np.ones(4 * 4096, np.float16), np.zeros((64, 64), np.float32)
+    load_source(source, BMG).k[(1,)](room[-room.ctypes.data % 64 // 2 + 8 :][: 3 * 4096], out, 3)
+    np.testing.assert_array_equal(out, 192)
+
+
 @pytest.mark.parametrize("depth", [0, 8, 56])
 def test_pitches_too_short_for_patches(depth: int) -> None:
     multiply(BMG, integers(16, depth), integers(depth, 24), "fp16", (16, 32, 32))
