@@ -349,7 +349,9 @@ static bool grow(Planner *planner, const Task *task, const int *halves, Grown *g
                                                  : order.places[axis].count);
     Value *modest = ir_binary_with(host, OP_LE, grown->task.operands[0], folded[1] ? MOST_TILES : INT32_MAX);
     grown->possible = ir_binary(host, OP_AND, grown->possible, modest);
-    return estimate_fits(&planner->job, grown->task.kernel) &&
+    /* Simplifying may have shown that, under the variant's guards, no dot is ever run. */
+    return kernel_sizes(&planner->job, grown->task.kernel).largest &&
+           estimate_fits(&planner->job, grown->task.kernel) &&
            count_wrapping(context, grown->task.kernel) <= count_wrapping(context, task->kernel);
 }
 

@@ -306,3 +306,19 @@ def test_a_paired_block_with_no_program_reads_nothing_that_is_written(load_sourc
     module = load_source(source, "interp:cuda:sm_90a", knobs={"cluster": 2, "specialise": 2})
     module.k[(1,)](np.ones((2, 64, 64), np.float16), out, 2)
     np.testing.assert_array_equal(out, 129)
+
+
+def test_a_dot_that_a_guard_rules_out(load_source: LoadSource) -> None:
+    source = """
+        @triton.jit
+        def k(a, out, m, stride):
+            i = tl.arange(0, 32)
+            row = tl.program_id(0) * 32 + i[:, None]
+            total = tl.full((32, 32), 1, tl.float32)
+            for step in range(1, stride):
+                total += tl.dot(tl.load(a + row * 32 + i, row < m), tl.load(a + (step + i[:, None]) * 32 + i))
+            tl.store(out + row * 32 + i * stride, total, row < m)
+    """
+    out = np.zeros((128, 32), np.float32)
+    load_source(source, "interp:cuda:sm_90a").k[(4,)](np.ones((128, 32), np.float16), out, 128, 1)
+    np.testing.assert_array_equal(out, 1)
