@@ -64,6 +64,8 @@ Function *pipeline(const Job *job, Function *function);
 Function *overlap(const Job *job, Function *function);
 /* Mapped level. Places shared tiles. */
 Function *allocate(const Job *job, Function *function);
+/* Mapped level. Whether all swizzled operands would find room, which `allocate` needs. */
+bool can_allocate(const Job *job, const Function *function);
 /* Mapped level, placed. Adds the barriers that keep a program's accesses in source order. */
 Function *synchronise(const Job *job, Function *function);
 /* Mapped level, synchronised. Has two crews take turns at the matrix unit. */

@@ -1,11 +1,13 @@
 /* Places shared tiles, largest first, each at the lowest offset that is free for as long as it lives. What does not
  * fit goes to the block's scratch memory on the device, where it is slower and still right. Swizzled operands cannot go
- * there, so they come before all else, with the lasting ones first; earlier passes have left room for them. What
- * those passes have placed themselves lies below the function's shared_bytes.
+ * there, so they come before all else, with the lasting ones first; earlier passes have left room for them. If
+ * rings leave gaps that spoil that, they go above the other lasting ones. What earlier passes have placed themselves
+ * lies below the function's shared_bytes.
  *
  * All the names of a carried tile share one place. What a loop yields is made in that place too, when the tile that it
  * replaces is no longer needed. */
 #include "passes/common/dots.h"
+#include "passes/common/editing.h"
 #include "passes/common/liveness.h"
 #include "passes/mapped/layouts.h"
 #include "passes/mapped/squares.h"
@@ -17,8 +19,9 @@ typedef struct {
     Placement *placement;
     int64_t bytes;
     Span span;
-    int order;
+    int order, priority;
     bool lasts; /* it is an operand that outlives one run of one dot */
+    bool is_ring;
 } Buffer;
 
 typedef struct {
@@ -63,6 +66,7 @@ static void place_dot_operand(Allocating *allocating, const Op *dot, int operand
     const Placement placement = dot_operand_placement(allocating->job, dot, operand, layout_fast_axis(tile->layout));
     assign(allocating, owner, new_buffer(allocating, placement, await ? owner->op->attributes[0] : 1));
     allocating->of[owner->id]->lasts = owner->region != dot->parent;
+    allocating->of[owner->id]->is_ring = await != NULL;
 }
 
 /* Each subgroup passes one matrix at a time through a strip of its own. */
@@ -156,15 +160,15 @@ static void collect(Allocating *allocating) {
     }
 }
 
-static int priority(const Buffer *buffer) {
-    return buffer->placement->swizzle ? 1 + buffer->lasts : 0;
+static int priority(const Buffer *buffer, bool rings_above) {
+    return buffer->placement->swizzle ? 1 + buffer->lasts + (rings_above && buffer->lasts && !buffer->is_ring) : 0;
 }
 
 static int by_size(const void *a, const void *b) {
     const Buffer *x = *(Buffer *const *)a;
     const Buffer *y = *(Buffer *const *)b;
-    if (priority(x) != priority(y))
-        return priority(y) - priority(x);
+    if (x->priority != y->priority)
+        return y->priority - x->priority;
     return x->bytes != y->bytes ? (x->bytes < y->bytes) - (x->bytes > y->bytes) : x->order - y->order;
 }
 
@@ -186,7 +190,38 @@ static int64_t first_fit(Buffer *const *placed, int count, const Buffer *buffer,
     return offset;
 }
 
-Function *allocate(const Job *job, Function *function) {
+/* Returns false, and leaves the function's sizes as they are, if a swizzled buffer does not fit. */
+static bool place_all(const Allocating *allocating, bool rings_above) {
+    const Job *job = allocating->job;
+    Function *function = allocating->function;
+    Buffer **buffers = allocating->buffers.items;
+    if (!buffers)
+        return true;
+    for (int i = 0; i < allocating->buffers.count; i++)
+        buffers[i]->priority = priority(buffers[i], rings_above);
+    qsort((void *)buffers, (size_t)allocating->buffers.count, sizeof *buffers, by_size);
+    int64_t shared_bytes = function->shared_bytes, scratch_bytes = function->scratch_bytes;
+    for (int i = 0; i < allocating->buffers.count; i++) {
+        Placement *placement = buffers[i]->placement;
+        int64_t offset = first_fit(buffers, i, buffers[i], function->shared_bytes, false);
+        placement->in_scratch = offset + buffers[i]->bytes > job->target->shared_bytes;
+        if (placement->in_scratch && placement->swizzle)
+            return false;
+        if (placement->in_scratch)
+            offset = first_fit(buffers, i, buffers[i], 0, true);
+        if (offset + buffers[i]->bytes > INT32_MAX / 2 || (placement->in_scratch && job->target->max_threads == 1))
+            context_fail(job->context, function->location,
+                         "this kernel keeps more than 1 GiB of tiles alive at once; use smaller tiles");
+        placement->offset_bytes = (int32_t)offset;
+        int64_t *total = placement->in_scratch ? &scratch_bytes : &shared_bytes;
+        *total = MAX(*total, offset + buffers[i]->bytes);
+    }
+    function->shared_bytes = shared_bytes;
+    function->scratch_bytes = scratch_bytes;
+    return true;
+}
+
+static bool try_allocating(const Job *job, Function *function) {
     Context *context = job->context;
     Allocating allocating = {job,
                              function,
@@ -197,24 +232,16 @@ Function *allocate(const Job *job, Function *function) {
     const KernelSizes sizes = kernel_sizes(job, function);
     allocating.on_squares = has_squares(&sizes);
     collect(&allocating);
-    const int64_t reserved_bytes = function->shared_bytes;
-    Buffer **buffers = allocating.buffers.items;
-    if (!buffers)
-        return function;
-    qsort((void *)buffers, (size_t)allocating.buffers.count, sizeof *buffers, by_size);
-    for (int i = 0; i < allocating.buffers.count; i++) {
-        Placement *placement = buffers[i]->placement;
-        int64_t offset = first_fit(buffers, i, buffers[i], reserved_bytes, false);
-        placement->in_scratch = offset + buffers[i]->bytes > job->target->shared_bytes;
-        if (placement->in_scratch)
-            offset = first_fit(buffers, i, buffers[i], 0, true);
-        assert(!placement->in_scratch || !placement->swizzle);
-        if (offset + buffers[i]->bytes > INT32_MAX / 2 || (placement->in_scratch && job->target->max_threads == 1))
-            context_fail(context, function->location,
-                         "this kernel keeps more than 1 GiB of tiles alive at once; use smaller tiles");
-        placement->offset_bytes = (int32_t)offset;
-        int64_t *total = placement->in_scratch ? &function->scratch_bytes : &function->shared_bytes;
-        *total = MAX(*total, offset + buffers[i]->bytes);
-    }
+    return place_all(&allocating, false) || place_all(&allocating, true);
+}
+
+bool can_allocate(const Job *job, const Function *function) {
+    return try_allocating(job, copy_kernel(job->context, function, 0, NULL));
+}
+
+Function *allocate(const Job *job, Function *function) {
+    const bool fits = try_allocating(job, function);
+    assert(fits);
+    (void)fits;
     return function;
 }

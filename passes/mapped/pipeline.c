@@ -294,6 +294,8 @@ Function *pipeline(const Job *job, Function *function) {
             at = loop->end;
         }
     }
+    /* Rings that each fit beside their loop's tiles may still find no gap that is wide enough. */
+    Function *plain = found.count ? copy_kernel(context, function, 0, NULL) : NULL;
     for (int i = 0; i < found.count; i++) {
         pipelining.builder.location = found.items[i].loop->location;
         fill(&pipelining, &found.items[i]);
@@ -302,5 +304,5 @@ Function *pipeline(const Job *job, Function *function) {
             drain(&pipelining, &found.items[i]);
     }
     remove_dead_code(context, function);
-    return function;
+    return !plain || can_allocate(job, function) ? function : plain;
 }

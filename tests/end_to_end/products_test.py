@@ -212,14 +212,24 @@ def test_a_load_stays_behind_the_store_that_feeds_it(where: str) -> None:
     np.testing.assert_array_equal(state, expected)
 
 
-@pytest.mark.parametrize("name", ["tall_and_wide", "small_between_large", "count_is_updated", "strided_update"])
-def test_producers_keep_step(where: str, name: str) -> None:
-    a, b = integers(1 << 15), integers(1 << 16)
-    expected, c = np.zeros((2, 8192), np.float32)
+def compare_with_source_order(device: str, name: str) -> None:
+    a, b = integers(1 << 16), integers(1 << 16)
+    expected, c = np.zeros((2, 1 << 14), np.float32)
     getattr(load("interp"), name)[(1,)](a, b, expected, 3)
-    getattr(load(where), name)[(1,)](a, b, c, 3)
+    getattr(load(device), name)[(1,)](a, b, c, 3)
     assert expected.any()
     np.testing.assert_array_equal(c, expected)
+
+
+@pytest.mark.parametrize("name", ["tall_and_wide", "small_between_large", "count_is_updated", "strided_update"])
+def test_producers_keep_step(where: str, name: str) -> None:
+    compare_with_source_order(where, name)
+
+
+@WIDE
+@pytest.mark.parametrize("name", ["kept_above_a_ring", "ring_above_a_gap"])
+def test_rings_leave_room_for_other_operands(name: str) -> None:
+    compare_with_source_order(AMPERE, name)
 
 
 @pytest.mark.parametrize("tile", [(64, 24, 32), pytest.param((128, 128, 496), marks=LONG)], ids=str)
