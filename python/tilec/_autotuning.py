@@ -1,8 +1,10 @@
 """tilec.autotune. Nothing is timed: for each new key the planner picks a stored winner, or else by its cost model."""
 
+import contextlib
+import copy
 import dataclasses
 import json
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from . import _native
@@ -50,6 +52,26 @@ def _as_in_label(value: Any) -> Any:
 
 def _values_of(config: Any) -> dict[str, Any]:
     return {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
+
+
+def _descriptors_in(value: Any) -> list[Any]:
+    if isinstance(value, tuple | list):
+        return [found for item in value for found in _descriptors_in(item)]
+    return [value] if type(value).__name__ == "TensorDescriptor" else []
+
+
+@contextlib.contextmanager
+def _blocks_shaped_by(config: Config, named: dict[str, Any]) -> Iterator[list[Any]]:
+    """Gives the block shapes that the config's hook sets in the descriptors, which get their own back afterwards."""
+    descriptors = _descriptors_in(list(named.values()))
+    shapes = [copy.copy(one.block_shape) for one in descriptors]
+    try:
+        if descriptors and config.pre_hook:
+            config.pre_hook(named | _values_of(config))
+        yield [one.block_shape for one in descriptors]
+    finally:
+        for one, shape in zip(descriptors, shapes, strict=True):
+            one.block_shape = shape
 
 
 class Autotuner(KernelInterface[Any]):
@@ -110,15 +132,16 @@ class Autotuner(KernelInterface[Any]):
         return self.fn.run(*args, **(kwargs | values))
 
     def _outcome(self, program: Program, config: Config, args: Sequence[Any], kwargs: dict[str, Any]) -> str:
-        """The config's grid, and what the heuristics beneath decide for it."""
+        """The config's grid, what the heuristics beneath decide for it, and its descriptors' block shapes."""
         given, wrapper = kwargs | _values_of(config), self.fn
         decided: dict[str, Any] = {}
-        while wrapper is not self._kernel:
-            if isinstance(wrapper, Heuristics):
-                decided |= wrapper.decide(args, given | decided)
-            wrapper = wrapper.fn
-        sizes = grid_sizes(kwargs["grid"], self._kernel.bind(args, given | decided))
-        return f"({sizes}, {dict_of(self._kernel.write_arguments(program, decided))})"
+        with _blocks_shaped_by(config, dict(zip(self.arg_names, args, strict=False), **kwargs)) as shapes:
+            while wrapper is not self._kernel:
+                if isinstance(wrapper, Heuristics):
+                    decided |= wrapper.decide(args, given | decided)
+                wrapper = wrapper.fn
+            sizes = grid_sizes(kwargs["grid"], self._kernel.bind(args, given | decided))
+            return f"({sizes}, {dict_of(self._kernel.write_arguments(program, decided))}, {program.constant(shapes)})"
 
     def _choose(self, configs: list[Config], args: Sequence[Any], kwargs: dict[str, Any]) -> tuple[Config, str]:
         """With a winner's knobs. A sweep's own values never win here: they were checked under another launcher."""

@@ -6,9 +6,10 @@ import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from . import _values
+from ._native import Error
 
 _SUMMARIES: dict[str, Callable[[list[float]], Any]] = {
     "min": min, "max": max, "mean": statistics.fmean, "median": statistics.median, "all": list,
@@ -55,6 +56,14 @@ def assert_close(x: Any, y: Any, atol: float | None = None, rtol: float | None =
 
     x, y = (_values.array(one, dtype="fp64").numpy() if hasattr(one, "__dlpack__") else one for one in (x, y))
     numpy.testing.assert_allclose(x, y, rtol or 0, 1e-2 if atol is None else atol, err_msg=err_msg)
+
+
+def _read_peaks(*args: Any, **kwargs: Any) -> NoReturn:
+    raise Error("triton.testing has no clocks or peak speeds under tilec; `tilec profile` measures a device's peaks")
+
+
+# Kernels' performance models import these. The stand-ins' autotuner never runs a model.
+nvsmi = get_dram_gbps = get_max_simd_tflops = get_max_tensorcore_tflops = _read_peaks
 
 
 @dataclasses.dataclass

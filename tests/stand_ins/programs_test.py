@@ -65,6 +65,51 @@ def test_an_installed_triton_is_hidden(python: Python, tmp_path: Path) -> None:
     assert (tmp_path / "saved" / "table.csv").read_text() == "n,a,b\n1,2,3\n20,40,60\n"
 
 
+def test_a_hook_shapes_the_blocks_of_each_config(python: Python) -> None:
+    program = """
+        import numpy as np, triton, triton.language as tl
+        from triton.tools.tensor_descriptor import TensorDescriptor
+
+        def shape(named):
+            named["source"].block_shape = named["others"][1].block_shape = [named["ROWS"], 16]
+
+        @triton.autotune([triton.Config({"ROWS": rows}, pre_hook=shape) for rows in (2, 8)], ["n"])
+        @triton.jit
+        def add_rows(source, n, others, ROWS: tl.constexpr):
+            row = tl.program_id(0) * ROWS
+            others[1].store([row, 0], source.load([row, 0]) + others[0] * (row + tl.arange(0, ROWS)[:, None]))
+
+        x, y = np.ones((21, 16), np.float32), np.zeros((21, 16), np.float32)
+        source, target = (TensorDescriptor.from_tensor(one, [1, 1]) for one in (x, y))
+        add_rows[lambda meta: (triton.cdiv(21, meta["source"].block_shape[0]),)](source, 21, others=(2, target))
+        print((y == 1 + 2 * np.arange(21)[:, None]).all())
+    """
+    result = python("program.py", program=program)
+    assert result.stdout == "True\n", result.stderr
+
+
+def test_a_performance_model_is_imported_and_not_run(python: Python) -> None:
+    program = """
+        import numpy as np, triton, triton.language as tl
+        from triton.testing import get_dram_gbps, get_max_simd_tflops, get_max_tensorcore_tflops, nvsmi
+
+        configs = [triton.Config({"N": 2}), triton.Config({"N": 4})]
+
+        @triton.autotune(configs, [], {"perf_model": lambda **_: get_dram_gbps(), "top_k": 1})
+        @triton.jit
+        def fill(x, N: tl.constexpr):
+            tl.store(x + tl.arange(0, N), 3)
+
+        x = np.zeros(4, np.int32)
+        fill[(1,)](x)
+        print(x[:2])
+        nvsmi(["clocks.max.sm"])
+    """
+    result = python("program.py", program=program)
+    assert result.stdout == "[3 3]\n"
+    assert "no clocks or peak speeds" in result.stderr
+
+
 @pytest.mark.parametrize(
     ("words", "status", "message"),
     [
