@@ -350,19 +350,20 @@ static Object *evaluate_decorator(Evaluator *evaluator, const Node *decorator) {
 
 typedef struct {
     const Node *node;
-    Object *value;
+    Object *defined, *decorated;
 } Decorator;
 
-static void read_decorator(Evaluator *evaluator, void *data) {
+static void apply_decorator(Evaluator *evaluator, void *data) {
     Decorator *decorator = data;
-    decorator->value = evaluate_decorator(evaluator, decorator->node);
+    Object *function = evaluate_decorator(evaluator, decorator->node);
+    decorator->decorated = call_with(evaluator, function, OBJECTS(decorator->defined));
 }
 
 /* Configs and heuristics often come from files or from a driver. A kernel is of use without them, given a signature. */
 static Object *decorate(Evaluator *evaluator, const Node *node, Object *defined) {
-    Decorator decorator = {node, NULL};
-    if (evaluator_attempt(evaluator, read_decorator, &decorator))
-        return call_with(evaluator, decorator.value, OBJECTS(defined));
+    Decorator decorator = {node, defined, NULL};
+    if (evaluator_attempt(evaluator, apply_decorator, &decorator))
+        return decorator.decorated;
     const Raised raised = evaluator->raised;
     Object *name = object_string(evaluator, node->kind == NODE_CALL ? syntax_last_name(node->a) : "");
     const char *error = context_error(evaluator->context);

@@ -54,6 +54,10 @@ def _values_of(config: Any) -> dict[str, Any]:
     return {**config.kwargs, "num_warps": config.num_warps, "num_stages": config.num_stages}
 
 
+def _no_hook(*args: Any, **kwargs: Any) -> None:
+    pass
+
+
 def _descriptors_in(value: Any) -> list[Any]:
     if isinstance(value, tuple | list):
         return [found for item in value for found in _descriptors_in(item)]
@@ -90,11 +94,12 @@ class Autotuner(KernelInterface[Any]):
         self.configs = [_as_config(config) for config in configs] or [Config({})]
         self.cache: dict[tuple[Any, ...], Config] = {}
         self._knobs: dict[tuple[Any, ...], str] = {}
+        self._favourites: dict[tuple[Any, ...], Config] = {}
         self.best_config: Config | None = None
         self.nargs: dict[str, Any] | None = None
         self.reset_to_zero, self.restore_value = list(reset_to_zero or ()), list(restore_value or ())
-        self.pre_hook, self.user_defined_pre_hook = pre_hook, pre_hook is not None
-        self.post_hook, self.user_defined_post_hook = post_hook, post_hook is not None
+        self.pre_hook, self.user_defined_pre_hook = pre_hook or _no_hook, pre_hook is not None
+        self.post_hook, self.user_defined_post_hook = post_hook or _no_hook, post_hook is not None
         self.cache_results = cache_results
         pruning = prune_configs_by or {}
         self.early_config_prune, self.perf_model = pruning.get("early_config_prune"), pruning.get("perf_model")
@@ -108,13 +113,23 @@ class Autotuner(KernelInterface[Any]):
             raise Error(f"early_config_prune leaves {self._kernel.__name__} no config")
         return configs
 
-    def run(self, *args: Any, **kwargs: Any) -> Any:
-        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
-        key = (
+    def _key_of(self, named: dict[str, Any]) -> tuple[Any, ...]:
+        return (
             *[named[name] for name in self.keys if name in named],
             *[str(value.dtype) for value in named.values() if hasattr(value, "dtype")],
             *[value.device for value in named.values() if type(value) is Array],
         )
+
+    def _bench(self, *args: Any, config: Config, **kwargs: Any) -> list[float]:
+        """For a subclass that takes the config with the least of Triton's three timings. These are only ranks."""
+        key = self._key_of(dict(zip(self.arg_names, args, strict=False), **kwargs))
+        if key not in self._favourites:
+            self._favourites[key] = self._choose(self.prune_configs(kwargs), args, kwargs)[0]
+        return [1.0 if config.kwargs == self._favourites[key].kwargs else 2.0] * 3
+
+    def run(self, *args: Any, **kwargs: Any) -> Any:
+        named = dict(zip(self.arg_names, args, strict=False), **kwargs)
+        key = self._key_of(named)
         config = self.cache.get(key)
         if config is None:
             if kwargs.get("warmup"):

@@ -103,6 +103,14 @@ def test_unreadable_files_do_not_stop_it(command: Command, tmp_path: Path) -> No
     assert command("check").returncode == 2
 
 
+def test_a_decorator_that_fails_when_it_is_applied(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "cached.py").write_text(
+        "import triton, elsewhere\ndef cached_autotune(fn):\n    return elsewhere.wrap(fn)\n"
+        "def autotune():\n    return cached_autotune\n@autotune()\n@triton.jit\ndef k(x):\n    pass\n"
+    )
+    assert "k needs its constants in a --signature" in report(command, "cached.py")["kernels"][0]["note"]
+
+
 def test_unread_configs_need_a_signature(command: Command, tmp_path: Path) -> None:
     (tmp_path / "mixed.py").write_text(MIXED)
     note = "tuned needs its constants in a --signature, for its @autotune fails at mixed.py:1:8: there is no module"

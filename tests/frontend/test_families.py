@@ -280,6 +280,11 @@ def test_a_failed_assertion_ends_its_program_and_the_call(
     assert set(np.flatnonzero(out)) <= {0, 1, 8}
 
 
+def test_a_dot_of_fp32_ignores_out_dtype(load_source: LoadSource) -> None:
+    a = f32([[2, -0.5], [1, 3]])
+    check(load_source, "tl.dot(a, a, out_dtype=tl.float64)", a @ a, a=a)
+
+
 def test_dots_of_amd_fp8(load_source: LoadSource) -> None:
     a = f32([[240, -0.5], [2**-10, 3]])
     check(load_source, "tl.dot(a.to(tl.float8e4b8), tl.trans(a.to(tl.float8e4b8)))", a @ a.T, a=a)

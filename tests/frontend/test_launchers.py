@@ -305,6 +305,27 @@ def test_wrappers_records_and_descriptors(build: LoadSource) -> None:
     assert ops.f(X[:, 1]) == 2 * X[1, 1].sum()
 
 
+def test_subclasses_of_the_wrappers(build: LoadSource) -> None:
+    ops = build("""
+        class Tuner(triton.runtime.Autotuner):
+            def __init__(self, fn, configs):
+                super().__init__(fn, fn.arg_names, configs, [], None, None, None, None, None, 5, 20, False)
+
+        @triton.jit
+        def product(out, A: tl.constexpr, B: tl.constexpr):
+            tl.store(out, A * B)
+
+        guided = triton.runtime.Heuristics(product, product.arg_names, {"B": lambda named: named["A"] + 1})
+        tuned = Tuner(guided, [triton.Config({"A": 2 + torch.are_deterministic_algorithms_enabled()})])
+
+        def f(x: "fp32[m, n]"):
+            out = x.new_empty(())
+            tuned[(1,)](out)
+            return out
+    """)
+    assert ops.f(X[:, 1]) == 6
+
+
 def test_a_swept_constexpr_serves_only_the_tuned_call(command: Command, tmp_path: Path) -> None:
     launcher = """
 def f(x):

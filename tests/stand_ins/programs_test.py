@@ -88,6 +88,32 @@ def test_a_hook_shapes_the_blocks_of_each_config(python: Python) -> None:
     assert result.stdout == "True\n", result.stderr
 
 
+def test_a_subclass_that_times_its_configs(python: Python) -> None:
+    program = """
+        import numpy as np, triton, triton.language as tl
+
+        class Timing(triton.runtime.Autotuner):
+            def run(self, *args, **kwargs):
+                self.nargs = dict(zip(self.arg_names, args))
+                best = min(self.prune_configs(kwargs), key=lambda one: self._bench(*args, config=one, **kwargs))
+                self.pre_hook(self.nargs, reset_only=True)
+                return self.fn.run(*args, **kwargs, **best.all_kwargs())
+
+        @triton.jit
+        def add_block(x, n, BLOCK: tl.constexpr):
+            at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+            tl.store(x + at, tl.load(x + at, at < n) + BLOCK, at < n)
+
+        for kind in (Timing, triton.runtime.Autotuner):
+            x, configs = np.zeros(5000, np.int32), [triton.Config({"BLOCK": size}) for size in (4, 4096, 16)]
+            tuned = kind(add_block, add_block.arg_names, configs, ["n"], None, None)
+            tuned[lambda meta: (triton.cdiv(5000, meta["BLOCK"]),)](x, 5000)
+            print(np.unique(x))
+    """
+    result = python("program.py", program=program)
+    assert result.stdout == "[4096]\n[4096]\n", result.stderr
+
+
 def test_a_performance_model_is_imported_and_not_run(python: Python) -> None:
     program = """
         import numpy as np, triton, triton.language as tl
