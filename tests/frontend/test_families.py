@@ -285,6 +285,18 @@ def test_a_dot_of_fp32_ignores_out_dtype(load_source: LoadSource) -> None:
     check(load_source, "tl.dot(a, a, out_dtype=tl.float64)", a @ a, a=a)
 
 
+def test_fdiv_keeps_a_narrow_type(load_source: LoadSource) -> None:
+    a, b = np.array([1, 2], np.float16), np.array([3, 7], np.float16)
+    check(load_source, "tl.fdiv(a, b).to(tl.float32)", f32(a / b), a=a, b=b)
+
+
+def test_kinds_of_dtypes(load_source: LoadSource) -> None:
+    is_integral, is_unsigned = "t.kind() == tl.dtype.KIND.INTEGRAL", "t.int_signedness == tl.dtype.SIGNEDNESS.UNSIGNED"
+    for dtype, expected in (("int1", 2), ("int8", 1), ("uint16", 3)):
+        call = f"a * (({is_integral}) + 2 * ({is_unsigned}))".replace("(t.", f"(tl.{dtype}.")
+        check(load_source, call, f32([expected]), a=f32([1]))
+
+
 def test_dots_of_amd_fp8(load_source: LoadSource) -> None:
     a = f32([[240, -0.5], [2**-10, 3]])
     check(load_source, "tl.dot(a.to(tl.float8e4b8), tl.trans(a.to(tl.float8e4b8)))", a @ a.T, a=a)
