@@ -20,14 +20,14 @@ static const double work_budget = 4e9, page_work = 6e4;
 static const double least_loop_work = 256;
 
 const Cell *ledger_cell(const Ledger *ledger, int array, uint64_t address) {
-    const uint64_t granule = (address - ledger->audit->trial->arrays.items[array].span.begin) >> ledger->shift;
-    const Cell *page = ledger->sheets[array].pages[granule / PAGE_CELLS];
+    const uint64_t granule = (address - ledger->sheets[array]->span.begin) >> ledger->shift;
+    const Cell *page = ledger->sheets[array]->pages[granule / PAGE_CELLS];
     return page ? &page[granule % PAGE_CELLS] : NULL;
 }
 
 static Cell *touch_cell(Ledger *ledger, int array, uint64_t address) {
-    const uint64_t granule = (address - ledger->audit->trial->arrays.items[array].span.begin) >> ledger->shift;
-    Cell **page = &ledger->sheets[array].pages[granule / PAGE_CELLS];
+    const uint64_t granule = (address - ledger->sheets[array]->span.begin) >> ledger->shift;
+    Cell **page = &ledger->sheets[array]->pages[granule / PAGE_CELLS];
     if (!*page) {
         *page = NEW_ARRAY(ledger->context, Cell, PAGE_CELLS);
         ledger->sampler.work += page_work;
@@ -40,7 +40,7 @@ static bool is_atomic(const Ledger *ledger, uint32_t site) {
 }
 
 static bool ledger_knows(const Ledger *ledger, int array, const Cell *cell) {
-    const int partial = ledger->sheets[array].partial_launch;
+    const int partial = ledger->sheets[array]->partial_launch;
     if (partial < 0)
         return true;
     if (!cell || !cell->writer || is_atomic(ledger, cell->write_site))
@@ -85,7 +85,7 @@ static bool note_read(Ledger *ledger, const Spot *spot, Cell *cell, uint32_t sit
     if (!ledger_knows(ledger, spot->array, cell))
         return false;
     const bool another_may_write = ledger->sampler.is_scattering && ledger->coordinates[ledger->launch];
-    if (!cell->writer && !ledger->audit->trial->arrays.items[spot->array].is_argument && !another_may_write) {
+    if (!cell->writer && !ledger->sheets[spot->array]->is_argument && !another_may_write) {
         found_unwritten_read(ledger, spot);
         ledger->has_read_unwritten = true;
     }
@@ -112,6 +112,10 @@ static void note_write(Ledger *ledger, const Spot *spot, Cell *cell, uint32_t si
     cell->write_site = site;
 }
 
+static bool holds(InterpBuffer span, uint64_t address) {
+    return span.begin <= address && address < span.end;
+}
+
 /* Points the spot to the next active element that lies in an array. The interpreter reports the others. */
 static bool next_spot(const Ledger *ledger, const TileAccess *access, Spot *spot) {
     const Trial *trial = ledger->audit->trial;
@@ -119,8 +123,7 @@ static bool next_spot(const Ledger *ledger, const TileAccess *access, Spot *spot
         if (!access->mask[spot->element])
             continue;
         spot->address = access->pointers[spot->element];
-        const InterpBuffer *span = spot->array < 0 ? NULL : &trial->arrays.items[spot->array].span;
-        if (!span || spot->address < span->begin || spot->address >= span->end)
+        if (spot->array < 0 || !holds(trial->arrays.items[spot->array].span, spot->address))
             spot->array = trial_array_at(trial, spot->address);
         if (spot->array >= 0 && trial->arrays.items[spot->array].span.end - spot->address >= (uint64_t)access->bytes)
             return true;
@@ -128,22 +131,42 @@ static bool next_spot(const Ledger *ledger, const TileAccess *access, Spot *spot
     return false;
 }
 
-static Spot first_spot(const Ledger *ledger, const Op *op, const TileAccess *access) {
-    return (Spot){op, running(ledger), -1, -1, 0, access->bytes};
+static InterpBuffer joined(InterpBuffer a, InterpBuffer b) {
+    return (InterpBuffer){MIN(a.begin, b.begin), MAX(a.end, b.end)};
 }
 
-/* Whether an element strays from the array that its pointer came from, which the interpreter is about to report. */
+/* Of several that hold the kernel's argument, the longest that starts there, or else the first. */
+int ledger_array_of(const Ledger *ledger, const Op *access) {
+    const Trial *trial = ledger->audit->trial;
+    const int base = ledger->facts[access->operands[0]->id].base;
+    if (base == BASE_UNKNOWN)
+        return -1;
+    const uint64_t address = trial->launches.items[ledger->launch].launch.arguments[base];
+    int found = trial_array_at(trial, address);
+    for (int i = found + 1; found >= 0 && i < trial->arrays.count; i++) {
+        const InterpBuffer span = trial->arrays.items[i].span, best = trial->arrays.items[found].span;
+        if (span.begin == address && span.end > (best.begin == address ? best.end : address))
+            found = i;
+    }
+    return found;
+}
+
+static Spot first_spot(const Ledger *ledger, const Op *op, const TileAccess *access) {
+    return (Spot){op, running(ledger), -1, ledger_array_of(ledger, op), 0, access->bytes};
+}
+
+/* Whether an element strays from the buffers that its pointer came from, which the interpreter is about to report. */
 static bool strays(const Ledger *ledger, const Op *op, const TileAccess *access) {
     const Trial *trial = ledger->audit->trial;
     const InterpLaunch *launch = &trial->launches.items[ledger->launch].launch;
     const int base = ledger->facts[op->operands[0]->id].base;
-    for (int b = 0; base != BASE_UNKNOWN && b < launch->buffer_count; b++) {
-        const InterpBuffer span = launch->buffers[b];
-        for (int64_t i = 0;
-             span.begin <= launch->arguments[base] && launch->arguments[base] < span.end && i < access->count; i++)
-            if (access->mask[i] && (access->pointers[i] < span.begin || access->pointers[i] >= span.end))
-                return true;
-    }
+    InterpBuffer reach = {UINT64_MAX, 0};
+    for (int b = 0; base != BASE_UNKNOWN && b < launch->buffer_count; b++)
+        if (holds(launch->buffers[b], launch->arguments[base]))
+            reach = joined(reach, launch->buffers[b]);
+    for (int64_t i = 0; reach.end && i < access->count; i++)
+        if (access->mask[i] && !holds(reach, access->pointers[i]))
+            return true;
     return false;
 }
 
@@ -154,7 +177,7 @@ static bool before_access(void *data, const Machine *machine, const Op *op) {
     if (strays(ledger, op, &access))
         return true;
     for (Spot spot = first_spot(ledger, op, &access); next_spot(ledger, &access, &spot);) {
-        Sheet *sheet = &ledger->sheets[spot.array];
+        Sheet *sheet = ledger->sheets[spot.array];
         const bool changes = op->opcode == OP_ATOMIC ||
                              (op->opcode == OP_STORE &&
                               access.values[spot.element] != scalar_read(access.element, host_memory(spot.address)));
@@ -282,12 +305,10 @@ static void mark_partial(Op *op, void *data) {
     const Trial *trial = ledger->audit->trial;
     if (op->opcode != OP_STORE && op->opcode != OP_ATOMIC)
         return;
-    const int base = ledger->facts[op->operands[0]->id].base;
-    const InterpLaunch *launch = &trial->launches.items[ledger->launch].launch;
-    const int target = base == BASE_UNKNOWN ? -1 : trial_array_at(trial, launch->arguments[base]);
+    const int target = ledger_array_of(ledger, op);
     for (int i = 0; i < trial->arrays.count; i++)
         if (target < 0 || i == target)
-            ledger->sheets[i].partial_launch = ledger->launch;
+            ledger->sheets[i]->partial_launch = ledger->launch;
 }
 
 /* Returns the work that it took. */
@@ -314,21 +335,39 @@ static void narrow_granule(Op *op, void *shift) {
     *(int *)shift = MIN(*(int *)shift, __builtin_ctz((unsigned)element_bytes(access_type(op).element)));
 }
 
+/* Gives one sheet to an array that has none, and to all that overlap it or each other. Arguments come first. */
+static void share_sheet(Ledger *ledger, int first) {
+    const Trial *trial = ledger->audit->trial;
+    const Array *arrays = trial->arrays.items;
+    Sheet *sheet = ledger->sheets[first] = NEW(ledger->context, Sheet);
+    *sheet = (Sheet){arrays[first].span, .partial_launch = -1, .is_argument = arrays[first].is_argument};
+    for (bool has_grown = true; has_grown;) {
+        has_grown = false;
+        for (int i = first + 1; i < trial->arrays.count; i++)
+            if (!ledger->sheets[i] &&
+                MAX(arrays[i].span.begin, sheet->span.begin) < MIN(arrays[i].span.end, sheet->span.end)) {
+                ledger->sheets[i] = sheet;
+                sheet->span = joined(sheet->span, arrays[i].span);
+                has_grown = true;
+            }
+    }
+    const uint64_t pages = ((sheet->span.end - sheet->span.begin) >> ledger->shift) / PAGE_CELLS + 1;
+    sheet->pages = NEW_ARRAY(ledger->context, Cell *, pages);
+}
+
 static Ledger *create_ledger(Context *context, Audit *audit) {
     const Trial *trial = audit->trial;
     Ledger *ledger = NEW(context, Ledger);
     *ledger = (Ledger){.context = context,
                        .audit = audit,
-                       .sheets = NEW_ARRAY(context, Sheet, trial->arrays.count),
+                       .sheets = NEW_ARRAY(context, Sheet *, trial->arrays.count),
                        .shift = 3,
                        .coordinates = NEW_ARRAY(context, bool, trial->launches.count)};
     for (int i = 0; i < trial->launches.count; i++)
         ir_walk(trial->launches.items[i].kernel->body, narrow_granule, &ledger->shift);
-    for (int i = 0; i < trial->arrays.count; i++) {
-        const InterpBuffer span = trial->arrays.items[i].span;
-        const uint64_t pages = ((span.end - span.begin) >> ledger->shift) / PAGE_CELLS + 1;
-        ledger->sheets[i] = (Sheet){.pages = NEW_ARRAY(context, Cell *, pages), .partial_launch = -1};
-    }
+    for (int i = 0; i < trial->arrays.count; i++)
+        if (!ledger->sheets[i])
+            share_sheet(ledger, i);
     start_stretch(ledger, (Stretch){.launch = -1});
     VEC_PUSH(context, &ledger->sites, (Site){0});
     return ledger;
@@ -378,14 +417,14 @@ const bool *audit_known(Context *context, const Audit *audit, const Array *array
     for (Cursor at = cursor_at(array->tensor, 0); at.position < at.count; cursor_advance(&at)) {
         const Cell *cell = ledger_cell(audit->ledger, owner, at.address);
         known[at.position] = ledger_knows(audit->ledger, owner, cell) &&
-                             (audit->trial->arrays.items[owner].is_argument || (cell && cell->writer));
+                             (audit->ledger->sheets[owner]->is_argument || (cell && cell->writer));
     }
     return known;
 }
 
 bool audit_has_written(const Audit *audit, const Array *array) {
     const int owner = trial_array_at(audit->trial, array->span.begin);
-    return owner >= 0 && audit->ledger->sheets[owner].last_site;
+    return owner >= 0 && audit->ledger->sheets[owner]->last_site;
 }
 
 Writer audit_writer(const Audit *audit, const Array *array, int64_t position) {

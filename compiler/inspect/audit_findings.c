@@ -104,16 +104,21 @@ static void found_bad_access(Ledger *ledger, const InterpFault *fault, Spot *spo
     spot->element = fault->element;
     spot->address = fault->address;
     spot->bytes = element_bytes(access_type(op).element);
-    spot->array = fault->buffer.begin == fault->buffer.end ? -1 : trial_array_at(trial_of(ledger), fault->buffer.begin);
+    if (fault->buffer.begin != fault->buffer.end) {
+        const int source = ledger_array_of(ledger, op);
+        spot->array = source >= 0 ? source : trial_array_at(trial_of(ledger), fault->buffer.begin);
+    }
     const bool is_inside = fault->buffer.begin <= fault->address && fault->address < fault->buffer.end &&
                            fault->buffer.end - fault->address >= (uint64_t)spot->bytes;
     const char *kind = is_inside ? "misaligned" : "out-of-bounds", *message = fault->message;
     if (!is_news(ledger, kind, op->location))
         return;
-    if (spot->array >= 0 && !is_inside)
+    if (spot->array >= 0 && !is_inside) {
+        const InterpBuffer span = trial_of(ledger)->arrays.items[spot->array].span;
         message = context_format(context, "out of bounds: this %s %s, and `%s` has %" PRIu64 " elements", verb_of(op),
                                  element_name(ledger, spot), array_name(ledger, spot),
-                                 (fault->buffer.end - fault->buffer.begin) / (uint64_t)spot->bytes);
+                                 (span.end - span.begin) / (uint64_t)spot->bytes);
+    }
     add_finding(ledger, kind, HARM_UNSAFE, op->location, spot, message);
 }
 
@@ -162,15 +167,16 @@ void found_unwritten_read(Ledger *ledger, const Spot *spot) {
                                    element_name(ledger, spot)));
 }
 
-static void found_unwritten_output(Ledger *ledger, const Spot *spot, int owner, int64_t missing) {
+static void found_unwritten_output(Ledger *ledger, const Spot *spot, int64_t missing) {
     const Trial *trial = trial_of(ledger);
     const Array *array = &trial->arrays.items[spot->array];
-    const Op *store = ledger->sites.items[ledger->sheets[owner].last_site].op;
+    const Sheet *sheet = ledger->sheets[spot->array];
+    const Op *store = missing < tensor_count(array->tensor) ? ledger->sites.items[sheet->last_site].op : NULL;
     const Location where = store                   ? store->location
                            : trial->launches.count ? trial->launches.items[trial->launches.count - 1].kernel->location
                                                    : trial->compilation.entries[0].host->location;
     /* The caller may want the rest of an argument as it was. */
-    const Harm harm = trial->arrays.items[owner].is_argument ? HARM_NONE : HARM_WRONG;
+    const Harm harm = sheet->is_argument ? HARM_NONE : HARM_WRONG;
     if (is_news(ledger, context_format(ledger->context, "unwritten %d", spot->array), where))
         add_finding(ledger, "unwritten-output", harm, where, spot,
                     context_format(ledger->context,
@@ -198,14 +204,14 @@ static void found_non_finite(Ledger *ledger, Spot spot, Origin origin, double va
     add_finding(ledger, kind, HARM_WRONG, where, &spot, message);
 }
 
-static void search_output(Ledger *ledger, int number, int owner) {
+static void search_output(Ledger *ledger, int number) {
     const Trial *trial = trial_of(ledger);
     const Tensor *tensor = trial->arrays.items[number].tensor;
     const Element element = tensor_element(tensor_dtype(tensor));
     Spot spot = {.element = -1, .array = number, .bytes = element_bytes(element)}, first_missing = spot;
     int64_t missing = 0;
     for (Cursor at = cursor_at(tensor, 0); at.position < at.count; cursor_advance(&at)) {
-        const Cell *cell = ledger_cell(ledger, owner, at.address);
+        const Cell *cell = ledger_cell(ledger, number, at.address);
         spot.address = at.address;
         if (!cell || !cell->writer) {
             first_missing = missing++ ? first_missing : spot;
@@ -216,20 +222,18 @@ static void search_output(Ledger *ledger, int number, int owner) {
         if (origin.op && !origins_is_finite(element, bits))
             found_non_finite(ledger, spot, origin, scalar_to_double(element, bits));
     }
-    const Sheet *sheet = &ledger->sheets[owner];
-    if (missing && sheet->partial_launch < 0 && !(trial->arrays.items[owner].is_argument && sheet->was_read))
-        found_unwritten_output(ledger, &first_missing, owner, missing);
+    const Sheet *sheet = ledger->sheets[number];
+    const bool is_input = sheet->is_argument && (sheet->was_read || missing == tensor_count(tensor));
+    if (missing && sheet->partial_launch < 0 && !is_input)
+        found_unwritten_output(ledger, &first_missing, missing);
 }
 
 void find_in_outputs(Ledger *ledger) {
     const Trial *trial = trial_of(ledger);
     for (int i = 0; i < trial->arrays.count; i++) {
         const Array *array = &trial->arrays.items[i];
-        const int owner = trial_array_at(trial, array->span.begin);
-        if (owner < 0 || !array->tensor)
-            continue;
-        const bool in_argument = trial->arrays.items[owner].is_argument;
-        if (in_argument ? i == owner && ledger->sheets[i].last_site : array->is_result)
-            search_output(ledger, i, owner);
+        const Sheet *sheet = ledger->sheets[i];
+        if (sheet->is_argument ? array->is_argument && sheet->last_site : array->is_result)
+            search_output(ledger, i);
     }
 }

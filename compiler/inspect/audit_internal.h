@@ -30,18 +30,20 @@ typedef struct {
 
 enum { PAGE_CELLS = 256 };
 
+/* The memory of an array, and of all that overlap it. */
 typedef struct {
+    InterpBuffer span;
     Cell **pages;
     int partial_launch; /* the latest that may write here and did not run in full, or -1 */
     uint32_t last_site; /* that has written */
-    bool was_read;
+    bool is_argument, was_read;
 } Sheet;
 
 typedef struct Ledger {
     Context *context;
     Audit *audit;
-    Sheet *sheets; /* by array */
-    int shift;     /* from bytes to granules */
+    Sheet **sheets; /* by array */
+    int shift;      /* from bytes to granules */
     VEC(Stretch) stretches;
     VEC(Site) sites;
     Map findings_by_place; /* their counts */
@@ -62,6 +64,8 @@ typedef struct Ledger {
 
 /* NULL if nothing has touched its page. */
 const Cell *ledger_cell(const Ledger *ledger, int array, uint64_t address);
+/* The array that the pointers of an access of the running launch come from, or -1 if that is not known. */
+int ledger_array_of(const Ledger *ledger, const Op *access);
 
 /* Where something has been found. An array or an element of -1 is none. */
 typedef struct {

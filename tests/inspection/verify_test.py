@@ -179,6 +179,51 @@ def test_a_temporary_has_the_name_that_the_kernel_gives_it(command: Command) -> 
     assert finding["buffer"] == "next_ptr" and "updates next_ptr[1], and `next_ptr` has 1" in finding["message"]
 
 
+VIEWS = """
+@triton.jit
+def root_kernel(x_ptr, y_ptr, n, x_step, y_step, BLOCK: tl.constexpr):
+    at = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(y_ptr + at * y_step, tl.sqrt(tl.load(x_ptr + at * x_step, mask=at < n)), mask=at < n)
+
+def root(x, y, more=0):
+    root_kernel[(triton.cdiv(y.numel(), 128),)](x, y, y.numel() + more, x.stride(0), y.stride(0), BLOCK=128)
+
+def in_place(unused, y, more=0):
+    root(y, y, more)
+
+def parts(x):
+    y = torch.empty_like(x)
+    root(x, y)
+    return y[500:], y[:10], y[5:600], y
+"""
+
+
+@pytest.mark.parametrize(
+    "words", ["parts x=ones:fp32:1000", "in_place @0=rand:fp32:1000 unused=@0:fp32:10:1:0 y=@0:fp32:1000:1:0"]
+)
+def test_overlapping_arrays_are_compared_whole(command: Command, tmp_path: Path, words: str) -> None:
+    (tmp_path / "views.tile").write_text(VIEWS)
+    report = verify(command, "views.tile", *words.split(), "-dcpu")
+    outputs = report["devices"][0]["outputs"]
+    assert not report["findings"] and outputs[-1]["elements"] == 1000
+    assert all(output["compared"] == output["elements"] for output in outputs)
+
+
+@pytest.mark.parametrize(
+    ("words", "kind", "fragment"),
+    [
+        ("root x=@0:fp32:500:2:0 y=@0:fp32:500:2:4", "nan", "leaves nan in y["),
+        ("root x=@0:fp32:500:1:1536 y=@0:fp32:500:1:0", "race", "this writes y[384], which program (0, 0, 0) reads"),
+        ("in_place unused=@0:fp32:10:1:0 y=@0:fp32:1000:1:0 more=1", "out-of-bounds", "y[1000], and `y` has 1000 "),
+    ],
+)
+def test_findings_in_overlapping_arrays(command: Command, tmp_path: Path, words: str, kind: str, fragment: str) -> None:
+    (tmp_path / "views.tile").write_text(VIEWS)
+    name, *views = words.split()
+    findings = verify(command, "views.tile", name, "@0=randn:fp32:1000", *views, "-dinterp", status=1)["findings"]
+    assert findings[0]["kind"] == kind and fragment in findings[0]["message"]
+
+
 def test_expected_files(command: Command, tmp_path: Path) -> None:
     x = np.arange(1000, dtype=np.float32)
     sums = x.reshape(50, 20).sum(axis=1, dtype=np.float64)
