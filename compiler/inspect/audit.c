@@ -98,6 +98,9 @@ static bool note_read(Ledger *ledger, const Spot *spot, Cell *cell, uint32_t sit
 }
 
 static void note_write(Ledger *ledger, const Spot *spot, Cell *cell, uint32_t site, bool changes) {
+    const Sheet *sheet = ledger->sheets[spot->array];
+    /* What has never been written is zero only here. */
+    changes |= !cell->writer && !sheet->is_argument && sheet->partial_launch < 0;
     const bool both_atomic = cell->writer && is_atomic(ledger, site) && is_atomic(ledger, cell->write_site);
     if (changes && !both_atomic && races_with(ledger, cell->writer))
         found_race(ledger, spot, cell->writer, cell->write_site);
@@ -105,6 +108,9 @@ static void note_write(Ledger *ledger, const Spot *spot, Cell *cell, uint32_t si
         found_race(ledger, spot, cell->reader, cell->read_site);
     /* A plain store still races with the atomics of other programs, as a read would, after one has taken its place. */
     if (is_atomic(ledger, site) && !both_atomic && is_of_this_launch(ledger, cell->writer))
+        note_reader(ledger, cell, cell->writer, cell->write_site);
+    /* So does one with later changes, after another program has stored the same value. */
+    if (!changes && races_with(ledger, cell->writer))
         note_reader(ledger, cell, cell->writer, cell->write_site);
     const bool had_changed = is_of_this_launch(ledger, cell->writer) && cell->has_changed;
     cell->has_changed = changes || had_changed;

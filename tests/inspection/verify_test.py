@@ -36,6 +36,8 @@ DETAILS: dict[str, dict[str, object]] = {
     "one_too_far": {"buffer": "result0", "index": [1000], "program": [7, 0, 0]},
     "lost_update": {"buffer": "result0", "index": [0], "program": [1, 0, 0]},
     "late_zero": {"buffer": "result0", "index": [0], "program": [1, 0, 0]},
+    "shared_zero": {"buffer": "zero_ptr", "index": [0], "program": [1, 0, 0]},
+    "reset_flag": {"buffer": "result0", "index": [0], "program": [3, 0, 0]},
     "shift_in_place": {"buffer": "x", "index": [128], "program": [1, 0, 0], "count": 7},
     "clashing_scatter": {"buffer": "x", "index": [0]},
     "empty_accumulator": {"buffer": "result0", "index": [0], "program": [0, 0, 0]},
