@@ -210,6 +210,23 @@ static void check_devices(Context *context, Checker *checker, json_t *devices) {
             try_device(context, checker, devices, names.items[i]);
 }
 
+/* A cast to integers would drop a fraction or high bits, and with them a difference. A change of sign drops nothing. */
+static void check_fit(Context *context, const Array *array, const Tensor *given) {
+    const Element from = tensor_element(tensor_dtype(given)), to = tensor_element(tensor_dtype(array->tensor));
+    if (element_is_float(to) || (!element_is_float(from) && ir_elements[from].bits == ir_elements[to].bits))
+        return;
+    const char *elements = tensor_fetch(context, NULL, given, tensor_dtype(given))->view.data;
+    for (int64_t i = 0, count = tensor_count(given); i < count; i++) {
+        const Scalar bits = scalar_read(from, elements + i * element_bytes(from));
+        const double value = scalar_to_double(from, bits);
+        if (scalar_to_double(to, scalar_apply(OP_CAST, to, from, 0, &bits)) == value)
+            continue;
+        const json_t *index = scope_json(context, report_index(given->view.ndim, given->shape, i));
+        context_fail(context, NOWHERE, "%s is %s, which cannot hold the %.17g that --expect gives at %s", array->name,
+                     tensor_describe(context, array->tensor), value, report_index_text(context, index));
+    }
+}
+
 static Reference reference_for(Context *context, const Checker *checker, const Array *array) {
     const Verification *task = checker->task;
     const tile_dtype dtype = tensor_dtype(array->tensor);
@@ -217,6 +234,7 @@ static Reference reference_for(Context *context, const Checker *checker, const A
     if (!given)
         return (Reference){tensor_fetch(context, NULL, array->tensor, dtype),
                            audit_known(context, checker->audit, array), false};
+    check_fit(context, array, given);
     given = tensor_fetch(context, NULL, given, dtype);
     const char *type = tensor_describe(context, given), *wanted = tensor_describe(context, array->tensor);
     if (strcmp(type, wanted) != 0)

@@ -170,6 +170,14 @@ def test_a_few_rounded_floats_may_be_off_by_one(
     verify(command, SOUND, "quantised", "x=ones:fp32:200", "-dinterp", "--expect", "y.npy", *options, status=status)
 
 
+@pytest.mark.parametrize(("last", "fits"), [(4.0, True), (4, True), (4.5, False), (260, False), (np.nan, False)])
+def test_expected_integers_are_not_cut_to_fit(command: Command, tmp_path: Path, last: float, fits: bool) -> None:
+    np.save(tmp_path / "y.npy", np.array([4, last]))
+    done = command("verify", SOUND, "quantised", "x=ones:fp32:2", "-dinterp", "--expect", "y.npy")
+    assert done.returncode == (0 if fits else 1)
+    assert fits or f"result0 is i8[2], which cannot hold the {last} that --expect gives at [1]" in done.stderr
+
+
 def test_a_mismatch_says_if_the_order_of_programs_counts(command: Command, tmp_path: Path) -> None:
     np.save(tmp_path / "y.npy", np.array([1, 0, *range(2, 200)], np.int32))
     (device,) = verify(command, SOUND, "tickets", "count=200", "-dinterp", "--expect", "y.npy", status=1)["devices"]
