@@ -76,10 +76,14 @@ static int compare_keys(Context *context, json_t *a, json_t *b) {
     return (y != NULL) - (x != NULL); /* the one that says less comes later, and so loses a tie in a table */
 }
 
-static int compare_places(Context *context, const Winner *a, const Winner *b) {
+static int compare_kernels(const Winner *a, const Winner *b) {
     int order = strcmp(a->target, b->target);
     order = order ? order : strcmp(a->kernel, b->kernel);
-    order = order ? order : strcmp(a->types, b->types);
+    return order ? order : strcmp(a->types, b->types);
+}
+
+static int compare_places(Context *context, const Winner *a, const Winner *b) {
+    int order = compare_kernels(a, b);
     order = order ? order : compare_keys(context, a->key, b->key);
     return order ? order : strcmp(a->device, b->device);
 }
@@ -91,7 +95,35 @@ static bool is_better(const Winner *a, const Winner *b) {
     return a->seconds < b->seconds;
 }
 
+static bool have_same_names(json_t *a, const json_t *b) {
+    for (void *at = json_object_iter(a); at; at = json_object_iter_next(a, at))
+        if (!json_object_get(b, json_object_iter_key(at)))
+            return false;
+    return json_object_size(a) == json_object_size(b);
+}
+
+/* Keys compare name by name, and an editor may have reordered those. So a key takes the order of its kernel's others.
+ */
+static json_t *ordered_key(Context *context, const Winners *winners, const Winner *winner) {
+    int low = 0;
+    for (int high = winners->count; low < high;) {
+        const int middle = (low + high) / 2;
+        if (compare_kernels(&winners->items[middle], winner) < 0)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (; json_object_size(winner->key) > 1 && low < winners->count && !compare_kernels(&winners->items[low], winner);
+         low++)
+        if (have_same_names(winner->key, winners->items[low].key)) {
+            json_t *key = scope_json(context, json_copy(winners->items[low].key));
+            return json_object_update(key, winner->key) == 0 ? key : winner->key;
+        }
+    return winner->key;
+}
+
 void winners_put(Context *context, Winners *winners, Winner winner, Preference preference) {
+    winner.key = ordered_key(context, winners, &winner);
     int low = 0, high = winners->count;
     while (low < high) {
         const int middle = (low + high) / 2;

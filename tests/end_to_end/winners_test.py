@@ -243,6 +243,15 @@ def test_merging_keeps_the_better_and_is_stable(command: Command, tmp_path: Path
     assert len((tmp_path / "1.json").read_text().splitlines()) == 5 + 3
 
 
+def test_a_key_is_the_same_in_any_order_of_its_names(command: Command, tmp_path: Path) -> None:
+    earlier = [winner(0, 32, key={"m": m, "n": 8}) for m in (1, 2, 3)]
+    later = winner(0, 64, key={"n": 8, "m": 2})
+    store(tmp_path / "all.json", earlier)
+    store(tmp_path / "later.json", [later])
+    assert command("merge", "later.json", "-o", "all.json").returncode == 0
+    assert stored(tmp_path / "all.json") == [earlier[0], later, earlier[2]]
+
+
 @pytest.mark.long(on=("vulkan", "level-zero", "cuda"))
 def test_a_bundle_is_tuned_where_it_runs(command: Command, tmp_path: Path, device: str) -> None:
     def without_llvm(words: str) -> Any:
