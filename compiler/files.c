@@ -34,6 +34,12 @@ Bytes file_map(Context *context, const char *path) {
     return *mapping;
 }
 
+Bytes file_map_text(Context *context, const char *path) {
+    const Bytes file = file_map(context, path);
+    const size_t mark = file.length >= 3 && !memcmp(file.bytes, "\xEF\xBB\xBF", 3) ? 3 : 0;
+    return (Bytes){(const char *)file.bytes + mark, file.length - mark};
+}
+
 static bool write_bytes(int descriptor, Bytes bytes) {
     for (size_t done = 0; done < bytes.length;) {
         const ssize_t written = write(descriptor, (const char *)bytes.bytes + done, bytes.length - done);

@@ -11,6 +11,8 @@ typedef struct {
 
 /* A regular file's contents, mapped for as long as the context lives. */
 Bytes file_map(Context *context, const char *path);
+/* The same, without the byte order mark that an editor may have put first. */
+Bytes file_map_text(Context *context, const char *path);
 
 typedef struct {
     const char *path;

@@ -150,7 +150,7 @@ void winners_put_all(Context *context, Winners *winners, json_t *records, const 
 }
 
 void winners_read(Context *context, Winners *winners, const char *path, Preference preference) {
-    const Bytes text = file_map(context, path);
+    const Bytes text = file_map_text(context, path);
     json_error_t error;
     json_t *root = json_loadb(text.bytes, text.length, 0, &error);
     if (!root) {

@@ -14,7 +14,7 @@
 enum { LINES_SHOWN = 6, ACCESSES_SHOWN = 12, KERNELS_SHOWN = 8, SOURCE_COLUMNS = 90 };
 
 static OtherRun read_run(Context *context, const char *path) {
-    const Bytes bytes = file_map(context, path);
+    const Bytes bytes = file_map_text(context, path);
     json_error_t error;
     json_t *report = json_loadb(bytes.length ? bytes.bytes : "", bytes.length, 0, &error);
     if (!report)

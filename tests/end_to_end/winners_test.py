@@ -243,6 +243,12 @@ def test_merging_keeps_the_better_and_is_stable(command: Command, tmp_path: Path
     assert len((tmp_path / "1.json").read_text().splitlines()) == 5 + 3
 
 
+def test_an_editor_may_save_the_file_in_its_own_way(tmp_path: Path) -> None:
+    text = json.dumps({"version": 1, "winners": [winner(40, 32)]}, indent=2, sort_keys=True)
+    (tmp_path / "samples.tuned.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert blocks(tmp_path / "samples.tile", 40) == [32]
+
+
 def test_a_key_is_the_same_in_any_order_of_its_names(command: Command, tmp_path: Path) -> None:
     earlier = [winner(0, 32, key={"m": m, "n": 8}) for m in (1, 2, 3)]
     later = winner(0, 64, key={"n": 8, "m": 2})

@@ -160,7 +160,7 @@ def write_page(command: Command, tmp_path: Path) -> Path:
     earlier = {"name": "<img src=x>", "seconds": 2e-3, "lines": []}
     sweep = {"candidates": [{"kernel": "<i>", "config": {"<u>": 64}, "seconds": 1e-3}, {"reason": "</table>"}]}
     (tmp_path / "earlier.json").write_text(json.dumps(earlier))
-    (tmp_path / "sweep.json").write_text(json.dumps(sweep))
+    (tmp_path / "sweep.json").write_text(json.dumps(sweep), encoding="utf-8-sig")
     others = ("--compare", "earlier.json", "--compare", "sweep.json")
     profile(command, source, "odd_pitch", "x=zeros:fp16:2112x257", *HOPPER, *others, "--html", "page.html")
     return tmp_path / "page.html"
