@@ -108,12 +108,16 @@ json_t *site_key(Context *context, const TuningSite *site, const int64_t *sizes)
     return name_values(context, site, sizes, 0, (size_t)site->key_count, site->constants);
 }
 
+json_t *site_only(Context *context, const TuningSite *site, const int64_t *sizes) {
+    return name_values(context, site, sizes, (size_t)site->key_count, json_array_size(site->sizes),
+                       site->other_constants);
+}
+
 json_t *site_record(Context *context, const TuningSite *site, const int64_t *sizes, const char *model, Pick pick,
                     bool is_exact) {
     json_t *only = NULL;
     if (sizes && (is_exact || (pick.config && !site_owns(site, pick.config))))
-        only = name_values(context, site, sizes, (size_t)site->key_count, json_array_size(site->sizes),
-                           site->other_constants);
+        only = site_only(context, site, sizes);
     return scope_json(context,
                       json_pack("{s:s, s:s, s:s, s:O, s:O?, s:O, s:O*, s:s, s:o}", "target", site->target, "kernel",
                                 site->kernel, "types", site->types, "key", site_key(context, site, sizes), "config",
@@ -127,6 +131,10 @@ bool site_is_named_by(const TuningSite *site, const Winner *winner) {
 
 bool site_is_meant_by(const TuningSite *site, const Winner *winner) {
     return site_is_named_by(site, winner) && (!*winner->meaning || !strcmp(winner->meaning, site->meaning));
+}
+
+bool site_allows(const TuningSite *site, const Winner *winner) {
+    return winner->only || !winner->key || !winner->config || site_owns(site, winner->config);
 }
 
 /* The least of the config's values that covers the size. The kernel may rely on that, as one does that takes a whole
@@ -147,8 +155,7 @@ static bool fill_row(Context *context, const TuningSite *site, const Winner *win
         (winner->key && !includes(winner->key, site->constants, false)))
         return false;
     const bool is_exact = winner->only;
-    if (is_exact ? !includes(winner->only, site->other_constants, false)
-                 : winner->key && winner->config && !site_owns(site, winner->config))
+    if (!site_allows(site, winner) || (is_exact && !includes(winner->only, site->other_constants, false)))
         return false;
     const size_t wanted = is_exact ? json_array_size(site->sizes) : (size_t)site->key_count;
     int64_t *sizes = NEW_ARRAY(context, int64_t, wanted), *limits = NEW_ARRAY(context, int64_t, wanted);

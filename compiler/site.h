@@ -49,6 +49,8 @@ Knobs site_hints(const TuningSite *site, json_t *config, bool only_swept);
 
 /* The values of the site's key. Without `sizes`, only its constants. */
 json_t *site_key(Context *context, const TuningSite *site, const int64_t *sizes);
+/* Those of its other arguments, as a winner's `only` holds them. */
+json_t *site_only(Context *context, const TuningSite *site, const int64_t *sizes);
 /* The record of a winner at these sizes, or at all if they are NULL. `is_exact` keeps it from neighbours in any case.
  */
 json_t *site_record(Context *context, const TuningSite *site, const int64_t *sizes, const char *model, Pick pick,
@@ -57,6 +59,8 @@ json_t *site_record(Context *context, const TuningSite *site, const int64_t *siz
 /* Whether the winner is for this target and a kernel of this name, and whether for the kernel as it now is. */
 bool site_is_named_by(const TuningSite *site, const Winner *winner);
 bool site_is_meant_by(const TuningSite *site, const Winner *winner);
+/* Whether its config may still be launched for some call: it is among the site's own, or was checked by a sweep. */
+bool site_allows(const TuningSite *site, const Winner *winner);
 
 /* The site's dispatch table, whose choices count `picks` from 1. A winner that is not among them is added if
  * `may_add`, and else left out. Those measured on `model`, which may be NULL, displace all others. */

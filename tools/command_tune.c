@@ -45,12 +45,16 @@ static const char *digest_text(Context *context, const char *text) {
     return context_format(context, "%016llx", (unsigned long long)digest_of(text, strlen(text)).low);
 }
 
+/* One that a sweep found for another call gives way only to another sweep. */
 static bool has_stored_winner(Context *context, const Tuner *tuner, const Place *place) {
-    const json_t *key = site_key(context, &place->site, place->sizes);
+    const TuningSite *site = &place->site;
+    const json_t *key = site_key(context, site, place->sizes);
+    const json_t *only = json_array_size(site->swept) ? site_only(context, site, place->sizes) : NULL;
     for (int i = 0; i < tuner->earlier.count; i++) {
         const Winner *winner = &tuner->earlier.items[i];
-        if (site_is_meant_by(&place->site, winner) && !strcmp(winner->types, place->site.types) &&
-            !strcmp(winner->device, runner_device(tuner->court.runner).model) && json_equal(winner->key, key))
+        if (site_is_meant_by(site, winner) && !strcmp(winner->types, site->types) &&
+            !strcmp(winner->device, runner_device(tuner->court.runner).model) && json_equal(winner->key, key) &&
+            site_allows(site, winner) && (!only || !winner->only || json_equal(winner->only, only)))
             return true;
     }
     return false;
@@ -273,8 +277,10 @@ static void tune_place(Context *context, Sitting *sitting, int index) {
     const Place *place = &sitting->contest->places.items[index];
     const TuningSite *site = &place->site;
     const char *key = place_key(context, place);
-    if (!needs_tuning(context, tuner, place))
+    if (!needs_tuning(context, tuner, place)) {
+        *map_slot(tuner->context, &tuner->done, key, strlen(key)) = tuner;
         return;
+    }
     tuner->progress.kernel = site->kernel;
     tuner->progress.settled = tuner->progress.built = 0;
 

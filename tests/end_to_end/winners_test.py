@@ -213,6 +213,31 @@ def test_editing_the_kernel_makes_its_winners_stale(
     assert command("run", *call.split()).stderr == ""
 
 
+MARK = """
+@triton.autotune([triton.Config({"BLOCK": 8})], key=[])
+@triton.jit
+def mark(x, BLOCK: tl.constexpr):
+    tl.store(x, BLOCK)
+
+def block_size(x: "i32[...]"):
+    mark[(1,)](x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "block"),
+    [(": 8}", ": 4}", "--knobs none", 4), ("(1,)", "(2,)", "BLOCK=16 --sweep BLOCK=16", 16)],
+)
+def test_a_winner_that_no_longer_holds_is_missing(
+    command: Command, tmp_path: Path, old: str, new: str, options: str, block: int
+) -> None:
+    words = f"mark.tile block_size x=zeros:i32:{{n}} --size n=40,41 {options} --missing -d interp"
+    for text in (MARK, MARK.replace(old, new)):
+        (tmp_path / "mark.tile").write_text(text)
+        assert [len(tune(command, words)["results"]) for _ in range(2)] == [1, 0]
+    assert blocks(tmp_path / "mark.tile", 40) == [block]
+
+
 def test_a_size_for_which_pruning_leaves_no_config_fails_when_it_is_run(command: Command, tmp_path: Path) -> None:
     source = tmp_path / "candidates.tile"
     source.write_text(source.read_text().replace("def pruned(x):", 'def pruned(x: "fp32[n]"):'))
