@@ -217,6 +217,14 @@ bool advice_keeps_candidates(const tile_bundle *bundle) {
     return false;
 }
 
+void advice_kept_winners(Context *context, const tile_bundle *bundle, Winners *winners) {
+    const BundleTables tables = tile_bundle_tables(bundle);
+    for (uint32_t i = 0; i < tables.count; i++)
+        if (*tables.items[i].note)
+            winners_put_all(context, winners, json_object_get(load_json(context, tables.items[i].note), "winners"),
+                            "the bundle", KEEP_LATER);
+}
+
 static Text rebuild(Context *context, const tile_bundle *bundle, const Winners *winners, const char *model,
                     bool merges) {
     const BundleTables old = tile_bundle_tables(bundle);

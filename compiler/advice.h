@@ -42,6 +42,8 @@ const tile_bundle *advice_list_bundle(Context *context, const char *path);
 /* Returns false if the bundle does not keep this table's candidates. */
 bool advice_kept_site(Context *context, const tile_bundle *bundle, int table, TuningSite *site, Picks *picks);
 bool advice_keeps_candidates(const tile_bundle *bundle);
+/* Puts those that a bundle holds with its candidates. */
+void advice_kept_winners(Context *context, const tile_bundle *bundle, Winners *winners);
 /* The bundle with these winners merged into those that it has. `model` may be NULL. */
 Text advice_retune(Context *context, const tile_bundle *bundle, const Winners *winners, const char *model);
 /* The bundle with these winners alone. */

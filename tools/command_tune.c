@@ -211,18 +211,25 @@ static json_t *search_place(Context *context, Tuner *tuner, const Contest *conte
     return outcomes_describe(context, &result, record, best);
 }
 
-static void store(Context *context, const Tuner *tuner, json_t *latest) {
-    const bool is_bundle = launcher_is_bundle(tuner->output);
+/* With the winners that --missing relies on, and `latest` unless it is NULL. */
+static void store_bundle(Context *context, const Tuner *tuner, const Winner *latest) {
     Winners winners = {0};
-    if (is_bundle)
-        put_outcomes(context, tuner, &winners);
-    winners_put(context, &winners, winners_parse(context, latest, ""), KEEP_LATER);
-    if (!is_bundle) {
-        winners_store(context, &winners, tuner->output, tuner->shards_configs ? KEEP_BETTER : KEEP_LATER);
-        return;
-    }
+    for (int i = 0; i < tuner->earlier.count; i++)
+        VEC_PUSH(context, &winners, tuner->earlier.items[i]);
+    put_outcomes(context, tuner, &winners);
+    if (latest)
+        winners_put(context, &winners, *latest, KEEP_LATER);
     const Text bytes = advice_retune(context, tuner->bundle, &winners, runner_device(tuner->court.runner).model);
     file_write_all(context, &(OutputFile){.path = tuner->output, .body = {bytes.bytes, bytes.length}}, 1);
+}
+
+static void store(Context *context, const Tuner *tuner, json_t *latest) {
+    Winner winner = winners_parse(context, latest, "");
+    if (launcher_is_bundle(tuner->output))
+        store_bundle(context, tuner, &winner);
+    else
+        winners_store(context, &(Winners){&winner, 1, 1}, tuner->output,
+                      tuner->shards_configs ? KEEP_BETTER : KEEP_LATER);
 }
 
 static void publish(Context *context, Tuner *tuner, const char *name, json_t *outcome) {
@@ -409,6 +416,10 @@ static void open_files(Context *context, Tuner *tuner) {
     if (launcher_is_bundle(tuner->output) && (!tuner->bundle || line->tune.shard_count))
         command_line_fail(context, line,
                           "only a bundle that is tuned in one piece gives a .tilebin; name a .json file");
+    if (line->tune.only_missing && tuner->bundle)
+        advice_kept_winners(context, tuner->bundle, &tuner->earlier);
+    if (line->tune.only_missing && launcher_is_bundle(tuner->output) && file_exists(tuner->output))
+        advice_kept_winners(context, advice_list_bundle(context, tuner->output), &tuner->earlier);
     if (!launcher_is_bundle(tuner->output) && file_exists(tuner->output))
         winners_read(context, line->tune.only_missing ? &tuner->earlier : &(Winners){0}, tuner->output, KEEP_LATER);
     for (int i = 0; line->tune.only_missing && i < line->tuned_files.count; i++)
@@ -424,6 +435,8 @@ static void conclude(Context *context, const Tuner *tuner) {
     if (!tuner->place_count && !tuner->failure_count && !tuner->line->tune.only_missing)
         context_fail(context, NOWHERE, "%s launches no kernel that has candidates",
                      tuner->line->request.name ? tuner->line->request.name : tuner->line->options.path);
+    if (launcher_is_bundle(tuner->output) && !json_array_size(tuner->outcomes) && !tuner->failure_count)
+        store_bundle(context, tuner, NULL);
     if (tuner->line->json) {
         json_t *summary = outcomes_summarise(context, tuner->outcomes);
         json_object_update_new(summary, json_pack("{s:b, s:s, s:o}", "complete", tuner->is_complete, "device",

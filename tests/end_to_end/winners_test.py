@@ -305,6 +305,17 @@ def test_a_bundle_is_tuned_where_it_runs(command: Command, tmp_path: Path, devic
     assert blocks(tmp_path / "two.tilebin", 40, 4000, device=device) == [32, 64]
 
 
+def test_winners_in_a_bundle_are_not_missing(command: Command, tmp_path: Path) -> None:
+    def tuned(bundle: str, n: int, block: int, output: str) -> int:
+        words = f"{bundle}.tilebin block_size x=zeros:i32:{n} BLOCK={block} -o {output}.tilebin --missing -d interp"
+        return len(tune(command, words)["results"])
+
+    assert command("samples.tile", "-n", "block_size", "-t", "interp", "--keep-candidates").returncode == 0
+    assert tuned("samples", 40, 32, "one") == tuned("samples", 4000, 64, "one") == 1
+    assert tuned("samples", 40, 64, "one") == tuned("one", 40, 64, "two") == 0
+    assert blocks(tmp_path / "two.tilebin", 40, 4000) == [32, 64]
+
+
 def test_a_bundle_keeps_swept_candidates(command: Command) -> None:
     done = command("candidates.tile", "--target", "interp", "--keep-candidates", "--sweep", "BLOCK=4,8")
     assert done.returncode == 0, done.stderr
