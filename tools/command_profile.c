@@ -35,10 +35,11 @@ static void print_lines(const json_t *report) {
            json_is_true(json_object_get(report, "lines_measured")) ? "measured" : "estimated");
     EACH_ITEM (line, report, "lines") {
         const char *source = field_text(line, "source");
+        source += strspn(source, " \t");
         if (line_at < LINES_SHOWN && field_number(line, "share") >= 0.005)
             printf("  %3.0f%%  %s:%-4.0f %.*s\n", 100 * field_number(line, "share"),
-                   file_name(field_text(line, "file")), field_number(line, "line"), SOURCE_COLUMNS,
-                   source + strspn(source, " \t"));
+                   file_name(field_text(line, "file")), field_number(line, "line"),
+                   terminal_fit(source, SOURCE_COLUMNS), source);
     }
 }
 

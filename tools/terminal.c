@@ -57,6 +57,13 @@ void terminal_report(FILE *file, const char *message) {
     }
 }
 
+int terminal_fit(const char *text, int most_bytes) {
+    int length = (int)strnlen(text, (size_t)most_bytes);
+    while (length > 0 && (text[length] & 0xC0) == 0x80)
+        length--;
+    return length;
+}
+
 void terminal_show_progress(double share, const char *format, ...) {
     static const char marks[] = "########################";
     const int width = (int)strlen(marks);

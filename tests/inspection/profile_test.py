@@ -67,6 +67,12 @@ def fill(x):
     assert (report["written_bytes"], report["kernels"][0]["stages"]) == (256, 1)
 
 
+def test_a_long_line_is_cut_between_characters(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "put.tile").write_text(f"@triton.jit\ndef put(x):\n    tl.store(x, 1)  #{'é' * 50}\n", encoding="utf-8")
+    done = command("profile", "put.tile", "put", "x=zeros:fp32:1", "--grid", 1, "-dinterp")
+    assert f"  #{'é' * 36}\n" in done.stdout
+
+
 def test_a_stream_s_bytes(command: Command) -> None:
     report = profile(command, WORKLOADS / "add.tile", "add", "x=zeros:fp16:270336", "y=zeros:fp16:270336", *HOPPER)
     assert (report["read_bytes"], report["written_bytes"], report["flops"]) == (4 * 270336, 2 * 270336, 270336)

@@ -8,7 +8,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MOST_REFERENCES = 8 };
+enum { MOST_REFERENCES = 8, KERNEL_NAME_BYTES = 24 };
 
 /* A candidate's state. Its bundle is freed as soon as it is out of the race. */
 typedef struct {
@@ -218,8 +218,9 @@ static void advance(Progress *progress, int settled, int built) {
     progress->settled += settled;
     progress->built += built;
     const double share = (progress->call + (double)progress->settled / (progress->built + 1)) / progress->call_count;
-    terminal_show_progress(share, "call %d/%d  %.24s %d/%d", progress->call + 1, progress->call_count, progress->kernel,
-                           progress->settled, progress->built);
+    terminal_show_progress(share, "call %d/%d  %.*s %d/%d", progress->call + 1, progress->call_count,
+                           terminal_fit(progress->kernel, KERNEL_NAME_BYTES), progress->kernel, progress->settled,
+                           progress->built);
 }
 
 static void build_all(void *data, Candidates candidates) {
