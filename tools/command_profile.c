@@ -80,6 +80,9 @@ void command_profile(Context *context, CommandLine *line) {
     Words inputs = {0};
     const Subject subject = arguments_subject(context, line, &inputs);
     VEC_PUSH(context, &inputs, line->options.path);
+    VEC_PUSH(context, &inputs, winners_default_path(context, line->options.path));
+    for (int i = 0; i < line->tuned_files.count; i++)
+        VEC_PUSH(context, &inputs, line->tuned_files.items[i]);
     OtherRun *others = NEW_ARRAY(context, OtherRun, line->compared.count);
     for (int i = 0; i < line->compared.count; i++) {
         others[i] = read_run(context, line->compared.items[i]);

@@ -15,6 +15,7 @@ from typing import Any
 import pytest
 
 from tests.conftest import Command, native_environment
+from tests.end_to_end.tuning import store
 from tests.inspection.verify_test import HERE, WORKLOADS, planted
 
 SLOW = HERE / "slow.tile"
@@ -187,10 +188,14 @@ def test_the_page_holds_texts_as_texts(command: Command, tmp_path: Path) -> None
         (("--compare", "other.json"), "other.json is not what `tilec profile --json` or"),
         (("--compare", "missing.json"), "missing.json"),
         (("--html", "slow.tile"), "--html would replace the input"),
+        (("--html", "slow.tuned.json"), "--html would replace the input"),
+        (("--tuned", "own.json", "--html", "own.json"), "--html would replace the input"),
     ],
 )
 def test_refusals(command: Command, tmp_path: Path, words: tuple[str, ...], fragment: str) -> None:
     shutil.copy(SLOW, tmp_path)
+    for name in ("slow.tuned.json", "own.json"):
+        store(tmp_path / name, [])
     (tmp_path / "broken.json").write_text("{")
     (tmp_path / "other.json").write_text("[]")
     done = command("profile", "slow.tile", "scalar_sum", "x=zeros:fp32:4x4", *words)
