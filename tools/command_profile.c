@@ -70,6 +70,8 @@ static void print_report(Context *context, const json_t *report, const OtherRun 
     }
     print_lines(report);
     print_schedule(context, report);
+    if (json_object_get(report, "fault"))
+        terminal_report(stderr, field_text(json_object_get(report, "fault"), "text"));
     EACH_ITEM (advice, report, "advice") {
         puts("");
         terminal_report(stdout, field_text(advice, "text"));

@@ -50,6 +50,9 @@ static const char *place_of(const Page *page, const json_t *object) {
 }
 
 static void put_advice(Page *page) {
+    const json_t *fault = json_object_get(page->report, "fault");
+    if (fault)
+        PUT(page, "<p><b>%s</b> %s</p>", place_of(page, fault), safe_field(page, fault, "message"));
     if (field_count(page->report, "advice"))
         PUT(page, "<h2>Advice</h2>");
     EACH_ITEM (advice, page->report, "advice")

@@ -153,6 +153,15 @@ static bool after_op(void *data, const Machine *machine, const Op *op) {
     return true;
 }
 
+static void at_fault(void *data, const InterpFault *fault) {
+    const Counter *counter = data;
+    Counts *counts = counter->counts;
+    if (counts->stopper || counts->is_sampled || (fault->op->opcode == OP_WHILE && counter->sampler.is_scattering))
+        return;
+    counts->stopper = fault->op;
+    counts->fault = context_format(counter->context, "%s", fault->message);
+}
+
 static bool next_program(void *data, uint32_t id[GRID_AXES]) {
     Counter *counter = data;
     if (!sampler_next(&counter->sampler, id))
@@ -228,7 +237,7 @@ static void count_launch(Context *scratch, void *data) {
     Counter *counter = data;
     counter->scratch = scratch;
     counter->footprints = context_allocate(scratch, (size_t)counter->trial->arrays.count, sizeof *counter->footprints);
-    trial_observe(scratch, counter->launch->launch, &(InterpObserver){next_program, NULL, after_op, NULL, counter});
+    trial_observe(scratch, counter->launch->launch, &(InterpObserver){next_program, NULL, after_op, at_fault, counter});
     scale_up(counter);
     const Function *kernel = counter->launch->launch->kernel;
     count_other_operations(counter, kernel->body, NEW_ARRAY(scratch, bool, kernel->value_count));

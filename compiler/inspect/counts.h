@@ -42,6 +42,8 @@ typedef struct {
     double read_bytes, written_bytes; /* each byte once for each launch that takes it */
     Reuse *reuse;                     /* by array */
     bool is_sampled;
+    const Op *stopper; /* where a program first faulted that did not depend on any left out, or NULL */
+    const char *fault;
 } Counts;
 
 /* The trial has been recorded. A program that faults is counted as far as it got. */

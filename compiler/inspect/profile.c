@@ -179,6 +179,14 @@ static json_t *reuse_json(const Profile *profile) {
     return all;
 }
 
+static json_t *fault_json(Context *context, const Counts *counts) {
+    json_t *fault = report_place(context, counts->stopper->location);
+    report_set_message(context, fault, counts->stopper->location, "warning",
+                       context_format(context, "a program stops here in the interpreter, so the counts are too low: %s",
+                                      counts->fault));
+    return fault;
+}
+
 json_t *profile_run(Context *context, const Subject *subject, const Device *device, Text *symbols) {
     Subject with_lines = *subject;
     with_lines.options.emit.keeps_lines = true;
@@ -214,6 +222,8 @@ json_t *profile_run(Context *context, const Subject *subject, const Device *devi
                   profile.lines_are_measured, "lines", costs_lines_json(&profile), "accesses",
                   kernels_accesses_json(&profile), "kernels", kernels_json(&profile), "reuse", reuse_json(&profile),
                   "listing", costs_listing_json(&profile)));
+    if (counts->stopper)
+        json_object_set(report, "fault", fault_json(context, counts));
     if (profile.is_timed)
         add_verdict(&profile, &totals, report);
     json_object_set_new(report, "counters",

@@ -16,7 +16,7 @@ import pytest
 
 from tests.conftest import Command, native_environment
 from tests.end_to_end.tuning import store
-from tests.inspection.verify_test import HERE, WORKLOADS, planted
+from tests.inspection.verify_test import BUGS, HERE, WORKLOADS, planted
 
 SLOW = HERE / "slow.tile"
 DOCS = HERE.parents[1] / "docs"
@@ -72,6 +72,14 @@ def test_a_long_line_is_cut_between_characters(command: Command, tmp_path: Path)
     (tmp_path / "put.tile").write_text(f"@triton.jit\ndef put(x):\n    tl.store(x, 1)  #{'é' * 50}\n", encoding="utf-8")
     done = command("profile", "put.tile", "put", "x=zeros:fp32:1", "--grid", 1, "-dinterp")
     assert f"  #{'é' * 36}\n" in done.stdout
+
+
+def test_counts_that_a_fault_cuts_short_say_so(command: Command, tmp_path: Path) -> None:
+    done = command("profile", BUGS, "no_mask", "x=zeros:fp32:100", *HOPPER, "--html", "page.html")
+    message = "a program stops here in the interpreter, so the counts are too low: "
+    assert done.returncode == 0 and done.stderr.startswith(f"{BUGS}:11:9: warning: {message}")
+    assert message in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "fault" not in profile(command, BUGS, "no_mask", "x=zeros:fp32:128", *HOPPER)
 
 
 def test_a_stream_s_bytes(command: Command) -> None:
