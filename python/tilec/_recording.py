@@ -7,6 +7,8 @@ allows the constexprs that were seen. NAME.calls gets the calls, and NAME.data/ 
 import ast
 import dataclasses
 import functools
+import itertools
+import keyword
 import linecache
 import math
 import numbers
@@ -30,6 +32,8 @@ _GRID_FUNCTIONS = {
     cdiv: "triton.cdiv", next_power_of_2: "triton.next_power_of_2", min: "min", max: "max", int: "int",
     math.ceil: "math.ceil",
 }  # fmt: skip
+# What a recording uses, and no launcher or its kernel's alias may hide.
+_USED_NAMES = {"address", "bool", "float", "int", "Literal", "math", "max", "min", "tl", "triton"}
 
 
 class _Unrecordable(Exception):
@@ -97,7 +101,7 @@ class _GridWriter(ast.NodeTransformer):
             return ast.Name(_GRID_FUNCTIONS[value])
         if not hasattr(value, "__index__"):
             raise _Unrecordable(f"its grid uses a {type(value).__name__}")
-        name = f"grid_{len(self.sizes)}"
+        name = next(n for i in itertools.count() if (n := f"grid_{i}") not in self.sizes | self.arguments)
         self.sizes[name] = operator.index(value)
         return ast.Name(name)
 
@@ -238,6 +242,8 @@ class Recorder:
         imports, launchers, calls = [], dict[str, str](), []
         for signature, entry in self._entries.items():
             stem = kernel_beneath(signature.kernel).__name__.lstrip("_")
+            if not stem.isidentifier() or keyword.iskeyword(stem) or stem in _USED_NAMES:
+                stem = f"kernel_{stem}"
             name = next(n for n in (stem, *(f"{stem}_{i}" for i in range(2, len(launchers) + 2))) if n not in launchers)
             imports.append(f"from {entry.origin[1]} import {entry.origin[2]} as _{name}")
             launchers[name] = _write_launcher(name, signature, entry)

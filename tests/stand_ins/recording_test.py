@@ -80,3 +80,24 @@ def test_a_recording_replaces_no_source(python: Python, tmp_path: Path, path: st
     done = python("--record", path, "program.py", program="")
     assert (done.returncode, message in done.stderr) == (1, True), done.stderr
     assert (tmp_path / "mine.tile").read_text() == "x = 1\n"
+
+
+CLASHING = """
+    import numpy as np
+    import triton
+    import triton.language as tl
+
+    @triton.jit
+    def {name}(x, grid_0, BLOCK: tl.constexpr):
+        tl.store(x + tl.program_id(0), grid_0)
+
+    {name}[lambda meta: (max(meta["BLOCK"], 1), 1 + 0)](np.zeros(2, np.int32), 7, BLOCK=2)
+"""
+
+
+@pytest.mark.parametrize("name", ["_max", "_int", "address", "_2d", "_lambda"])
+def test_a_recording_s_own_names_hide_none(python: Python, command: Command, name: str) -> None:
+    done = python("--device", "interp", "--record", "run.tile", "program.py", program=CLASHING.format(name=name))
+    assert done.returncode == 0, done.stderr
+    done = command("run", "run.tile", f"kernel_{name.lstrip('_')}", "x=zeros:i32:2", "grid_0=7", "grid_1=1", "-dinterp")
+    assert done.stdout == "x = i32[2] 7, 7\n", done.stderr
