@@ -177,7 +177,7 @@ def _write_launcher(name: str, signature: _Signature, entry: _Entry) -> str:
 
 class Recorder:
     def __init__(self, path: Path) -> None:
-        self._path, self._process = path.absolute(), os.getpid()
+        self._path, self._shown, self._process = path.absolute(), os.path.relpath(path), os.getpid()
         if path.suffix != ".tile" or not self._path.parent.is_dir() or set(path.stem) & set(" \t'\"#:"):
             raise Error(f"cannot record to {path}: it must be a plain name that ends in .tile, in a folder that exists")
         if path.exists() and not path.read_text(encoding="utf-8", errors="replace").startswith(_HEAD):
@@ -261,5 +261,5 @@ class Recorder:
         for name, reason in self._left_out.items():
             print(f"tilec: warning: launches of {name} were not recorded: {reason}", file=sys.stderr)
         folders = sorted({entry.origin[0] for entry in self._entries.values()} - {self._path.resolve().parent})
-        words = " ".join([os.path.relpath(self._path), *(f"-I {folder}" for folder in folders)])
+        words = " ".join([self._shown, *(f"-I {folder}" for folder in folders)])
         print(f"tilec: recorded {len(calls)} calls; next: `tilec tune {words}` or `tilec -O3 {words}`", file=sys.stderr)

@@ -101,3 +101,8 @@ def test_a_recording_s_own_names_hide_none(python: Python, command: Command, nam
     assert done.returncode == 0, done.stderr
     done = command("run", "run.tile", f"kernel_{name.lstrip('_')}", "x=zeros:i32:2", "grid_0=7", "grid_1=1", "-dinterp")
     assert done.stdout == "x = i32[2] 7, 7\n", done.stderr
+
+
+def test_the_next_step_is_for_the_folder_that_the_program_started_in(python: Python) -> None:
+    done = python("--record", "run.tile", "program.py", program="import os; os.chdir('..')")
+    assert "next: `tilec tune run.tile` or" in done.stderr
