@@ -5,6 +5,7 @@ allows the constexprs that were seen. NAME.calls gets the calls, and NAME.data/ 
 """
 
 import ast
+import contextlib
 import dataclasses
 import functools
 import itertools
@@ -180,6 +181,8 @@ class Recorder:
         self._path, self._shown, self._process = path.absolute(), os.path.relpath(path), os.getpid()
         if path.suffix != ".tile" or not self._path.parent.is_dir() or set(path.stem) & set(" \t'\"#:"):
             raise Error(f"cannot record to {path}: it must be a plain name that ends in .tile, in a folder that exists")
+        if not os.access(self._path.parent, os.W_OK | os.X_OK):
+            raise Error(f"cannot record to {path}: its folder cannot be written to")
         if path.exists() and not path.read_text(encoding="utf-8", errors="replace").startswith(_HEAD):
             raise Error(f"recording would replace {path}, which is no recording")
         self._entries: dict[_Signature, _Entry] = {}
@@ -193,7 +196,7 @@ class Recorder:
             try:
                 if os.getpid() == self._process:
                     self._record(kernel, grid, dict(zip(base.arg_names, args, strict=False)) | kwargs)
-            except (_Unrecordable, Error, OverflowError) as reason:
+            except (_Unrecordable, Error, OSError, OverflowError) as reason:
                 self._left_out.setdefault(base.__name__, str(reason))
             return kernel.run(*args, grid=grid, warmup=False, **kwargs)
 
@@ -255,8 +258,14 @@ class Recorder:
         texts = {".tile": "\n\n\n".join(["\n".join(head), *launchers.values()]) + "\n", ".calls": "".join(calls)}
         for suffix, text in texts.items():
             partial = self._path.with_suffix(f"{suffix}.partial")
-            partial.write_text(text, encoding="utf-8")
-            partial.replace(self._path.with_suffix(suffix))
+            try:
+                partial.write_text(text, encoding="utf-8")
+                partial.replace(self._path.with_suffix(suffix))
+            except OSError as error:
+                print(f"tilec: error: cannot write {self._path.with_suffix(suffix)}: {error.strerror}", file=sys.stderr)
+                with contextlib.suppress(OSError):
+                    partial.unlink()
+                return
 
         for name, reason in self._left_out.items():
             print(f"tilec: warning: launches of {name} were not recorded: {reason}", file=sys.stderr)

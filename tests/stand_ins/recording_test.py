@@ -106,3 +106,20 @@ def test_a_recording_s_own_names_hide_none(python: Python, command: Command, nam
 def test_the_next_step_is_for_the_folder_that_the_program_started_in(python: Python) -> None:
     done = python("--record", "run.tile", "program.py", program="import os; os.chdir('..')")
     assert "next: `tilec tune run.tile` or" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("run.data", "tilec: warning: launches of put were not recorded: "),
+        ("run.calls/x", "tilec: error: cannot write "),
+    ],
+)
+def test_a_recording_that_cannot_be_written_spares_the_program(
+    python: Python, tmp_path: Path, name: str, message: str
+) -> None:
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    (tmp_path / name).touch()
+    done = python("--device", "interp", "--record", "run.tile", "program.py", program=CLASHING.format(name="put"))
+    assert done.returncode == 0 and done.stderr.startswith(message), done.stderr
+    assert not list(tmp_path.glob("*.partial"))
