@@ -14,7 +14,7 @@
 enum { LINES_SHOWN = 6, ACCESSES_SHOWN = 12, KERNELS_SHOWN = 8, SOURCE_COLUMNS = 90 };
 
 static OtherRun read_run(Context *context, const char *path) {
-    const Bytes bytes = file_map(context, path);
+    const Bytes bytes = file_map_text(context, path);
     json_error_t error;
     json_t *report = json_loadb(bytes.length ? bytes.bytes : "", bytes.length, 0, &error);
     if (!report)
@@ -35,10 +35,11 @@ static void print_lines(const json_t *report) {
            json_is_true(json_object_get(report, "lines_measured")) ? "measured" : "estimated");
     EACH_ITEM (line, report, "lines") {
         const char *source = field_text(line, "source");
+        source += strspn(source, " \t");
         if (line_at < LINES_SHOWN && field_number(line, "share") >= 0.005)
             printf("  %3.0f%%  %s:%-4.0f %.*s\n", 100 * field_number(line, "share"),
-                   file_name(field_text(line, "file")), field_number(line, "line"), SOURCE_COLUMNS,
-                   source + strspn(source, " \t"));
+                   file_name(field_text(line, "file")), field_number(line, "line"),
+                   terminal_fit(source, SOURCE_COLUMNS), source);
     }
 }
 
@@ -69,6 +70,8 @@ static void print_report(Context *context, const json_t *report, const OtherRun 
     }
     print_lines(report);
     print_schedule(context, report);
+    if (json_object_get(report, "fault"))
+        terminal_report(stderr, field_text(json_object_get(report, "fault"), "text"));
     EACH_ITEM (advice, report, "advice") {
         puts("");
         terminal_report(stdout, field_text(advice, "text"));
@@ -79,6 +82,9 @@ void command_profile(Context *context, CommandLine *line) {
     Words inputs = {0};
     const Subject subject = arguments_subject(context, line, &inputs);
     VEC_PUSH(context, &inputs, line->options.path);
+    VEC_PUSH(context, &inputs, winners_default_path(context, line->options.path));
+    for (int i = 0; i < line->tuned_files.count; i++)
+        VEC_PUSH(context, &inputs, line->tuned_files.items[i]);
     OtherRun *others = NEW_ARRAY(context, OtherRun, line->compared.count);
     for (int i = 0; i < line->compared.count; i++) {
         others[i] = read_run(context, line->compared.items[i]);

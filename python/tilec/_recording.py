@@ -5,8 +5,11 @@ allows the constexprs that were seen. NAME.calls gets the calls, and NAME.data/ 
 """
 
 import ast
+import contextlib
 import dataclasses
 import functools
+import itertools
+import keyword
 import linecache
 import math
 import numbers
@@ -30,6 +33,8 @@ _GRID_FUNCTIONS = {
     cdiv: "triton.cdiv", next_power_of_2: "triton.next_power_of_2", min: "min", max: "max", int: "int",
     math.ceil: "math.ceil",
 }  # fmt: skip
+# What a recording uses, and no launcher or its kernel's alias may hide.
+_USED_NAMES = {"address", "bool", "float", "int", "Literal", "math", "max", "min", "tl", "triton"}
 
 
 class _Unrecordable(Exception):
@@ -97,7 +102,7 @@ class _GridWriter(ast.NodeTransformer):
             return ast.Name(_GRID_FUNCTIONS[value])
         if not hasattr(value, "__index__"):
             raise _Unrecordable(f"its grid uses a {type(value).__name__}")
-        name = f"grid_{len(self.sizes)}"
+        name = next(n for i in itertools.count() if (n := f"grid_{i}") not in self.sizes | self.arguments)
         self.sizes[name] = operator.index(value)
         return ast.Name(name)
 
@@ -173,9 +178,11 @@ def _write_launcher(name: str, signature: _Signature, entry: _Entry) -> str:
 
 class Recorder:
     def __init__(self, path: Path) -> None:
-        self._path, self._process = path.absolute(), os.getpid()
+        self._path, self._shown, self._process = path.absolute(), os.path.relpath(path), os.getpid()
         if path.suffix != ".tile" or not self._path.parent.is_dir() or set(path.stem) & set(" \t'\"#:"):
             raise Error(f"cannot record to {path}: it must be a plain name that ends in .tile, in a folder that exists")
+        if not os.access(self._path.parent, os.W_OK | os.X_OK):
+            raise Error(f"cannot record to {path}: its folder cannot be written to")
         if path.exists() and not path.read_text(encoding="utf-8", errors="replace").startswith(_HEAD):
             raise Error(f"recording would replace {path}, which is no recording")
         self._entries: dict[_Signature, _Entry] = {}
@@ -189,7 +196,7 @@ class Recorder:
             try:
                 if os.getpid() == self._process:
                     self._record(kernel, grid, dict(zip(base.arg_names, args, strict=False)) | kwargs)
-            except (_Unrecordable, Error, OverflowError) as reason:
+            except (_Unrecordable, Error, OSError, OverflowError) as reason:
                 self._left_out.setdefault(base.__name__, str(reason))
             return kernel.run(*args, grid=grid, warmup=False, **kwargs)
 
@@ -238,6 +245,8 @@ class Recorder:
         imports, launchers, calls = [], dict[str, str](), []
         for signature, entry in self._entries.items():
             stem = kernel_beneath(signature.kernel).__name__.lstrip("_")
+            if not stem.isidentifier() or keyword.iskeyword(stem) or stem in _USED_NAMES:
+                stem = f"kernel_{stem}"
             name = next(n for n in (stem, *(f"{stem}_{i}" for i in range(2, len(launchers) + 2))) if n not in launchers)
             imports.append(f"from {entry.origin[1]} import {entry.origin[2]} as _{name}")
             launchers[name] = _write_launcher(name, signature, entry)
@@ -249,11 +258,17 @@ class Recorder:
         texts = {".tile": "\n\n\n".join(["\n".join(head), *launchers.values()]) + "\n", ".calls": "".join(calls)}
         for suffix, text in texts.items():
             partial = self._path.with_suffix(f"{suffix}.partial")
-            partial.write_text(text, encoding="utf-8")
-            partial.replace(self._path.with_suffix(suffix))
+            try:
+                partial.write_text(text, encoding="utf-8")
+                partial.replace(self._path.with_suffix(suffix))
+            except OSError as error:
+                print(f"tilec: error: cannot write {self._path.with_suffix(suffix)}: {error.strerror}", file=sys.stderr)
+                with contextlib.suppress(OSError):
+                    partial.unlink()
+                return
 
         for name, reason in self._left_out.items():
             print(f"tilec: warning: launches of {name} were not recorded: {reason}", file=sys.stderr)
         folders = sorted({entry.origin[0] for entry in self._entries.values()} - {self._path.resolve().parent})
-        words = " ".join([os.path.relpath(self._path), *(f"-I {folder}" for folder in folders)])
+        words = " ".join([self._shown, *(f"-I {folder}" for folder in folders)])
         print(f"tilec: recorded {len(calls)} calls; next: `tilec tune {words}` or `tilec -O3 {words}`", file=sys.stderr)

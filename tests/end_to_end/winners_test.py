@@ -213,6 +213,31 @@ def test_editing_the_kernel_makes_its_winners_stale(
     assert command("run", *call.split()).stderr == ""
 
 
+MARK = """
+@triton.autotune([triton.Config({"BLOCK": 8})], key=[])
+@triton.jit
+def mark(x, BLOCK: tl.constexpr):
+    tl.store(x, BLOCK)
+
+def block_size(x: "i32[...]"):
+    mark[(1,)](x)
+"""
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "options", "block"),
+    [(": 8}", ": 4}", "--knobs none", 4), ("(1,)", "(2,)", "BLOCK=16 --sweep BLOCK=16", 16)],
+)
+def test_a_winner_that_no_longer_holds_is_missing(
+    command: Command, tmp_path: Path, old: str, new: str, options: str, block: int
+) -> None:
+    words = f"mark.tile block_size x=zeros:i32:{{n}} --size n=40,41 {options} --missing -d interp"
+    for text in (MARK, MARK.replace(old, new)):
+        (tmp_path / "mark.tile").write_text(text)
+        assert [len(tune(command, words)["results"]) for _ in range(2)] == [1, 0]
+    assert blocks(tmp_path / "mark.tile", 40) == [block]
+
+
 def test_a_size_for_which_pruning_leaves_no_config_fails_when_it_is_run(command: Command, tmp_path: Path) -> None:
     source = tmp_path / "candidates.tile"
     source.write_text(source.read_text().replace("def pruned(x):", 'def pruned(x: "fp32[n]"):'))
@@ -243,6 +268,21 @@ def test_merging_keeps_the_better_and_is_stable(command: Command, tmp_path: Path
     assert len((tmp_path / "1.json").read_text().splitlines()) == 5 + 3
 
 
+def test_an_editor_may_save_the_file_in_its_own_way(tmp_path: Path) -> None:
+    text = json.dumps({"version": 1, "winners": [winner(40, 32)]}, indent=2, sort_keys=True)
+    (tmp_path / "samples.tuned.json").write_text(text, encoding="utf-8-sig", newline="\r\n")
+    assert blocks(tmp_path / "samples.tile", 40) == [32]
+
+
+def test_a_key_is_the_same_in_any_order_of_its_names(command: Command, tmp_path: Path) -> None:
+    earlier = [winner(0, 32, key={"m": m, "n": 8}) for m in (1, 2, 3)]
+    later = winner(0, 64, key={"n": 8, "m": 2})
+    store(tmp_path / "all.json", earlier)
+    store(tmp_path / "later.json", [later])
+    assert command("merge", "later.json", "-o", "all.json").returncode == 0
+    assert stored(tmp_path / "all.json") == [earlier[0], later, earlier[2]]
+
+
 @pytest.mark.long(on=("vulkan", "level-zero", "cuda"))
 def test_a_bundle_is_tuned_where_it_runs(command: Command, tmp_path: Path, device: str) -> None:
     def without_llvm(words: str) -> Any:
@@ -263,6 +303,17 @@ def test_a_bundle_is_tuned_where_it_runs(command: Command, tmp_path: Path, devic
     without_llvm(f"tune one.tilebin block_size x=zeros:i32:4000 BLOCK=64 -d {device} -o two.tilebin")
     assert blocks(tmp_path / "one.tilebin", 40, 4000, device=device) == [32, 128]
     assert blocks(tmp_path / "two.tilebin", 40, 4000, device=device) == [32, 64]
+
+
+def test_winners_in_a_bundle_are_not_missing(command: Command, tmp_path: Path) -> None:
+    def tuned(bundle: str, n: int, block: int, output: str) -> int:
+        words = f"{bundle}.tilebin block_size x=zeros:i32:{n} BLOCK={block} -o {output}.tilebin --missing -d interp"
+        return len(tune(command, words)["results"])
+
+    assert command("samples.tile", "-n", "block_size", "-t", "interp", "--keep-candidates").returncode == 0
+    assert tuned("samples", 40, 32, "one") == tuned("samples", 4000, 64, "one") == 1
+    assert tuned("samples", 40, 64, "one") == tuned("one", 40, 64, "two") == 0
+    assert blocks(tmp_path / "two.tilebin", 40, 4000) == [32, 64]
 
 
 def test_a_bundle_keeps_swept_candidates(command: Command) -> None:

@@ -15,7 +15,8 @@ from typing import Any
 import pytest
 
 from tests.conftest import Command, native_environment
-from tests.inspection.verify_test import HERE, WORKLOADS, planted
+from tests.end_to_end.tuning import store
+from tests.inspection.verify_test import BUGS, HERE, WORKLOADS, planted
 
 SLOW = HERE / "slow.tile"
 DOCS = HERE.parents[1] / "docs"
@@ -65,6 +66,20 @@ def fill(x):
 """)
     report = profile(command, "fill.tile", "fill", "x=zeros:fp32:64", "--device", device)
     assert (report["written_bytes"], report["kernels"][0]["stages"]) == (256, 1)
+
+
+def test_a_long_line_is_cut_between_characters(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "put.tile").write_text(f"@triton.jit\ndef put(x):\n    tl.store(x, 1)  #{'é' * 50}\n", encoding="utf-8")
+    done = command("profile", "put.tile", "put", "x=zeros:fp32:1", "--grid", 1, "-dinterp")
+    assert f"  #{'é' * 36}\n" in done.stdout
+
+
+def test_counts_that_a_fault_cuts_short_say_so(command: Command, tmp_path: Path) -> None:
+    done = command("profile", BUGS, "no_mask", "x=zeros:fp32:100", *HOPPER, "--html", "page.html")
+    message = "a program stops here in the interpreter, so the counts are too low: "
+    assert done.returncode == 0 and done.stderr.startswith(f"{BUGS}:11:9: warning: {message}")
+    assert message in (tmp_path / "page.html").read_text(encoding="utf-8")
+    assert "fault" not in profile(command, BUGS, "no_mask", "x=zeros:fp32:128", *HOPPER)
 
 
 def test_a_stream_s_bytes(command: Command) -> None:
@@ -160,7 +175,7 @@ def write_page(command: Command, tmp_path: Path) -> Path:
     earlier = {"name": "<img src=x>", "seconds": 2e-3, "lines": []}
     sweep = {"candidates": [{"kernel": "<i>", "config": {"<u>": 64}, "seconds": 1e-3}, {"reason": "</table>"}]}
     (tmp_path / "earlier.json").write_text(json.dumps(earlier))
-    (tmp_path / "sweep.json").write_text(json.dumps(sweep))
+    (tmp_path / "sweep.json").write_text(json.dumps(sweep), encoding="utf-8-sig")
     others = ("--compare", "earlier.json", "--compare", "sweep.json")
     profile(command, source, "odd_pitch", "x=zeros:fp16:2112x257", *HOPPER, *others, "--html", "page.html")
     return tmp_path / "page.html"
@@ -181,10 +196,14 @@ def test_the_page_holds_texts_as_texts(command: Command, tmp_path: Path) -> None
         (("--compare", "other.json"), "other.json is not what `tilec profile --json` or"),
         (("--compare", "missing.json"), "missing.json"),
         (("--html", "slow.tile"), "--html would replace the input"),
+        (("--html", "slow.tuned.json"), "--html would replace the input"),
+        (("--tuned", "own.json", "--html", "own.json"), "--html would replace the input"),
     ],
 )
 def test_refusals(command: Command, tmp_path: Path, words: tuple[str, ...], fragment: str) -> None:
     shutil.copy(SLOW, tmp_path)
+    for name in ("slow.tuned.json", "own.json"):
+        store(tmp_path / name, [])
     (tmp_path / "broken.json").write_text("{")
     (tmp_path / "other.json").write_text("[]")
     done = command("profile", "slow.tile", "scalar_sum", "x=zeros:fp32:4x4", *words)
