@@ -71,6 +71,14 @@ class TensorWrapper:
         return getattr(self.base, name)
 
 
+@dataclasses.dataclass
+class MockTensor:
+    """For a warm-up, which looks at no tensor."""
+
+    dtype: Any
+    shape: Sequence[int] = (1,)
+
+
 @dataclasses.dataclass(frozen=True)
 class GPUTarget:
     backend: str
@@ -143,12 +151,14 @@ def _named(*members: Any, **others: Any) -> dict[str, Any]:
 
 def _contents() -> dict[str, dict[str, Any]]:
     """What each module holds. A name that is also a submodule's stays what it is here, as in Triton."""
-    kernels = _named(JITFunction, KernelInterface, TensorWrapper, reinterpret=TensorWrapper)
+    kernels = _named(JITFunction, KernelInterface, MockTensor, TensorWrapper, reinterpret=TensorWrapper)
     tuning = _named(Autotuner, Config, Heuristics, OutOfResources, autotune, heuristics)
-    errors = _named(OutOfResources, TritonError=Error, CompilationError=Error)
+    kinds = ("TritonError", "CompilationError", "InterpreterError", "PTXASError", "AutotunerError")
+    errors = _named(OutOfResources) | dict.fromkeys(kinds, Error)
     active = _Driver()
     driver = SimpleNamespace(active=active, default=active)
     helpers = _named(cdiv, next_power_of_2, set_allocator, jit, constexpr_function, __version__=VERSION)
+    helpers["must_use_result"] = constexpr_function
     return {
         "triton": kernels | tuning | errors | helpers,
         "triton.backends": {"backends": {}},

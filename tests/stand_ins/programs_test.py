@@ -127,6 +127,7 @@ def test_a_performance_model_is_imported_and_not_run(python: Python) -> None:
             tl.store(x + tl.arange(0, N), 3)
 
         x = np.zeros(4, np.int32)
+        fill.warmup(triton.MockTensor(tl.int32), grid=(1,))
         fill[(1,)](x)
         print(x[:2])
         nvsmi(["clocks.max.sm"])
