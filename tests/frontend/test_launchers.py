@@ -155,6 +155,53 @@ def packed(x):
     np.testing.assert_array_equal(ops.packed(X[0]), X[0].T)
 
 
+@pytest.mark.parametrize(
+    ("sizes", "made", "block"),
+    [
+        ("m, n", "x.clone()", "1"),
+        ("m, n", "torch.empty_like(torch.empty_like(x))", "1"),
+        ("m, n", "torch.empty_like(x.double()[:, :].detach()[0:]).float()", "1"),
+        ("m, n", "torch.empty_like(x)[None][0]", "1"),
+        ("m, n", "torch.empty_like(x).view(-1, x.shape[1])", "1"),
+        ("m, n", "torch.empty_like(x).reshape(x.shape)", "1"),
+        ("m, n", "torch.empty_like(x)", "min(triton.next_power_of_2(x.shape[1]), 2)"),
+        ("m, n=3|4", "torch.empty_like(x)", "1"),
+    ],
+)
+def test_a_model_is_remembered(build: LoadSource, sizes: str, made: str, block: str) -> None:
+    ops = build(f"""
+        @triton.jit
+        def both(x, y, x_row, x_col, y_row, y_col, UNUSED: tl.constexpr):
+            row, col = tl.program_id(0), tl.program_id(1)
+            tl.store(y + row * y_row + col * y_col, tl.load(x + row * x_row + col * x_col))
+
+        def f(x: "fp32[{sizes}]", own: bool):
+            y = {made}
+            both[x.shape](x, y, *x.stride(), *(y if own else x).stride(), {block})
+            return y
+    """)
+    np.testing.assert_array_equal(ops.f(X[0], False), X[0])
+    np.testing.assert_array_equal(ops.f(X[0].T, True), X[0].T)
+    with pytest.raises(tilec.Error, match="'x' must not be transposed, for both is not given the strides"):
+        ops.f(X[0].T, False)
+
+
+def test_what_torch_would_pack_has_no_model(build: LoadSource) -> None:
+    ops = build("""
+        def flat(x):
+            y = x.new_empty(x.numel())
+            copy_rows[(1,)](x, y, x.numel(), 0, 32)
+            return y
+
+        def f(x: "fp32[a, b, c]"):
+            return (flat(x.contiguous()), flat(x.clone(memory_format=torch.contiguous_format)),
+                    flat(x.to(torch.int32, memory_format=torch.contiguous_format)), flat(x.clone()[0:].contiguous()),
+                    flat(x.half().reshape(-1, x.shape[2])))
+    """)
+    for result in ops.f(X.T):
+        np.testing.assert_array_equal(result, X.T.ravel())
+
+
 def test_views_of_another_width_and_other_spellings(build: LoadSource) -> None:
     ops = build("""
         def f(x: "fp32[m, n]"):
