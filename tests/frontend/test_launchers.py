@@ -263,6 +263,21 @@ def test_tensor_operations(build: LoadSource) -> None:
             np.testing.assert_array_equal(result, wanted, strict=True)
 
 
+def test_a_tensor_fills_with_its_one_element(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32[m, n]", wrongly: bool = False):
+            value = x[0] if wrongly else x[0, 1]
+            return torch.full((3,), value), torch.full_like(x, value), x.new_empty(2).fill_(value)
+
+        def g(x: "i32[n]"):
+            return torch.full((1,), x[0])
+    """)
+    assert [one.tolist() for one in ops.f(X[0, :2, :2])] == [[1] * 3, [[1, 1]] * 2, [1] * 2]
+    assert ops.g(np.array([2**30 + 1], np.int32)).tolist() == [2**30 + 1]
+    with pytest.raises(tilec.Error, match="a tensor is filled with a number or a tensor of rank 0, not of rank 1"):
+        ops.f(X[0], True)
+
+
 def test_a_large_tensor_changes_its_order(build: LoadSource) -> None:
     ops = build("""
         def f(x: "fp32[a, b, c]"):
