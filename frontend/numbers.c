@@ -273,6 +273,16 @@ static Object *allocate(Evaluator *evaluator, Object **arguments) {
     return host_number(evaluator, host_logged(evaluator, address));
 }
 
+/* overlap(an argument's address, another's) -> whether the two arrays' spans of memory do */
+static Object *overlap(Evaluator *evaluator, Object **arguments) {
+    Value *a = host_value(evaluator, arguments[0], ELEMENT_PTR);
+    Value *b = host_value(evaluator, arguments[1], ELEMENT_PTR);
+    Value *answer = host_is_replaying(evaluator)
+                        ? NULL
+                        : ir_value(host_builder(evaluator), OP_OVERLAP, type_scalar(ELEMENT_I1), OPERANDS(a, b), NULL);
+    return host_number(evaluator, host_logged(evaluator, answer));
+}
+
 const Primitive host_primitives[] = {
     {"is_run_time", ".", is_run_time},
     {"has_example", ".", has_example},
@@ -289,5 +299,6 @@ const Primitive host_primitives[] = {
     {"depends_on_cores", ".", depends_on_cores},
     {"offset", "H..i", offset},
     {"allocate", "H.", allocate},
+    {"overlap", "H..", overlap},
     {0},
 };

@@ -278,6 +278,39 @@ def test_a_tensor_fills_with_its_one_element(build: LoadSource) -> None:
         ops.f(X[0], True)
 
 
+def test_a_copy_reads_all_before_it_writes(build: LoadSource) -> None:
+    ops = build("""
+        def shift(x: "fp32[n]"):
+            x[1:] = x[:-1]
+
+        def turn(x: "fp32[n, n]"):
+            y = x.clone()
+            return y.copy_(y.t())
+
+        def copy(out: "fp32[n]", x: "fp32[n]"):
+            out.copy_(x)
+    """)
+    start = np.arange(3000, dtype=np.float32)
+    x, y, z = start.copy(), start.copy(), start.copy()
+    ops.shift(x)
+    ops.copy(y[1:], y[:-1])
+    ops.copy(z[1:], start[:-1])
+    for result in (x, y, z):
+        np.testing.assert_array_equal(result[1:], start[:-1])
+    square = np.arange(70 * 70, dtype=np.float32).reshape(70, 70)
+    np.testing.assert_array_equal(ops.turn(square), square.T)
+
+
+def test_a_copy_into_an_expanded_tensor_is_refused(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32[m, n]"):
+            return x.new_empty(x.shape[1]).expand_as(x).copy_(x)
+    """)
+    np.testing.assert_array_equal(ops.f(X[0, :1]), X[0, :1])
+    with pytest.raises(tilec.Error, match="a tensor is expanded along axis 0, so it cannot be copied into"):
+        ops.f(X[0])
+
+
 def test_a_large_tensor_changes_its_order(build: LoadSource) -> None:
     ops = build("""
         def f(x: "fp32[a, b, c]"):
