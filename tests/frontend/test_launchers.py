@@ -164,6 +164,7 @@ def packed(x):
         ("m, n", "torch.empty_like(x)[None][0]", "1"),
         ("m, n", "torch.empty_like(x).view(-1, x.shape[1])", "1"),
         ("m, n", "torch.empty_like(x).reshape(x.shape)", "1"),
+        ("m, n", "torch.empty_like(x).reshape(-1, 1, x.numel() // len(x))[:, 0]", "1"),
         ("m, n", "torch.empty_like(x)", "min(triton.next_power_of_2(x.shape[1]), 2)"),
         ("m, n=3|4", "torch.empty_like(x)", "1"),
     ],
@@ -261,6 +262,26 @@ def test_tensor_operations(build: LoadSource) -> None:
                     None]  # fmt: skip
         for result, wanted in zip(ops.f(x), expected, strict=True):
             np.testing.assert_array_equal(result, wanted, strict=True)
+
+
+def test_reshape_copies_only_where_it_must(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32[a, b, c]", rows: int, cols: int):
+            return x.reshape(-1, rows, cols)
+
+        def heads(qkv: "fp32[m, n]"):
+            qkv[:, :4].view(-1, 2, 2)[:, 1].zero_()
+    """)
+    whole = np.arange(4 * 6 * 8, dtype=np.float32).reshape(4, 6, 8)
+    for x in (whole, whole[:, :, :4], whole[:, :2], whole[::2, :1, ::2], whole[:, :, 3:4], whole[::-1], whole.T):
+        for rows, cols in ((1, 1), (2, 2), (1, 4), (4, 1), (2, 4), (4, 2), (3, 4), (6, 2), (2, 12)):
+            if x.size % (rows * cols) == 0:
+                result, wanted = ops.f(x, rows, cols), x.reshape(-1, rows, cols)
+                np.testing.assert_array_equal(result, wanted)
+                assert np.shares_memory(result, x) == np.shares_memory(wanted, x)
+    qkv = np.ones((3, 6), np.float32)
+    ops.heads(qkv)
+    assert qkv.tolist() == [[1, 1, 0, 0, 1, 1]] * 3
 
 
 def test_a_tensor_fills_with_its_one_element(build: LoadSource) -> None:
