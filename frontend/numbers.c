@@ -58,15 +58,28 @@ static Value *libm(Evaluator *evaluator, LibmFunction function, int count, Value
     return ir_value(host_builder(evaluator), OP_LIBM, type_scalar(ELEMENT_F64), count, operands, ATTRIBUTES(function));
 }
 
+/* The signs are read from the remainder, since a / b may have been rounded to a whole number, as 1 / 0.1 is. */
+static Value *divide_reals_down(Builder *builder, Value *a, Value *b, bool wants_remainder) {
+    Value *zero = ir_float(builder, ELEMENT_F64, 0);
+    Value *quotient = ir_unary(builder, OP_TRUNC, ir_binary(builder, OP_DIV, a, b));
+    Value *remainder = ir_ternary(builder, OP_SELECT, ir_binary(builder, OP_EQ, quotient, zero), a,
+                                  ir_binary(builder, OP_REM, a, b)); /* which is NaN for an infinite b */
+    Value *against =
+        ir_binary(builder, OP_NE, ir_binary(builder, OP_LT, remainder, zero), ir_binary(builder, OP_LT, b, zero));
+    Value *wrong = ir_binary(builder, OP_AND, against, ir_binary(builder, OP_NE, remainder, zero));
+    if (wants_remainder)
+        return ir_ternary(builder, OP_SELECT, wrong, ir_binary(builder, OP_ADD, remainder, b), remainder);
+    return ir_binary(builder, OP_SUB, quotient, ir_cast(builder, wrong, ELEMENT_F64));
+}
+
 /* Python rounds a quotient down, and gives a remainder the divisor's sign. */
 static Value *divide_down(Evaluator *evaluator, Value *a, Value *b, bool wants_remainder) {
     Builder *builder = host_builder(evaluator);
+    if (element_is_float(a->type.element))
+        return divide_reals_down(builder, a, b, wants_remainder);
     Value *quotient = ir_binary(builder, OP_DIV, a, b);
     Value *remainder = ir_binary(builder, OP_REM, a, b);
-    if (element_is_float(a->type.element)) {
-        quotient = ir_unary(builder, OP_FLOOR, quotient);
-        remainder = ir_binary(builder, OP_SUB, a, ir_binary(builder, OP_MUL, quotient, b));
-    } else if (bounds_of(&evaluator->host->bounds, a).low < 0 || bounds_of(&evaluator->host->bounds, b).low < 0) {
+    if (bounds_of(&evaluator->host->bounds, a).low < 0 || bounds_of(&evaluator->host->bounds, b).low < 0) {
         Value *against =
             ir_binary(builder, OP_NE, ir_binary_with(builder, OP_LT, a, 0), ir_binary_with(builder, OP_LT, b, 0));
         Value *wrong = ir_cast(
@@ -188,6 +201,12 @@ static Object *extreme(Evaluator *evaluator, Object **arguments) {
 static Object *to_int(Evaluator *evaluator, Object **arguments) {
     Object *number = arguments[0];
     const Element element = host_element(evaluator, number);
+    if (number->kind == OBJECT_NUMBER && element == ELEMENT_F64) {
+        Builder *builder = host_builder(evaluator);
+        Value *magnitude = ir_unary(builder, OP_ABS, number->value);
+        require(evaluator, ir_binary(builder, OP_LT, magnitude, ir_float(builder, ELEMENT_F64, 0x1p63)),
+                "a float in the launcher cannot become a 64-bit integer");
+    }
     if (number->kind == OBJECT_NUMBER)
         return host_number(evaluator, host_value(evaluator, number, ELEMENT_I64));
     if (element == ELEMENT_F64 && !(fabs(number->real) < 0x1p127))

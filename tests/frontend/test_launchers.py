@@ -60,6 +60,18 @@ def test_arithmetic_is_pythons(build: LoadSource) -> None:
         ops.f(X[0, 0], 1, 0, 1.0)
 
 
+def test_floats_divide_and_truncate_as_pythons(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "fp32[n]", a: float, b: float):
+            return a // b, a % b, int(a)
+    """)
+    for a, b in [(1.0, 0.1), (-1.0, 0.1), (1.0, -0.1), (-1.0, -0.1), (6.0, -2.0), (2.5, np.inf), (-2.5, np.inf)]:
+        assert ops.f(X[0, 0], a, b) == (a // b, a % b, int(a))
+    for a in (2.0**63, -np.inf, np.nan):
+        with pytest.raises(tilec.Error, match="a float in the launcher cannot become a 64-bit integer"):
+            ops.f(X[0, 0], a, 1.0)
+
+
 def test_constexprs_follow_sizes(build: LoadSource) -> None:
     ops = build("""
         def f(x: "fp32[n]", mode: Literal["a", "b", 3] = "a", flag: bool = False):
