@@ -344,6 +344,32 @@ def test_a_copy_into_an_expanded_tensor_is_refused(build: LoadSource) -> None:
         ops.f(X[0])
 
 
+def test_corners_of_tensor_operations(build: LoadSource) -> None:
+    ops = build("""
+        def f(x: "i32[n]"):
+            total = x[1].sum()
+            x.zero_()
+            return total, x.to(float), x.to(bool), x.to(dtype=int), x.to("cuda", x.dtype), *x[:0].split(2)
+    """)
+    expected = (np.int64(1), np.zeros(2), np.zeros(2, bool), np.zeros(2, np.int64), np.zeros(2, np.int32))
+    for result, wanted in zip(ops.f(np.ones(2, np.int32)), (*expected, np.zeros(0, np.int32)), strict=True):
+        np.testing.assert_array_equal(result, wanted, strict=True)
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        ("x.type('torch.IntTensor')", "type takes a dtype such as torch.float32, not"),
+        ("x.expand(-1, 3, 4).shape", r"a tensor of sizes \(3, 4\) cannot be expanded to \(-1, 3, 4\)"),
+        ("x[:1].expand(-2, 4).shape", r"a tensor of sizes \(1, 4\) cannot be expanded to \(-2, 4\)"),
+        ("torch.zeros(3, 4, out=x)", "a new tensor takes no out=; use fill_"),
+    ],
+)
+def test_refused_tensor_operations(load_source: LoadSource, call: str, message: str) -> None:
+    with pytest.raises(tilec.Error, match=message):
+        load_source(f"def f(x):\n    return {call}").f(X[0])
+
+
 def test_a_large_tensor_changes_its_order(build: LoadSource) -> None:
     ops = build("""
         def f(x: "fp32[a, b, c]"):
