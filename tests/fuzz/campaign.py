@@ -5,7 +5,7 @@ import json
 import random
 import subprocess
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tests.conftest import native_environment
@@ -20,6 +20,7 @@ REWRITES = {"merge": (2, 4), "split": (2, 3), "slice": (2, 4), "grow": range(2, 
     ("narrow", "repack", "pack", "stream", "tail"), (2,)
 )
 SLOW_SHARE = 0.02  # of kernels that go to a device whose own compiler takes a second for each
+LACKS_FP64 = "it needs fp64 arithmetic, which the device lacks"
 
 
 @functools.cache
@@ -82,12 +83,15 @@ def shrunk(runner: Runner, program: Program, setting: Setting, message: str) -> 
 
 
 def check_seed(runner: Runner, seed: int, settings: list[Setting], known: Collection[str] = ()) -> Failure | None:
-    """A failure is shrunk unless its kind is known."""
+    """A failure is shrunk unless its kind is known. The interpreter stands in for a device without fp64."""
     program = generate(seed)
     source = program.source()
     expected = runner.run(source, REFERENCE)
     for setting in settings:
         message = difference(expected, expected if isinstance(expected, str) else runner.run(source, setting))
+        if message and message.endswith(LACKS_FP64) and "float64" in source:  # rightly, as on dg2
+            setting = replace(setting, device="interp")
+            message = compare(runner, source, setting)
         if message and kind_of(message) in known:
             return Failure(setting, message, source)
         if message:
