@@ -94,11 +94,8 @@ static void keep_loops(uint32_t *words, size_t count) {
             at[3] = SpvLoopControlDontUnrollMask;
 }
 
-static cl_int build(ZeModule *module, const ZeDevice *device, uint32_t *words, size_t bytes) {
+static cl_int build_program(ZeModule *module, const ZeDevice *device, const uint32_t *words, size_t bytes) {
     cl_int error;
-    if (!read_module(module, device, words, bytes / sizeof *words))
-        return CL_OUT_OF_HOST_MEMORY;
-    keep_loops(words, bytes / sizeof *words);
     module->program = clCreateProgramWithIL(module->context->handle, words, bytes, &error);
     if (error != CL_SUCCESS)
         return error;
@@ -111,6 +108,30 @@ static cl_int build(ZeModule *module, const ZeDevice *device, uint32_t *words, s
     module->program = clLinkProgram(module->context->handle, 1, &device->handle, NULL, 2, parts, NULL, NULL, &error);
     clReleaseProgram(parts[0]);
     return error;
+}
+
+/* In a kernel that the runtime could not vectorise, every work item takes itself for its subgroup's first. */
+static bool lacks_lanes(cl_program program, const ZeDevice *device) {
+    ZeBuildLog *log = copy_log(program, device->handle);
+    const bool is_scalar = log && strstr(log->text, "was not vectorized");
+    free(log);
+    return is_scalar;
+}
+
+/* With its loops kept, unless they stop the vectoriser. */
+static cl_int build(ZeModule *module, const ZeDevice *device, const uint32_t *words, size_t bytes) {
+    if (!read_module(module, device, words, bytes / sizeof *words))
+        return CL_OUT_OF_HOST_MEMORY;
+    uint32_t *rolled = malloc(bytes);
+    if (!rolled)
+        return CL_OUT_OF_HOST_MEMORY;
+    keep_loops(memcpy(rolled, words, bytes), bytes / sizeof *words);
+    const cl_int error = build_program(module, device, rolled, bytes);
+    free(rolled);
+    if (error != CL_SUCCESS || !lacks_lanes(module->program, device))
+        return error;
+    clReleaseProgram(module->program);
+    return build_program(module, device, words, bytes);
 }
 
 ZeResult driver_ModuleCreate(ZeContext *context, ZeDevice *device, const ZeModuleDescription *description,
