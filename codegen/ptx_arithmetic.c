@@ -1,8 +1,6 @@
 /* The arithmetic for which PTX has something better than LLVM's own operations, and that between lanes. */
 #include "codegen/ptx_internal.h"
 
-#include <stdlib.h>
-
 enum { ALL_LANES = -1, LAST_LANE = 31 };
 
 static LLVMValueRef element_of(LlvmEmitter *emitter, LLVMValueRef vector, int index) {
@@ -53,37 +51,10 @@ static LLVMValueRef widen_bytes(LlvmEmitter *emitter, LLVMValueRef value, Type f
     return from.rank ? halves : element_of(emitter, halves, 0);
 }
 
-static bool is_small_integer(Element element) {
-    return element_is_integer(element) && element != ELEMENT_I1 && element_bytes(element) <= 2;
-}
-
-/* The instructions that convert integers are slow. Added to the bits of 1.5 * 2^23, an integer of 8 or 16 bits makes
- * the float that is larger by just as much, and the subtraction that follows can add a small constant too. Returns NULL
- * for any other integer. */
-static LLVMValueRef small_integer_to_single(LlvmEmitter *emitter, const Op *cast) {
-    enum { BIAS_BITS = 0x4B400000, LARGEST_ADDED = 1 << 16 };
-    LLVMBuilderRef builder = emitter->builder;
-    const Op *sum = cast->operands[0]->op;
-    Scalar bits = 0;
-    if (sum && (sum->opcode == OP_ADD || sum->opcode == OP_SUB) && sum->results[0]->type.element == ELEMENT_I32 &&
-        ir_made_by(sum->operands[0], OP_CAST) && ir_constant_of(sum->operands[1], &bits))
-        cast = sum->operands[0]->op;
-    const int64_t added = bits && sum->opcode == OP_SUB ? -(int64_t)bits : (int64_t)bits;
-    const Element from = cast->operands[0]->type.element;
-    if (!is_small_integer(from) || llabs(added) > LARGEST_ADDED)
-        return NULL;
-    LLVMValueRef bias = ptx_i32(emitter, BIAS_BITS);
-    LLVMValueRef real_bias = llvm_constant(emitter, type_scalar(ELEMENT_F32), (Scalar)(BIAS_BITS - added));
-    LLVMValueRef value =
-        LLVMBuildIntCast2(builder, llvm_operand(emitter, cast, 0), LLVMTypeOf(bias), element_is_signed(from), "");
-    value = LLVMBuildBitCast(builder, LLVMBuildAdd(builder, value, bias, ""), LLVMTypeOf(real_bias), "");
-    return LLVMBuildFSub(builder, value, real_bias, "");
-}
-
 static LLVMValueRef convert(LlvmEmitter *emitter, const Op *op) {
     const Type from = op->operands[0]->type, to = op->results[0]->type;
-    if (to.element == ELEMENT_F32 && element_is_integer(from.element))
-        return small_integer_to_single(emitter, op);
+    if (element_is_integer(from.element))
+        return ptx_convert_field(emitter, op);
     if (is_byte_float(from.element))
         return widen_bytes(emitter, llvm_operand(emitter, op, 0), from);
     if (!is_byte_float(to.element) && to.element != ELEMENT_BF16)

@@ -21,6 +21,8 @@ typedef struct {
 
 /* Each is a translate_own for its share of the operations. */
 bool ptx_arithmetic(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result);
+/* A cast of an integer of a few bits to f32 or f16, without the slow instruction. NULL for any other cast. */
+LLVMValueRef ptx_convert_field(LlvmEmitter *emitter, const Op *cast);
 bool ptx_memory(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result);
 bool ptx_matrices(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result);
 

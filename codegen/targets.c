@@ -38,7 +38,7 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 
 /* An NVIDIA multiprocessor since Volta (CUDA C++ Programming Guide, "Compute Capabilities"); an H100 has 132. */
 #define NVIDIA                                                                                                         \
-    .cores = 132, .speeds = {2840, 71, 3000, 600, 2500, 50e6}, .subgroup_size = 32, .exact_subgroups = true,           \
+    .cores = 132, .speeds = {2840, 128, 71, 3000, 600, 2500, 50e6}, .subgroup_size = 32, .exact_subgroups = true,      \
     .max_threads = 1024, .thread_registers = 255, .atomic_float_add = true
 
 #define CUDA                                                                                                           \
@@ -47,27 +47,27 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 
 /* What nearly every Vulkan device has. Chips that share it also share each kernel that has no use for their extras. */
 #define SMALL_GPU                                                                                                      \
-    .cores = 16, .speeds = {500, 40, 200, 600, 5000, 0}, .subgroup_size = 8, .max_threads = 256,                       \
+    .cores = 16, .speeds = {500, 32, 40, 200, 600, 5000, 0}, .subgroup_size = 8, .max_threads = 256,                   \
     .thread_registers = 64, .shared_bytes = 32 << 10
 
 /* Any device with subgroups of exactly this size. */
 #define WIDE_GPU(lanes)                                                                                                \
-    .cores = 32, .speeds = {2000, 60, 500, 600, 5000, 0}, .subgroup_size = (lanes), .exact_subgroups = true,           \
+    .cores = 32, .speeds = {2000, 64, 60, 500, 600, 5000, 0}, .subgroup_size = (lanes), .exact_subgroups = true,       \
     .max_threads = 512, .thread_registers = (lanes) == 32 ? 255 : 128, .shared_bytes = 32 << 10
 
 /* An Xe core. A subgroup has 128 registers, each a word for each lane of the smallest subgroup; with a matrix unit it
  * may have 256, and a block then 32 subgroups. */
 #define INTEL(count, sizes)                                                                                            \
     .name = "level-zero", .device_type = "xpu", ANY_GPU, .native_half = true, .half_conversions = true,                \
-    .cores = (count), .speeds = {2000, 60, 400, 600, 5000, 0}, .subgroup_size = 16, .subgroup_sizes = (sizes),         \
+    .cores = (count), .speeds = {2000, 64, 60, 400, 600, 5000, 0}, .subgroup_size = 16, .subgroup_sizes = (sizes),     \
     .max_subgroups = 32, .exact_subgroups = true, .max_threads = 512, .thread_registers = 128,                         \
     .block_registers = 512 * 256, .shared_bytes = 64 << 10, .atomic_float_add = true
 #define XE2(count) INTEL(count, 16 | 32), .doubles_registers = true, .patches = true, MATRICES(xmx_16)
 
 /* A CPU's shared memory is a buffer for each worker thread, so its limit only guards against absurd kernels. */
 #define CPU(count, bytes, registers)                                                                                   \
-    .name = "cpu", .device_type = "cpu", .cores = (count), .speeds = {100, 20, 40, 0, 5000, 0}, .subgroup_size = 1,    \
-    .exact_subgroups = true, .max_threads = 1, .thread_registers = (registers) * (bytes) / 4,                          \
+    .name = "cpu", .device_type = "cpu", .cores = (count), .speeds = {100, 32, 20, 40, 0, 5000, 0},                    \
+    .subgroup_size = 1, .exact_subgroups = true, .max_threads = 1, .thread_registers = (registers) * (bytes) / 4,      \
     .block_registers = (registers) * (bytes) / 4, .shared_bytes = 1 << 30, .vector_bytes = (bytes),                    \
     .vector_arithmetic = true, .masked_vectors = true, .exact_division = true, .quick_wide_division = true,            \
     .atomic_float_add = true
@@ -93,7 +93,7 @@ const Target targets[] = {
     {VULKAN, .chip = "subgroup32", WIDE_GPU(32), .only_by_name = true},
     {VULKAN, .chip = "generic", SMALL_GPU},
     /* The least that Vulkan 1.3 allows, without f16. */
-    {.name = "vulkan", .chip = "minimal", .device_type = "vulkan", .only_by_name = true, ANY_GPU, .cores = 4, .speeds = {250, 20, 30, 600, 5000, 0},
+    {.name = "vulkan", .chip = "minimal", .device_type = "vulkan", .only_by_name = true, ANY_GPU, .cores = 4, .speeds = {250, 16, 20, 30, 600, 5000, 0},
      .subgroup_size = 8, .max_threads = 128, .thread_registers = 64, .block_registers = 16384, .shared_bytes = 16 << 10},
 
     /* With the cores of a B580, a Max 1550's stack, an Arc 140V, a B390, an A770 and a Core Ultra 7 155H. */

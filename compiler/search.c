@@ -12,6 +12,7 @@ enum {
     FINAL_ROUNDS = 5,
     ALWAYS_TRIED = 3, /* of the field, whatever the cost model says */
     VARIED_CONFIGS = 2,
+    MOST_COPIES = 4,
     MOST_STAGES = 6,
     MOST_LISTED = 16,   /* a knob with no more values than this names alternatives, which are all tried... */
     MOST_DOUBLING = 32, /* ...and another counts something, and is doubled up to this */
@@ -36,6 +37,10 @@ Picks search_field(Context *context, const TuningSite *site, bool also_unhinted)
 static bool is_worth_trying(const KnobInfo *knob, int value, int warps) {
     if (!strcmp(knob->name, "stages"))
         return value != 1 && value <= MOST_STAGES;
+    if (!strcmp(knob->name, "band"))
+        return value <= KNOB_OFF;
+    if (!strcmp(knob->name, "unroll"))
+        return value <= MOST_COPIES && value != 3;
     if (!strcmp(knob->name, "warps") && value && warps && (value * 3 <= warps || value > warps * 2))
         return false;
     return knob->greatest <= MOST_LISTED || (value <= MOST_DOUBLING && (value & (value - 1)) == 0);

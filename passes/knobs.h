@@ -14,12 +14,14 @@
     X(specialise, 2, "2 has a crew of producers copy the operands of a loop's dots")                                   \
     X(cluster, 8, "blocks that hold a wide row; 2 also pairs blocks to load a shared operand once")                    \
     X(prefetch, 5, "one more than the iterations by which a loop's loads are asked for early")                         \
+    X(unroll, 8, "iterations of a loop that only reads, written out in one")                                           \
     X(skew, 2, "2 moves a loop's second dot into the next iteration")                                                  \
     X(turns, 2, "2 has two crews take turns at starting their dots")                                                   \
     X(merge, 256, "narrow programs in one block")                                                                      \
     X(slice, 256, "blocks that share a program's largest tile")                                                        \
     X(split, 256, "blocks that share a reduction loop")                                                                \
     X(tail, 2, "2 launches the last programs apart, so that only they are split")                                      \
+    X(band, 64, "rows of the grid that run together, column by column")                                                \
     X(grow, 9, "2 to 9 pick a new size for the result tile of a dot")                                                  \
     X(narrow, 2, "2 cuts tiles down to what their masks leave")                                                        \
     X(repack, 2, "2 copies a dot's operands to the workspace")                                                         \

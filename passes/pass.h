@@ -72,5 +72,7 @@ Function *synchronise(const Job *job, Function *function);
 Function *take_turns(const Job *job, Function *function);
 /* Mapped to lane level. Turns each tile operation into a thread's loop over vectors. */
 Function *vectorise(const Job *job, Function *function);
+/* Writes out several iterations of a short loop that reads memory. */
+Function *unroll_reading(const Job *job, Function *function);
 
 #endif

@@ -36,6 +36,7 @@ static Function *legalise_lanes(const Job *job, Function *function) {
     X("synchronise", synchronise, LEVEL_MAPPED)                                                                        \
     X("turns", take_turns, LEVEL_MAPPED)                                                                               \
     X("vectorise", vectorise, LEVEL_LANE)                                                                              \
+    X("unroll", unroll_reading, LEVEL_LANE)                                                                            \
     X("legalise", legalise_lanes, LEVEL_LANE)
 
 #define NAME(name, ...) name,

@@ -22,6 +22,7 @@ typedef struct {
 /* Of a typical device, for the cost model. Each speed is what can be reached in a nanosecond. */
 typedef struct {
     double products;       /* one core's multiplications in dots of 16-bit elements */
+    double operations;     /* its simple operations on single elements */
     double cache_bytes;    /* that one core loads from the cache that all of them share */
     double memory_bytes;   /* that the whole device reads or writes */
     double wait_ns;        /* for a load that has not been started early */

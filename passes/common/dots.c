@@ -168,7 +168,9 @@ static void measure(Op *op, void *data) {
         sizes->largest_tile = MAX(sizes->largest_tile, type_count(op->operands[i]->type));
     sizes->reduces |= op->opcode == OP_REDUCE;
     sizes->reduces_rows |= op->opcode == OP_REDUCE && op->operands[0]->type.rank > 1;
-    sizes->loop_reduces |= op->opcode == OP_REDUCE && op->parent->owner && op->parent->owner->opcode == OP_FOR;
+    const bool in_for = op->parent->owner && op->parent->owner->opcode == OP_FOR;
+    sizes->loop_reduces |= in_for && op->opcode == OP_REDUCE;
+    sizes->loop_loads |= in_for && op->opcode == OP_LOAD && op->results[0]->type.rank;
     sizes->waits |= op->opcode == OP_WHILE || op->opcode == OP_ATOMIC;
     if (op->opcode != OP_DOT)
         return;

@@ -75,8 +75,8 @@ typedef struct {
     int fragment_warps;             /* the fewest whose registers hold each open dot's result; 0 if there is none */
     const MatrixShape *open_matrix; /* of one of the open dots */
     bool reduces, reduces_rows;     /* some tile is reduced; some tile of two or more axes is */
-    bool loop_reduces;
-    bool waits; /* it has a `while` or an atomic */
+    bool loop_reduces, loop_loads;  /* a tile, directly in a `for` */
+    bool waits;                     /* it has a `while` or an atomic */
     int64_t largest_tile;
 } KernelSizes;
 

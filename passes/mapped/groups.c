@@ -9,14 +9,15 @@
 #include "passes/common/runs.h"
 #include "passes/mapped/layouts.h"
 
-enum { DOT_VECTOR_BYTES = 16 };
+enum { DOT_VECTOR_BYTES = 16, WORD_BYTES = 4 };
 
 /* An access's vote for a vector of `run` along `axis`. */
 typedef struct {
     int64_t elements;
     int axis, run;
-    int depth;    /* in loops */
-    bool insists; /* it is a store, of which a longer vector would have each instruction write parts of sectors */
+    int row_bytes; /* along that axis */
+    int depth;     /* in loops */
+    bool insists;  /* it is a store, of which a longer vector would have each instruction write parts of sectors */
 } Vote;
 
 typedef struct {
@@ -25,6 +26,8 @@ typedef struct {
 
     /* Of a leader. */
     Vote vote;
+    int cramped;  /* by how many its loads in short runs outnumber its other accesses */
+    int reduced;  /* a bit for each axis that it is reduced along */
     bool updates; /* memory, with an atomic for each element */
     const Op *dot;
     const Op *link;      /* the reduce or broadcast that ties it to a larger group... */
@@ -103,6 +106,7 @@ static Vote vote_of(const Op *access) {
         return (Vote){0};
     Vote vote = {type_count(access_type(access)), (int)access->attributes[ACCESS_AXIS],
                  (int)access->attributes[ACCESS_RUN], .insists = access->opcode == OP_STORE};
+    vote.row_bytes = access_type(access).shape[vote.axis] * element_bytes(access_type(access).element);
     for (const Op *owner = access->parent->owner; owner; owner = owner->parent->owner)
         vote.depth += is_loop(owner);
     return vote;
@@ -123,6 +127,12 @@ static Vote inherited_vote(const Groups *groups, const Op *op) {
 
 static void collect_votes(Op *op, void *data) {
     Groups *groups = data;
+    if (is_load_or_store(op) && op->attributes[ACCESS_RUN]) {
+        const bool is_short = op->opcode == OP_LOAD && op->attributes[ACCESS_RUN] == 1;
+        group_of(groups, op->result_count ? op->results[0] : leading_operand(groups, op))->cramped += is_short ? 1 : -1;
+    }
+    if (op->opcode == OP_REDUCE)
+        group_of(groups, leading_operand(groups, op))->reduced |= 1 << op->attributes[REDUCE_AXIS];
     if (op->opcode == OP_STORE) {
         Member *group = group_of(groups, leading_operand(groups, op));
         group->vote = stronger(group->vote, vote_of(op));
@@ -207,6 +217,14 @@ const Layout *dot_layout(Groups *groups, const Op *dot) {
     return layout_for_dot(job->context, groups->function, type, vector, dot_matrix(job, dot), groups->whole_rows);
 }
 
+/* A row that one vector could hold is best reduced by one thread, even if it has to load it in pieces. */
+static bool takes_whole_rows(const Groups *groups, const Member *group, Type type) {
+    const Vote vote = group->vote;
+    return vote.elements && !vote.insists && group->reduced >> vote.axis & 1 &&
+           vote.row_bytes <= groups->job->target->vector_bytes &&
+           type_count(type) / type.shape[vote.axis] >= groups->function->threads;
+}
+
 const Layout *group_layout(Groups *groups, const Value *tile) {
     Context *context = groups->job->context;
     Member *group = group_of(groups, tile);
@@ -223,6 +241,11 @@ const Layout *group_layout(Groups *groups, const Value *tile) {
     } else {
         /* Atomics coalesce only if neighbouring lanes have neighbouring elements. */
         Vote vote = group->vote;
+        if (takes_whole_rows(groups, group, tile->type))
+            vote.run = tile->type.shape[vote.axis] & -tile->type.shape[vote.axis];
+        /* Single elements that lie a whole vector apart take the cache a cycle for every few lanes. */
+        if (group->cramped > 0 && vote.elements)
+            vote.run = MIN(vote.run, MAX(WORD_BYTES * tile->type.shape[vote.axis] / vote.row_bytes, 1));
         vote.run = group->updates ? 1 : vote.run;
         group->layout = voted_layout(groups, tile->type, vote);
     }

@@ -29,12 +29,17 @@ static bool has_registers_to_spare(const KernelSizes *sizes) {
     return spare;
 }
 
+/* A loop along an aligned row, which waits for memory. */
+static bool streams_a_row(const Function *function, const KernelSizes *sizes) {
+    return (sizes->loop_reduces || sizes->loop_loads) && sizes->reduces && !sizes->reduces_rows &&
+           !function->tests_alignment;
+}
+
 /* Without dots. */
 static int64_t threads_for_tiles(const Function *function, const KernelSizes *sizes) {
     const int64_t threads = sizes->largest_tile / thread_share(sizes);
-    /* A loop along an aligned row waits for memory. More threads end the last programs sooner, and leave fewer rows in
-     * the caches for a second pass. */
-    if (sizes->loop_reduces && !sizes->reduces_rows && !function->tests_alignment)
+    /* More threads end the last programs sooner, and leave fewer rows in the caches for a second pass. */
+    if (streams_a_row(function, sizes))
         return MAX(threads, MIN(sizes->largest_tile / LOOP_SHARE, LOOP_THREADS));
     /* A thread with several rows uses what is broadcast along them several times. */
     if (sizes->loop_reduces && sizes->reduces_rows && threads > WAITING_THREADS)
@@ -159,13 +164,19 @@ static const Layout *layout_to_access(Mapping *mapping, const Op *op, const Layo
 
 static void map_atomic(Mapping *mapping, Op *op) {
     Value *old = op->results[0];
-    op->layout = group_layout(mapping->groups, old);
+    const Layout *group = group_layout(mapping->groups, old);
+    /* A thread's vector would have each instruction update a part of every sector. */
+    const bool scatters = mapping->function->threads > 1 && layout_vector(group) > 2;
+    op->layout = scatters
+                     ? layout_blocked(mapping->job->context, mapping->function, old->type, layout_fast_axis(group), 1)
+                     : group;
     fit_operands(mapping, op, op->layout);
     if (old->home == HOME_COMPUTED)
         return;
     /* Of the threads that hold an element, only one has done the update. */
     old->layout = op->layout;
-    if (layout_chunks(op->layout) * layout_vector(op->layout) * mapping->function->threads != type_count(old->type) ||
+    if (scatters ||
+        layout_chunks(op->layout) * layout_vector(op->layout) * mapping->function->threads != type_count(old->type) ||
         layout_copy_bits(mapping->function, op->layout))
         old->home = HOME_SHARED;
 }
@@ -325,12 +336,16 @@ static void count_held_bytes(Op *op, void *data) {
 /* A large block that holds little should share its core with others, which load while it reduces. Left alone, the
  * device's compiler would spend the registers on starting all of its loads at once. */
 static void keep_others_resident(const Job *job, Function *function, const KernelSizes *sizes) {
-    enum { MODEST_BYTES = 192, MOST_BLOCKS = 3 };
+    enum { TINY_BYTES = 32, MODEST_BYTES = 192, MOST_BLOCKS = 3 };
     int64_t bytes = 0;
     ir_walk(function->body, count_held_bytes, &bytes);
     const int blocks = job->target->max_threads / function->threads;
     if (!sizes->count && sizes->reduces && !function->spread && bytes <= MODEST_BYTES && (blocks == 2 || blocks == 4))
         function->resident_blocks = MIN(blocks, MOST_BLOCKS);
+    /* One that only streams, and holds next to nothing, does best with as many threads as a core can have. */
+    if (!sizes->count && streams_a_row(function, sizes) && !function->spread && bytes <= TINY_BYTES &&
+        function->threads == LOOP_THREADS && job->target->prefetches)
+        function->resident_blocks = 2 * blocks;
 }
 
 Function *lay_out(const Job *job, Function *function) {

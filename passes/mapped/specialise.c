@@ -324,11 +324,19 @@ static void place_channels(Specialising *specialising) {
     function->shared_bytes = offset;
 }
 
+/* Keeping in step costs about what it saves, but for the largest tiles of 8-bit operands. The rest is left to tuning.
+ */
+static bool gains_by_pairing(const Job *job, Function *function) {
+    const KernelSizes sizes = kernel_sizes(job, function);
+    return sizes.count == 1 && element_bytes(dot_staged_element(job, sizes.largest)) == 1 &&
+           type_count(sizes.largest->results[0]->type) >= RESIDENT_SUMS;
+}
+
 /* Paired blocks go through their receives in step, so all programs must have the same ones. A block with no program
- * left repeats the other's without storing, so it must not read what that one writes. Keeping in step costs more than
- * it saves unless the tiles are small and the loop long, so that is left to tuning. */
+ * left repeats the other's without storing, so it must not read what that one writes. */
 static bool should_pair(const Job *job, Function *function) {
-    if (job->target->max_cluster < 2 || job->knobs.cluster <= KNOB_OFF || control_axes(function))
+    const bool wanted = job->knobs.cluster ? job->knobs.cluster != KNOB_OFF : gains_by_pairing(job, function);
+    if (job->target->max_cluster < 2 || !wanted || control_axes(function))
         return false;
     const Fact *facts = find_facts(job->context, function);
     const Liveness liveness = find_liveness(job->context, function);

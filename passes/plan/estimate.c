@@ -18,6 +18,7 @@ enum {
     PACKING_COST = 8,
     LOWEST_BLOCK = 4, /* the rows that a lone thread multiplies at once, at least */
     LINE_BYTES = 128,
+    BURST_BYTES = 64,
     WITHOUT_MATRIX_UNIT = 8, /* how much slower a dot is then */
     /* Each step along K has a fixed cost, of so much more K. It is high if the threads must wait for each other. */
     STEP_COST = 32,
@@ -235,6 +236,17 @@ Value *estimate_loop(const Job *job, Sizes *sizes, const Op *loop) {
                      estimate_region(job, sizes, loop->regions[loop->region_count - 1]));
 }
 
+/* Blocks crowd a core because their rows start anywhere, and such a row costs a burst of the memory more. */
+static double straddling_cost(Sizes *sizes, const Op *load) {
+    const Type tile = access_type(load);
+    const Affine address = affine_of(&sizes->affines, load->operands[LOAD_POINTER]);
+    int64_t step;
+    if (sizes->kernel->resident_blocks < 2 || !address.known)
+        return 1;
+    const bool by_columns = affine_is_constant(affine_along(&sizes->affines, address, 0), &step);
+    return 1 + (double)BURST_BYTES / (tile.shape[!by_columns] * element_bytes(tile.element));
+}
+
 /* Of the loads that have an edge along each axis. */
 static Value *bytes_within_edges(const Job *job, Sizes *sizes) {
     Builder *host = sizes->host;
@@ -252,8 +264,10 @@ static Value *bytes_within_edges(const Job *job, Sizes *sizes) {
         Value *elements =
             ir_binary(host, OP_MUL, fixed_sum(&roughly, edges[0].limit), fixed_sum(&roughly, edges[1].limit));
         const Type tile = access_type(load);
-        total = ir_binary(host, OP_ADD, total,
-                          size_times(host, elements, element_bytes(tile.element) * row_cost(job, tile)));
+        total =
+            ir_binary(host, OP_ADD, total,
+                      size_times(host, elements,
+                                 element_bytes(tile.element) * row_cost(job, tile) * straddling_cost(&roughly, load)));
     }
     sizes->affines = roughly.affines;
     /* A lone block on squares asks for nothing while it meets. */
@@ -278,9 +292,31 @@ static bool is_uneven(const Job *job, Function *kernel) {
     return loops.count && (loops.items[0]->opcode == OP_WHILE || !is_fixed(loops.items[0]->operands[0]));
 }
 
+/* Programs that share a GPU's core hide each other's waits, but not their arithmetic. */
+static Value *arithmetic_ns(const Job *job, Sizes *sizes) {
+    Builder *host = sizes->host;
+    Value *total = size_number(host, 0);
+    if (job->target->max_threads == 1 || kernel_sizes(job, sizes->kernel).count)
+        return total;
+    const Ops loops = find_ops(job->context, sizes->kernel->body, is_loop);
+    for (int i = 0; i < loops.count; i++) {
+        const Region *body = loops.items[i]->regions[loops.items[i]->region_count - 1];
+        double operations = 0;
+        IR_EACH_OP (op, body)
+            operations +=
+                ir_is_elementwise(op->opcode) && op->opcode != OP_OFFSET ? (double)type_count(op->results[0]->type) : 0;
+        total = ir_binary(host, OP_ADD, total, size_times(host, estimate_runs(sizes, body->last), operations));
+    }
+    return size_times(host, ir_binary(host, OP_MUL, total, program_total(sizes)),
+                      1 / (job->target->speeds.operations * job->target->cores));
+}
+
 Estimate estimate_launch(const Job *job, Sizes *sizes) {
-    return (Estimate){program_total(sizes), job->target->cores * resident_programs(job, sizes->kernel, &sizes->affines),
-                      estimate_region(job, sizes, sizes->kernel->body), bytes_within_edges(job, sizes),
+    return (Estimate){program_total(sizes),
+                      job->target->cores * resident_programs(job, sizes->kernel, &sizes->affines),
+                      estimate_region(job, sizes, sizes->kernel->body),
+                      bytes_within_edges(job, sizes),
+                      arithmetic_ns(job, sizes),
                       is_uneven(job, sizes->kernel)};
 }
 
@@ -291,7 +327,7 @@ Value *estimate_time(const Job *job, Builder *host, Estimate estimate) {
         rounds = ir_binary_with(
             host, OP_ADD, ir_binary_with(host, OP_MAX, size_times(host, estimate.programs, 1.0 / estimate.slots), 1),
             1);
-    Value *busy = ir_binary(host, OP_MUL, rounds, estimate.program_ns);
+    Value *busy = ir_binary(host, OP_MAX, ir_binary(host, OP_MUL, rounds, estimate.program_ns), estimate.work_ns);
     Value *speed = ir_binary(host, OP_MIN,
                              size_times(host, estimate.programs, core_headroom * speeds->memory_bytes / estimate.slots),
                              size_number(host, speeds->memory_bytes));

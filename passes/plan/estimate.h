@@ -15,6 +15,7 @@ typedef struct {
     int slots;         /* programs that run at once and slow each other little */
     Value *program_ns; /* with its operands in cache */
     Value *bytes;      /* that must come from memory, as far as masks tell */
+    Value *work_ns;    /* of a kernel without dots: its arithmetic, were it shared evenly by the cores */
     bool uneven;       /* programs may differ in length */
 } Estimate;
 

@@ -39,15 +39,24 @@ static bool waits_for_elements(Context *context, Function *kernel, const Op *dot
     return 2 * single >= all;
 }
 
+bool may_crowd(const Job *job, Function *kernel) {
+    const KernelSizes sizes = kernel_sizes(job, kernel);
+    return job->target->async_copies && !kernel->resident_blocks && sizes.count == 1 && sizes.largest->parent->owner &&
+           type_count(sizes.largest->results[0]->type) <= RESIDENT_SUMS / 2;
+}
+
+int crowd_size(const Job *job, Function *kernel) {
+    return type_count(kernel_sizes(job, kernel).largest->results[0]->type) <= SMALL_RESULT ? 4 : 2;
+}
+
 void plan_crowding(Planner *planner, const Task *task) {
     const Job *job = &planner->job;
     Task crowded = *task;
-    if (job->target->async_copies && !task->kernel->resident_blocks && kernel_sizes(job, task->kernel).count == 1) {
+    if (may_crowd(job, task->kernel)) {
         Function *kernel = copy_kernel(job->context, task->kernel, 0, NULL);
         const Op *dot = kernel_sizes(job, kernel).largest;
-        const int64_t result = type_count(dot->results[0]->type);
-        if (dot->parent->owner && result <= RESIDENT_SUMS / 2 && waits_for_elements(job->context, kernel, dot)) {
-            kernel->resident_blocks = result <= SMALL_RESULT ? 4 : 2;
+        if (waits_for_elements(job->context, kernel, dot)) {
+            kernel->resident_blocks = crowd_size(job, kernel);
             remove_dead_code(job->context, kernel);
             crowded.kernel = kernel;
         }

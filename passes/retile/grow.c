@@ -384,8 +384,8 @@ static Options weigh_growing(Planner *planner, const Task *task, int shape_count
     double fastest = sizes.largest ? estimate_speed(job, task->kernel) : 0;
     for (int i = 0; sizes.largest && i < shape_count; i++) {
         Grown grown;
-        if ((knob && knob != i + 2) || !is_worth_trying(&sizes, shapes[i], knob) ||
-            !grow(planner, task, shapes[i], &grown))
+        if ((knob && knob != i + 2) || (task->keeps_rows && shapes[i][0] != SAME) ||
+            !is_worth_trying(&sizes, shapes[i], knob) || !grow(planner, task, shapes[i], &grown))
             continue;
         if (!planner->by_example && !knob) {
             const double speed = estimate_speed(job, grown.task.kernel);

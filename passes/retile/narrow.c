@@ -5,6 +5,7 @@
  * powers of two, which bounds the variants that calls by example can make. A plan for all calls narrows only to
  * constants. */
 #include "passes/common/combine.h"
+#include "passes/common/dots.h"
 #include "passes/common/editing.h"
 #include "passes/common/runs.h"
 #include "passes/plan/estimate.h"
@@ -117,5 +118,9 @@ void plan_narrowing(Planner *planner, const Task *task) {
     int tries = skips_padding(planner, task->knobs.narrow) && is_worth_it(planner, task) ? MOST_TRIES : 0;
     for (Function *kernel; (kernel = narrow_one(planner, &narrowed, &tries));)
         narrowed.kernel = simplify(&planner->job, kernel);
+    if (narrowed.kernel != task->kernel && narrowed.kernel->resident_blocks > 1 &&
+        kernel_sizes(&planner->job, narrowed.kernel).count == 1)
+        narrowed.kernel->resident_blocks =
+            MAX(narrowed.kernel->resident_blocks, crowd_size(&planner->job, narrowed.kernel));
     plan_task(planner, &narrowed);
 }

@@ -353,8 +353,7 @@ static void plan_packed(Planner *planner, const void *data) {
                 pin(planner, task, &builder, product.limits[i].terms.items[t].factors[f]);
     Task rewritten = task_rewritten(planner, task, simplify(&planner->job, sizes.kernel), 0, NULL);
     /* Those who gather for a loop keep several numbers for each row, and have no registers for more rows. */
-    if (!length && !task->knobs.grow)
-        rewritten.allowed &= ~MAY(GROW);
+    rewritten.keeps_rows = !length && !task->knobs.grow;
     plan_task(planner, &rewritten);
 }
 

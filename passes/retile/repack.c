@@ -159,9 +159,11 @@ static Value *pays(Planner *planner, const Task *task, Sizes *sizes, Operand *op
     if (is_ruled_out(planner, ir_binary(host, OP_LT, size_number(host, 0), saved)))
         return NULL;
     Value *possible = ir_binary(host, OP_AND, size_copy(planner, task, operand), sizes->exact);
-    /* The copy is read, written, and read again. */
-    Value *worth = ir_binary(host, OP_AND, possible,
-                             ir_binary(host, OP_LT, size_times(host, operand->bytes, 3 / speeds->memory_bytes), saved));
+    /* The copy is read and written. Where crowding would do nearly as well, reading it again counts too. */
+    const int passes = 2 + may_crowd(&planner->job, sizes->kernel);
+    Value *worth =
+        ir_binary(host, OP_AND, possible,
+                  ir_binary(host, OP_LT, size_times(host, operand->bytes, passes / speeds->memory_bytes), saved));
     return is_ruled_out(planner, worth) ? NULL : worth;
 }
 

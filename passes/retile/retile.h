@@ -20,6 +20,7 @@
     X(STREAM, plan_streaming)                                                                                          \
     X(TAIL, plan_tail)                                                                                                 \
     X(SPLIT, plan_splitting)                                                                                           \
+    X(BAND, plan_banding)                                                                                              \
     X(MERGE, plan_merging)
 
 typedef enum {
@@ -43,6 +44,7 @@ typedef struct Task {
     int growth;       /* the value of the knob `grow` that gives the tile which it has been given, or zero */
     Value *apart;     /* an i1 of the plan: nothing that is written through one argument is reached through another */
     unsigned allowed; /* the rewrites that are still to be considered */
+    bool keeps_rows;  /* it may grow only in its columns */
     bool only_rewritten;     /* as it is, it is not worth a variant, and `general` takes its calls */
     const struct Task *next; /* if set, is planned after it */
     /* Plans the whole launch in a way that takes nothing for granted. It is NULL if the task is that way. */
@@ -70,6 +72,10 @@ void task_set_grid(Planner *planner, Task *task, int axis, Value *size);
 static inline bool skips_padding(const Planner *planner, int knob) {
     return knob ? knob != KNOB_OFF : planner->job.target->max_threads > 1;
 }
+
+/* Whether several blocks of the kernel could share a core while they load single elements for its dot; and how many. */
+bool may_crowd(const Job *job, Function *kernel);
+int crowd_size(const Job *job, Function *kernel);
 
 /* Whether a choice can follow this value of the plan as if it were a constant. */
 bool plan_knows(const Planner *planner, const Value *value);

@@ -396,8 +396,10 @@ static void weigh_parts(const Job *job, Sizes *sizes, Estimate whole, int rounds
     Estimate split = whole;
     split.programs = ir_binary(host, OP_MUL, whole.programs, parts);
     Value *handed_on = ir_binary(host, OP_SUB, size_number(host, 1), ir_binary(host, OP_DIV, share, count));
-    split.program_ns =
-        ir_binary(host, OP_SUB, whole.program_ns, ir_binary(host, OP_MUL, estimate_loop(job, sizes, loop), handed_on));
+    Value *loop_ns = estimate_loop(job, sizes, loop);
+    split.program_ns = ir_binary(host, OP_SUB, whole.program_ns, ir_binary(host, OP_MUL, loop_ns, handed_on));
+    /* The rest of each program waits for all of the parts. */
+    split.work_ns = ir_binary(host, OP_ADD, whole.work_ns, ir_binary(host, OP_SUB, whole.program_ns, loop_ns));
     const Speeds *speeds = &job->target->speeds;
     Value *bytes = size_times(host, split.programs, (double)splitting->chain.bytes);
     Value *merge_ns = ir_binary(host, OP_ADD, size_times(host, bytes, 2 / speeds->memory_bytes),

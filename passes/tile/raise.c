@@ -108,9 +108,34 @@ static bool raise_to(Raising *raising, Op *access, int axis, int length) {
     return true;
 }
 
+/* Whether the mask ends at another place along the axis in each row, as a triangle's does. */
+static bool is_slanted(Affines *affines, const Value *mask, int axis, int depth) {
+    const Op *op = mask->op;
+    if (!op || !depth)
+        return false;
+    if (op->opcode == OP_AND)
+        return is_slanted(affines, op->operands[0], axis, depth - 1) ||
+               is_slanted(affines, op->operands[1], axis, depth - 1);
+    if ((op->opcode != OP_LT && op->opcode != OP_LE) || !element_is_integer(op->operands[0]->type.element))
+        return false;
+    const Affine gap =
+        affine_add(affines, affine_of(affines, op->operands[0]), -1, affine_of(affines, op->operands[1]));
+    int slopes = 0;
+    for (int i = 0; gap.known && i < gap.terms.count; i++)
+        if (gap.terms.items[i].axis != NO_AXIS && !gap.terms.items[i].count &&
+            llabs(gap.terms.items[i].coefficient) == 1)
+            slopes |= 1 << gap.terms.items[i].axis;
+    return slopes >> axis & 1 && slopes != 1 << axis;
+}
+
 /* A row is laid out for its store's runs. Longer ones in its loads would only add tests of where they break. */
-static int useful_run(const Raising *raising, const Op *access, int axis) {
+static int useful_run(Raising *raising, const Op *access, int axis) {
+    enum { DEEPEST_MASK = 4 };
     const Type type = access_type(access);
+    /* Every row would have a broken run, and a thread waits for those one by one. */
+    if (access->opcode == OP_LOAD && !is_box(access) && !raising->job->target->masked_vectors &&
+        is_slanted(&raising->affines, access_mask(access), axis, DEEPEST_MASK))
+        return 1;
     int length = longest_run(raising->job->target, type, axis);
     for (int i = 0; access->opcode == OP_LOAD && type.rank == 1 && i < raising->cramped.count; i++) {
         const Op *store = raising->cramped.items[i];

@@ -2,7 +2,8 @@
 #include "ir/rewrite.h"
 #include "passes/common/dots.h"
 
-enum { SHORTEST_K = 8 };
+/* Blocks that crowd a core must leave most of its memory to the first cache, which holds their loads on the way. */
+enum { SHORTEST_K = 8, CROWDED_BYTES = 64 << 10 };
 
 static Value *slice(Builder *builder, Value *tile, int axis, Value *start, int64_t length) {
     Type type = tile->type;
@@ -17,8 +18,10 @@ static bool split_dot(Rewriter *rewriter, Op *op) {
     const MatrixShape *matrix = dot_matrix(job, op);
     const int64_t whole = dot_sizes(op).k;
     const int64_t step = matrix ? matrix->k : SHORTEST_K;
+    const int blocks = rewriter->builder.function->resident_blocks;
+    const int64_t room = blocks > 1 ? CROWDED_BYTES / blocks : job->target->shared_bytes;
     int64_t k = whole;
-    for (int64_t parts = 2; parts * step <= whole && dot_bytes(job, op, k) > job->target->shared_bytes; parts++)
+    for (int64_t parts = 2; parts * step <= whole && dot_bytes(job, op, k) > room; parts++)
         if (whole % (parts * step) == 0)
             k = whole / parts;
     if (k == whole)

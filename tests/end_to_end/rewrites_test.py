@@ -322,3 +322,71 @@ def test_a_dot_that_a_guard_rules_out(load_source: LoadSource) -> None:
     out = np.zeros((128, 32), np.float32)
     load_source(source, "interp:cuda:sm_90a").k[(4,)](np.ones((128, 32), np.float16), out, 128, 1)
     np.testing.assert_array_equal(out, 1)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.int8, np.int16, np.uint16, np.int32, np.uint32, np.int64])
+def test_fields_of_words_become_floats(load_source: LoadSource, where: str, dtype: type[np.integer]) -> None:
+    top = np.iinfo(dtype).bits
+    fields = [f"w >> {shift} & {mask}" for shift in (0, 4, top // 2 + 1, top - 4, top - 1) for mask in (5, 15, 127)]
+    fields += [f"w >> {top - 3}", "(w & 15).to(tl.int32) - 8", f"(w >> {top - 7}).to(tl.int32) + 70000"]
+    narrow = ("int8", "uint8", "int16", "uint16")
+    fields += [f"(w >> {shift}).to(tl.{kind})" for shift in (0, 3, top - 6) for kind in narrow]
+    fields += [f"(w >> 1).to(tl.{first}).to(tl.{second})" for first in narrow for second in narrow]
+    stores = "".join(
+        f"    tl.store(wide + {i * 1024} + at, {field})\n    tl.store(half + {i * 1024} + at, {field})\n"
+        for i, field in enumerate(fields)
+    )
+    source = f"@triton.jit\ndef k(p, wide, half):\n    at = tl.arange(0, 1024)\n    w = tl.load(p + at)\n{stores}"
+    words = np.random.default_rng(0).integers(np.iinfo(dtype).min, np.iinfo(dtype).max, 1024, dtype, endpoint=True)
+    results = [[np.zeros((len(fields), 1024), kind) for kind in (np.float32, np.float16)] for _ in range(2)]
+    for device, outputs in zip(("interp", where), results, strict=True):
+        load_source(source, device).k[(1,)](words, *outputs)
+    np.testing.assert_array_equal(results[0][0][1], words & 15)
+    np.testing.assert_equal(*results)
+
+
+@pytest.mark.parametrize("copies", [0, 3])
+def test_an_unrolled_loop_runs_each_iteration_once(load_source: LoadSource, where: str, copies: int) -> None:
+    source = """
+        @triton.jit
+        def k(p, out, n):
+            at = tl.arange(0, 256)
+            total, weight = tl.zeros((256,), tl.int32), 1
+            for step in range(n):
+                total += weight * tl.load(p + step * 256 + at)
+                weight *= 3
+            tl.store(out + at, total)
+    """
+    kernel = load_source(source, where, knobs={"unroll": copies}).k
+    x = np.random.default_rng(0).integers(-9, 9, (11, 256), np.int32)
+    for n in (-5, 0, 2, 4, 11):
+        out, count = np.ones(256, np.int32), max(n, 0)
+        kernel[(1,)](x, out, n)
+        np.testing.assert_array_equal(out, 3 ** np.arange(count) @ x[:count])
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(3, 2), (4, 5), (9, 3), (5, 1)])
+def test_bands_run_each_program_once(load_source: LoadSource, where: str, rows: int, columns: int) -> None:
+    source = """
+        @triton.jit
+        def k(p):
+            row = tl.program_id(2) * tl.num_programs(1) + tl.program_id(1)
+            tl.atomic_add(p + row * tl.num_programs(0) + tl.program_id(0), 1)
+    """
+    counts = np.zeros(2 * rows * columns + 1, np.int32)
+    load_source(source, where, knobs={"band": 4}).k[rows, columns, 2](counts)
+    assert counts.tolist() == [1] * (2 * rows * columns) + [0]
+
+
+def test_a_column_sum_is_added_atomically(load_source: LoadSource, where: str) -> None:
+    source = """
+        @triton.jit
+        def k(p, out, old):
+            at = tl.arange(0, 64)
+            sums = tl.sum(tl.load(p + tl.arange(0, 8)[:, None] * 64 + at[None, :]), 0)
+            tl.store(old + at, tl.atomic_add(out + at, sums) + sums)
+    """
+    x = np.arange(512, dtype=np.int32).reshape(8, 64)
+    out, old = np.arange(64, dtype=np.int32), np.zeros(64, np.int32)
+    load_source(source, where).k[(1,)](x, out, old)
+    np.testing.assert_array_equal([out, old], [np.arange(64) + x.sum(0)] * 2)

@@ -17,7 +17,7 @@ from tests.fuzz.shrink import shrink
 LEVELS = range(4)
 # The knobs of docs/retiling.md, and values that force them.
 REWRITES = {"merge": (2, 4), "split": (2, 3), "slice": (2, 4), "grow": range(2, 10), "chunk": (2,)} | dict.fromkeys(
-    ("narrow", "repack", "pack", "stream", "tail"), (2,)
+    ("narrow", "repack", "pack", "stream", "tail", "band", "unroll"), (2,)
 )
 SLOW_SHARE = 0.02  # of kernels that go to a device whose own compiler takes a second for each
 LACKS_FP64 = "it needs fp64 arithmetic, which the device lacks"
