@@ -75,6 +75,12 @@ static Value *signal_of(Lanes *lanes, const Op *channel, Signal signal, Value *s
                      SIGNAL_BYTES);
 }
 
+/* One lane can release a slot for its subgroup. But ptxas drops their barrier where they are in step anyway, and
+ * compute-sanitizer then takes the others' own reads of gathered tiles for races. */
+static bool is_released_by_all(const Lanes *lanes, const Op *channel) {
+    return channel->attributes[CHANNEL_GATHERS] && !lanes->mapped->cluster && !lanes->has_crews;
+}
+
 void start_signals(Lanes *lanes) {
     Builder *builder = lanes->builder;
     const Function *function = lanes->mapped;
@@ -83,7 +89,8 @@ void start_signals(Lanes *lanes) {
         /* Each gathering thread's copies arrive by themselves, and each warp once for what else it has written. */
         const int64_t counts[] = {
             [FULL] = channel->attributes[CHANNEL_GATHERS] ? CREW_SUBGROUPS * (function->subgroup_size + 1) : 1,
-            [EMPTY] = (int64_t)warps * MAX(function->cluster, 1)};
+            [EMPTY] =
+                is_released_by_all(lanes, channel) ? function->threads : (int64_t)warps * MAX(function->cluster, 1)};
         for (Signal signal = FULL; signal <= EMPTY; signal++)
             for (int64_t slot = 0; slot < channel->attributes[CHANNEL_SLOTS]; slot++)
                 ir_op(builder, OP_SIGNAL_INIT, OPERANDS(signal_of(lanes, channel, signal, ir_i32(builder, slot))))
@@ -234,8 +241,9 @@ void lower_release(Lanes *lanes, const Op *release) {
     Value *signal = signal_of(lanes, channel, EMPTY, slot);
     Value *lane = lanes_digit(lanes, 1, lanes->mapped->subgroup_size);
     meet_subgroup(lanes, false);
-    Op *arriving =
-        ir_if(builder, ir_binary(builder, OP_AND, wanted, ir_binary_with(builder, OP_LT, lane, MAX(cluster, 1))));
+    if (!is_released_by_all(lanes, channel))
+        wanted = ir_binary(builder, OP_AND, wanted, ir_binary_with(builder, OP_LT, lane, MAX(cluster, 1)));
+    Op *arriving = ir_if(builder, wanted);
     ir_op(builder, OP_SIGNAL_ARRIVE, cluster ? 2 : 1, (Value *[]){signal, lane});
     ir_end(builder, arriving, 0, NULL);
 }

@@ -31,7 +31,7 @@ typedef struct {
     bool orders_memory; /* threads may see each other's writes to device memory */
     bool writes_out;    /* loops are unrolled here, so that what each chunk keeps between iterations is hoisted */
     bool copies;        /* a tile to shared memory, which takes no registers however large it is */
-    bool stores_boxes;
+    bool stores_boxes, has_crews;
     Value *subgroup; /* its number */
     Alone *alone;    /* if blocks have one thread (alone/alone.h) */
 

@@ -197,6 +197,7 @@ void lower_region(Lanes *lanes, const Region *region) {
 static void survey(Op *op, void *data) {
     Lanes *lanes = data;
     lanes->orders_memory |= op->opcode == OP_ATOMIC || (op->opcode == OP_BARRIER && op->attributes[BARRIER_GLOBAL]);
+    lanes->has_crews |= dot_is_on_crews(lanes->job, op);
     lanes->stores_boxes |= op->opcode == OP_STORE && op->attributes[STORE_STRIPS] && is_box(op);
 
     /* With more axes, sizes reach the code as strides anyway. */

@@ -1,6 +1,8 @@
-/* A dot whose operands do not fit in shared memory together becomes a loop over the fewest equal parts of K that do. */
+/* A dot whose operands do not fit in shared memory together becomes a loop over the fewest equal parts of K that do.
+ * Blocks that crowd a core have less of it. */
 #include "ir/rewrite.h"
 #include "passes/common/dots.h"
+#include "passes/common/editing.h"
 
 /* Blocks that crowd a core must leave most of its memory to the first cache, which holds their loads on the way. */
 enum { SHORTEST_K = 8, CROWDED_BYTES = 64 << 10 };
@@ -11,6 +13,14 @@ static Value *slice(Builder *builder, Value *tile, int axis, Value *start, int64
     return ir_value(builder, OP_SLICE, type, OPERANDS(tile, start), ATTRIBUTES(axis));
 }
 
+/* Cutting K would shorten the rows of the larger operand, which already straddle lines. */
+static bool has_rows_along_k(const Op *dot) {
+    const int side = type_count(dot->operands[DOT_B]->type) > type_count(dot->operands[DOT_A]->type) ? DOT_B : DOT_A;
+    int axis = dot->operands[side]->type.rank - 1 - side;
+    const Op *load = source_load(dot->operands[side], &axis);
+    return load && load->attributes[ACCESS_AXIS] == axis;
+}
+
 static bool split_dot(Rewriter *rewriter, Op *op) {
     const Job *job = rewriter->data;
     if (op->opcode != OP_DOT)
@@ -19,7 +29,7 @@ static bool split_dot(Rewriter *rewriter, Op *op) {
     const int64_t whole = dot_sizes(op).k;
     const int64_t step = matrix ? matrix->k : SHORTEST_K;
     const int blocks = rewriter->builder.function->resident_blocks;
-    const int64_t room = blocks > 1 ? CROWDED_BYTES / blocks : job->target->shared_bytes;
+    const int64_t room = blocks > 1 && !has_rows_along_k(op) ? CROWDED_BYTES / blocks : job->target->shared_bytes;
     int64_t k = whole;
     for (int64_t parts = 2; parts * step <= whole && dot_bytes(job, op, k) > room; parts++)
         if (whole % (parts * step) == 0)

@@ -82,6 +82,7 @@ COPY = "tl.store(y + i, tl.load(x + i))"
         ("float16", "float8_e4m3fn", COPY, "cvt.rn.satfinite.e4m3x2.f32", "selp"),
         ("float8_e5m2", "float16", COPY, "cvt.rn.f16x2.e5m2x2", "selp"),
         ("uint8", "float32", COPY, "ld.global.nc", "cvt.rn.f32.u"),
+        ("int32", "float16", "tl.store(y + i, (tl.load(x + i) >> 20 & 15) - 8)", "lop3.b32", "cvt.rn.f16.s"),
         ("float32", "float32", "tl.store(x + i, 3.5 / tl.load(x + i))", "div.full.f32", "ld.global.nc"),
         ("float32", "float32", "tl.store(y + i, tl.exp2(tl.load(x + i) * 3 + 1))", "fma.rn.f32", "ex2.approx.f32"),
         ("int64", "int32", "tl.store(y + i, (tl.load(x + i) * i >> 32).to(tl.int32) * i)", "shr.u64", "{_,"),

@@ -278,6 +278,11 @@ def test_the_cost_model_rewrites_only_awkward_sizes(command: Command) -> None:
     assert variants(16, 32, 16384).splits
 
 
+def test_a_product_runs_in_bands(compare: Compare) -> None:
+    assert batched(compare, {"band": 2}, 130, 70, 32).count("program_count axis=1") == 1
+    assert batched(compare, {"band": 2}, 130, 30, 32).count("program_count axis=1") == 0
+
+
 @pytest.mark.wide
 def test_a_bundle_adds_few_variants_for_its_rewrites(command: Command, tmp_path: Path) -> None:
     def variants(knobs: dict[str, int]) -> int:
