@@ -70,18 +70,20 @@ void advice_check_sweeps(Context *context, const Advisory *advisory) {
 static void note_state(Advisory *advisory, const TuningSite *site) {
     Context *context = advisory->context;
     const AdviceOptions *options = advisory->options;
-    bool is_named = false, is_meant = false;
+    bool is_named = false, is_meant = false, is_usable = false;
     for (int i = 0; i < options->winners.count; i++) {
-        is_named |= site_is_named_by(site, &options->winners.items[i]);
-        is_meant |= site_is_meant_by(site, &options->winners.items[i]);
+        const Winner *winner = &options->winners.items[i];
+        is_named |= site_is_named_by(site, winner);
+        is_meant |= site_is_meant_by(site, winner);
+        is_usable |= site_is_meant_by(site, winner) && site_allows(site, winner);
     }
-    if (!is_meant && (is_named || site->is_autotuned))
+    if (!is_usable && (is_named || site->is_autotuned))
         add_name(context, &advisory->untuned, site->target);
-    if (!is_meant && is_named && options->notes && add_name(context, &advisory->stale, site->kernel))
+    if (!is_usable && is_named && options->notes && add_name(context, &advisory->stale, site->kernel))
         (void)fprintf(options->notes,
-                      "tilec: warning: the tuning results of %s are stale, since it has changed; they "
+                      "tilec: warning: the tuning results of %s are stale, since %s; they "
                       "are not used until it is tuned again\n",
-                      site->kernel);
+                      site->kernel, is_meant ? "their configs have left its list" : "it has changed");
 }
 
 /* The first of the site's own configs is the reference, so it is kept whatever a sweep makes of it. */

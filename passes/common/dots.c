@@ -171,6 +171,7 @@ static void measure(Op *op, void *data) {
     const bool in_for = op->parent->owner && op->parent->owner->opcode == OP_FOR;
     sizes->loop_reduces |= in_for && op->opcode == OP_REDUCE;
     sizes->loop_loads |= in_for && op->opcode == OP_LOAD && op->results[0]->type.rank;
+    sizes->operations += ir_is_elementwise(op->opcode) && op->results[0]->type.rank;
     sizes->waits |= op->opcode == OP_WHILE || op->opcode == OP_ATOMIC;
     if (op->opcode != OP_DOT)
         return;

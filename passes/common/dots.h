@@ -78,6 +78,7 @@ typedef struct {
     bool loop_reduces, loop_loads;  /* a tile, directly in a `for` */
     bool waits;                     /* it has a `while` or an atomic */
     int64_t largest_tile;
+    int operations; /* elementwise, on tiles */
 } KernelSizes;
 
 KernelSizes kernel_sizes(const Job *job, Function *function);

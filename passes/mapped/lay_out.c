@@ -336,15 +336,16 @@ static void count_held_bytes(Op *op, void *data) {
 /* A large block that holds little should share its core with others, which load while it reduces. Left alone, the
  * device's compiler would spend the registers on starting all of its loads at once. */
 static void keep_others_resident(const Job *job, Function *function, const KernelSizes *sizes) {
-    enum { TINY_BYTES = 32, MODEST_BYTES = 192, MOST_BLOCKS = 3 };
+    enum { TINY_BYTES = 32, FEW_OPERATIONS = 20, MODEST_BYTES = 192, MOST_BLOCKS = 3 };
     int64_t bytes = 0;
     ir_walk(function->body, count_held_bytes, &bytes);
     const int blocks = job->target->max_threads / function->threads;
     if (!sizes->count && sizes->reduces && !function->spread && bytes <= MODEST_BYTES && (blocks == 2 || blocks == 4))
         function->resident_blocks = MIN(blocks, MOST_BLOCKS);
-    /* One that only streams, and holds next to nothing, does best with as many threads as a core can have. */
+    /* One that only streams, and holds and computes next to nothing, does best with as many threads as a core can have.
+     */
     if (!sizes->count && streams_a_row(function, sizes) && !function->spread && bytes <= TINY_BYTES &&
-        function->threads == LOOP_THREADS && job->target->prefetches)
+        sizes->operations <= FEW_OPERATIONS && function->threads == LOOP_THREADS && job->target->prefetches)
         function->resident_blocks = 2 * blocks;
 }
 

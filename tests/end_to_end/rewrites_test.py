@@ -390,3 +390,20 @@ def test_a_column_sum_is_added_atomically(load_source: LoadSource, where: str) -
     out, old = np.arange(64, dtype=np.int32), np.zeros(64, np.int32)
     load_source(source, where).k[(1,)](x, out, old)
     np.testing.assert_array_equal([out, old], [np.arange(64) + x.sum(0)] * 2)
+
+
+@pytest.mark.parametrize(("operation", "value", "index"), [("max", np.inf, 1), ("min", -np.inf, 3)])
+def test_an_extreme_with_its_index_keeps_an_infinity_of_fp8(
+    load_source: LoadSource, where: str, operation: str, value: float, index: int
+) -> None:
+    source = f"""
+        @triton.jit
+        def k(p, out):
+            x = tl.load(p + tl.arange(0, 4)).to(tl.float8e5, bitcast=True)
+            best, at = tl.{operation}(x, 0, return_indices=True)
+            tl.store(out, best.to(tl.float32))
+            tl.store(out + 1, at)
+    """
+    out = np.zeros(2, np.float32)
+    load_source(source, where).k[(1,)](np.array([0x7F, 0x7C, 1, 0xFC], np.uint8), out)
+    assert out.tolist() == [value, index]

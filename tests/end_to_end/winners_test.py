@@ -213,6 +213,15 @@ def test_editing_the_kernel_makes_its_winners_stale(
     assert command("run", *call.split()).stderr == ""
 
 
+def test_winners_whose_configs_have_left_the_list_are_stale(command: Command, tmp_path: Path) -> None:
+    record = {"target": tilec.device("interp").target, "kernel": "accumulate_kernel"}
+    record |= {"key": {"n": 9}, "config": {"BLOCK": 8}}
+    store(tmp_path / "candidates.tuned.json", [record])
+    done = command("candidates.tile", "--target", "interp", "--json")
+    assert "accumulate_kernel are stale, since their configs have left its list" in done.stderr
+    assert json.loads(done.stdout)["untuned"]
+
+
 MARK = """
 @triton.autotune([triton.Config({"BLOCK": 8})], key=[])
 @triton.jit
