@@ -31,7 +31,7 @@ enum { SHARED_ALIGN = 64 };
 typedef struct {
     const char *chip, *triple, *processor;
     int masked_bytes;     /* the narrowest element that an instruction can mask */
-    const char *products; /* the features for a kernel that has pair_multiply or block_multiply */
+    const char *products; /* the features for a kernel that has pair_multiply, block_multiply or a cast to bf16 */
 } Processor;
 
 enum { NO_MASKS = 16 };
@@ -39,6 +39,7 @@ enum { NO_MASKS = 16 };
 #define X86 "x86_64-unknown-linux-gnu"
 #define PAIRS "+avx512bf16,+avx512vnni"
 
+/* A kernel with no use for AMX is compiled for the row after that one. */
 static const Processor processors[] = {
     {"x86-64-v4-amx", X86, "x86-64-v4", 1, PAIRS ",+amx-tile,+amx-bf16,+amx-int8"},
     {"x86-64-v4-bf16", X86, "x86-64-v4", 1, PAIRS},
@@ -49,7 +50,7 @@ static const Processor processors[] = {
 };
 
 typedef struct {
-    bool pairs, blocks, streams, whiles;
+    bool pairs, bfloats, blocks, streams, whiles;
 } Uses;
 
 typedef struct {
@@ -59,9 +60,14 @@ typedef struct {
     LLVMValueRef program[GRID_AXES], grid[GRID_AXES];
 } Launch;
 
+static bool casts_to_bfloat(const Op *op) {
+    return op->opcode == OP_CAST && op->results[0]->type.element == ELEMENT_BF16;
+}
+
 static void note_use(Op *op, void *data) {
     Uses *uses = data;
     uses->pairs |= op->opcode == OP_PAIR_MULTIPLY;
+    uses->bfloats |= casts_to_bfloat(op);
     uses->blocks |= op->opcode == OP_BLOCK_MULTIPLY;
     uses->whiles |= op->opcode == OP_WHILE;
     uses->streams |= op->opcode == OP_WRITE && op->attributes[MEMORY_STREAMING];
@@ -72,8 +78,8 @@ static Processor choose_processor(Function *kernel, const Target *target, Uses *
     while (strcmp(found->chip, target->chip) != 0)
         found++;
     ir_walk(kernel->body, note_use, uses);
-    Processor processor = *found;
-    if (!uses->pairs && !uses->blocks)
+    Processor processor = target->block_products && !uses->blocks ? found[1] : found[0];
+    if (!uses->pairs && !uses->bfloats && !uses->blocks)
         processor.products = "";
     return processor;
 }
@@ -133,6 +139,10 @@ static bool translate_own(LlvmEmitter *emitter, const Op *op, LLVMValueRef *resu
     case OP_PREFETCH: prefetch(emitter, op); return true;
     case OP_SCALE:
     case OP_PAIR_MULTIPLY: *result = x86_arithmetic(emitter, op, launch->target->vector_bytes); return true;
+    case OP_CAST:
+        if (casts_to_bfloat(op))
+            *result = x86_narrow_to_bfloat(emitter, op);
+        return *result != NULL;
     case OP_BLOCK_MULTIPLY: x86_block_multiply(emitter, op); return true;
     case OP_READ:
     case OP_WRITE: return translate_access(emitter, op, result);

@@ -1,5 +1,5 @@
-/* Products of pairs, scaling, and AMX. See the Intel 64 and IA-32 Architectures Software Developer's Manual, volume 2,
- * for PMADDWD, VDPBF16PS, VSCALEFPS, LDTILECFG, TDPBF16PS and TDPBSSD. */
+/* Products of pairs, scaling, rounding to bf16, and AMX. See the Intel 64 and IA-32 Architectures Software Developer's
+ * Manual, volume 2, for PMADDWD, VDPBF16PS, VSCALEFPS, VCVTNE2PS2BF16, LDTILECFG, TDPBF16PS and TDPBSSD. */
 #include "codegen/cpu_x86.h"
 
 #include <string.h>
@@ -67,6 +67,20 @@ static LLVMValueRef scale(LlvmEmitter *emitter, const Op *op, LLVMValueRef *x, i
 LLVMValueRef x86_arithmetic(LlvmEmitter *emitter, const Op *op, int vector_bytes) {
     return in_registers(emitter, op, op->opcode == OP_SCALE ? scale : multiply_pairs, 0, op->results[0]->type.shape[0],
                         vector_bytes / WORD_BYTES);
+}
+
+static LLVMValueRef narrow_pair(LlvmEmitter *emitter, const Op *op, LLVMValueRef *x, int count) {
+    (void)op;
+    LLVMValueRef low = take(emitter, x[0], x[0], 0, count / 2);
+    LLVMValueRef high = take(emitter, x[0], x[0], count / 2, count / 2);
+    return cpu_call(emitter, "llvm.x86.avx512bf16.cvtne2ps2bf16.512", NULL, (LLVMValueRef[]){high, low});
+}
+
+LLVMValueRef x86_narrow_to_bfloat(LlvmEmitter *emitter, const Op *op) {
+    enum { PAIR_WORDS = 32 };
+    const Type type = op->results[0]->type;
+    return LLVMBuildBitCast(emitter->builder, in_registers(emitter, op, narrow_pair, 0, type.shape[0], PAIR_WORDS),
+                            llvm_type(emitter, type), "");
 }
 
 void x86_configure_tiles(LlvmEmitter *emitter) {

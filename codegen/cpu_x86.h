@@ -9,6 +9,8 @@ LLVMValueRef cpu_call(LlvmEmitter *emitter, const char *name, LLVMTypeRef overlo
 
 /* A pair_multiply or a scale. */
 LLVMValueRef x86_arithmetic(LlvmEmitter *emitter, const Op *op, int vector_bytes);
+/* A cast of whole pairs of registers, which takes subnormal numbers as zero. */
+LLVMValueRef x86_narrow_to_bfloat(LlvmEmitter *emitter, const Op *op);
 void x86_block_multiply(LlvmEmitter *emitter, const Op *op);
 /* A function that has such a product does the first before it, and the second before it returns. */
 void x86_configure_tiles(LlvmEmitter *emitter);

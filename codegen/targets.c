@@ -105,8 +105,8 @@ const Target targets[] = {
     {INTEL(8, 8 | 16 | 32), .chip = "mtl", .only_by_name = true},
     {INTEL(16, 16 | 32), .chip = "generic"},
 
-    {AVX512, .chip = "x86-64-v4-amx", .block_products = true},
-    {AVX512, .chip = "x86-64-v4-bf16", .bfloat_pairs = true},
+    {AVX512, .chip = "x86-64-v4-amx", .bfloat_registers = true, .block_products = true},
+    {AVX512, .chip = "x86-64-v4-bf16", .bfloat_registers = true, .bfloat_pairs = true},
     {AVX512, .chip = "x86-64-v4"},
     {CPU(8, 32, 16), .chip = "x86-64-v3", .native_fma = true, .half_conversions = true,
      .integer_pairs = true},

@@ -70,6 +70,7 @@ typedef struct {
     bool half_conversions;    /* between f16 and f32 */
     bool bfloat_conversions;  /* from f32 to bf16, of one value or of two into a word */
     bool byte_conversions;    /* from f32 to f8 and from f8 to f16, likewise */
+    bool bfloat_registers;    /* two registers of f32 convert to one of bf16, if none is subnormal */
     bool quick_division;      /* besides the exact ones there are loose f32 division, square root and rsqrt */
     bool exact_division;      /* f32 division and square root round correctly */
     bool quick_wide_division; /* a 64-bit division takes a short way by itself when its operands are small */

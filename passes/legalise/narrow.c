@@ -101,6 +101,16 @@ static Value *widen(Narrowing *narrowing, Value *stored, Element element) {
     return ir_bitcast(builder, bits, ELEMENT_F32);
 }
 
+/* A subnormal number's digits round alike under the least normal exponent, so they borrow that for the conversion. */
+static Value *narrow_registers(Builder *builder, Value *value) {
+    enum { LEAST_NORMAL = 1 << F32_MANTISSA_BITS };
+    Value *bits = bits_of(builder, value);
+    Value *is_small = ir_binary_with(builder, OP_EQ, ir_binary_with(builder, OP_AND, bits, F32_INFINITY), 0);
+    bits = choose(builder, is_small, ir_binary_with(builder, OP_OR, bits, LEAST_NORMAL), bits);
+    bits = bits_of(builder, ir_cast(builder, ir_bitcast(builder, bits, ELEMENT_F32), ELEMENT_BF16));
+    return choose(builder, is_small, ir_binary_with(builder, OP_SUB, bits, LEAST_NORMAL >> 16), bits);
+}
+
 /* The stored form of the narrow float nearest to an f32. For another element the value is returned as it is. */
 static Value *narrow(Narrowing *narrowing, Value *value, Element element) {
     Builder *builder = &narrowing->rewriter.builder;
@@ -109,6 +119,9 @@ static Value *narrow(Narrowing *narrowing, Value *value, Element element) {
         return value;
     if (rounds_to(narrowing->target, element))
         return ir_bitcast(builder, ir_cast(builder, value, element), storage);
+    if (element == ELEMENT_BF16 && narrowing->target->bfloat_registers &&
+        type_count(value->type) * element_bytes(element) % narrowing->target->vector_bytes == 0)
+        return narrow_registers(builder, value);
     Value *nan = ir_integer(builder, ELEMENT_U32, (int64_t)scalar_from_double(element, NAN));
     Value *bits = encode(builder, value, element);
     bits = choose(builder, ir_binary(builder, OP_NE, value, value), nan, bits);

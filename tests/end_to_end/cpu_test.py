@@ -247,3 +247,21 @@ def test_instructions(chip: str, pointer: str, instructions: list[Any], command:
     done = command(PRODUCTS, "-n", "product", "-s", signature, "-g", "8, 8", "-t", f"cpu:{chip}", "-o", "k.s")
     assert done.returncode == 0, done.stderr
     assert [name for name in instructions if name not in (tmp_path / "k.s").read_text()] == []
+
+
+@pytest.mark.parametrize("where", ["cpu", pytest.param(PAIRS, marks=WIDE)])
+def test_rounding_to_bf16_keeps_subnormals(where: str) -> None:
+    low = np.array([0, 0x7FFF, 0x8000, 0x8001], np.uint32)
+    bits = (np.arange(1 << 16, dtype=np.uint32)[:, None] << 16 | low).ravel()
+    y, is_nan = np.zeros(bits.size, np.uint16), np.isnan(bits.view(np.float32))
+    load(where, KERNELS).to_bfloat[(bits.size // 1024,)](bits.view(np.float32), y, 1024)
+    np.testing.assert_array_equal(y[~is_nan], ((bits + 0x7FFF + (bits >> 16 & 1)) >> 16)[~is_nan])
+    assert (y[is_nan] & 0x7FFF > 0x7F80).all()
+
+
+def test_rounding_to_bf16_takes_whole_registers(command: Command, tmp_path: Path) -> None:
+    done = command(
+        KERNELS, "-n", "to_bfloat", "-s", "*fp32, *u16, 64", "-g", "1", "-t", "cpu:x86-64-v4-amx", "-o", "k.s"
+    )
+    assert done.returncode == 0, done.stderr
+    assert "vcvtne2ps2bf16" in (tmp_path / "k.s").read_text()
