@@ -89,7 +89,9 @@ class Bench:
             torch.set_num_threads(device.cores)
             _keep_freed_memory()
         self._folder = tempfile.TemporaryDirectory()
-        self.copy_bytes_per_second, self.peak_flops = self._measure_copy(), self._peak_flops()
+        self._copied_bytes, self._copies = self._make_copies()
+        self.copy_bytes_per_second = max(self._copy_speed() for _ in range(ROUNDS))
+        self.peak_flops = self._peak_flops()
 
     def _for_tilec(self, tensors: list[Any]) -> list[Any]:
         return tensors if self.shares_tensors else [tilec.array(tensor.cpu(), self.device) for tensor in tensors]
@@ -106,12 +108,15 @@ class Bench:
             lambda: launcher.time(*arguments, **scalars),
         )
 
-    def _measure_copy(self) -> float:
+    def _make_copies(self) -> tuple[int, list[Contender]]:
         x = torch.randn(1 << (28 if self.device.is_gpu else 25), device=self.place)
         copies = [self._own(tilec.load(HERE / "copy.tile", device=self.device).copy, self._for_tilec([x]), {})]
         if self.on_cpu or self.place == "cuda":
             copies.append(self._peer(torch.empty_like(x).copy_, [x], {}))
-        return float(2 * x.nbytes / min(copy.time() for copy in copies for _ in range(ROUNDS)))
+        return 2 * x.nbytes, copies
+
+    def _copy_speed(self) -> float:
+        return self._copied_bytes / min(copy.time() for copy in self._copies)
 
     def _peak_flops(self) -> float | None:
         if self.options.peak_tflops or "H100" in self.device.model or "H200" in self.device.model:
@@ -194,6 +199,13 @@ class Bench:
         names = [name for name in contenders if name not in measurement.failures]
         # A launcher's own `time` warms up and takes a median, so alone it needs no more.
         count = self.options.rounds if self.shares_tensors or len(names) > 1 else 1
-        rounds = [[contenders[name].time() for name in names] for _ in range(count)]
+        rounds, copy_speeds = [], []
+        for _ in range(count):
+            # A virtual machine's memory may change its speed twofold from one minute to the next.
+            if self.on_cpu and not measurement.flops:
+                copy_speeds.append(self._copy_speed())
+            rounds.append([contenders[name].time() for name in names])
+        if copy_speeds:
+            measurement.limit_seconds = measurement.bytes / statistics.median(copy_speeds)
         measurement.seconds = dict(zip(names, map(statistics.median, zip(*rounds, strict=True)), strict=True))
         return measurement
