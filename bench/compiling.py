@@ -78,7 +78,8 @@ def triton_seconds(name: str) -> float | None:
         triton.knobs.cache.dir = folder
         triton.knobs.compilation.listener = lambda **event: times.append(event["times"].total / 1e6)
         for row in (rows.add(1024), _CALLS[name]):
-            launcher = peers.under_triton(row.path, row.workload)
+            # Not the cached launcher, whose configs the rows will need.
+            launcher = peers.under_triton.__wrapped__(row.path, row.workload)
             for tuner in peers.autotuners(launcher):
                 tuner.configs = tuner.configs[:1]
             launcher(*running.make_tensors(row, "fp16", "cuda"), **row.scalars)
