@@ -1,5 +1,10 @@
 """The Python package with PyTorch's tensors. `./dev test --long` runs this file where PyTorch is installed."""
 
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
 import pytest
 import torch
 
@@ -33,3 +38,22 @@ def test_dtypes_and_arrays(device: str) -> None:
 def test_a_tensor_without_memory_is_refused() -> None:
     with pytest.raises((tilec.Error, RuntimeError, BufferError)):
         tilec.load(SOFTMAX).softmax(torch.empty(2, 3, device="meta"))
+
+
+def test_a_compiled_function_runs_under_the_stand_ins(tmp_path: Path) -> None:
+    program = """
+        import torch, triton, triton.language as tl
+
+        @triton.jit
+        def double(x):
+            tl.store(x, tl.load(x) * 2)
+
+        @torch.compile(fullgraph=True)
+        def step(x):
+            double[(1,)](x)
+            return x + 1
+
+        print(step(torch.ones(1)).item())
+    """
+    (tmp_path / "program.py").write_text(textwrap.dedent(program))
+    assert subprocess.check_output([sys.executable, "-m", "tilec", "program.py"], cwd=tmp_path) == b"3.0\n"
