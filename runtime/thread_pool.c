@@ -6,11 +6,14 @@
  * thread with nothing to do spins for a moment, since launches come in bursts, then sleeps. */
 #include "runtime/thread_pool.h"
 
+#include <limits.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <sched.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #define SPIN_SECONDS 100e-6
@@ -27,13 +30,11 @@ typedef struct {
 
 struct ThreadPool {
     _Alignas(CACHE_LINE_BYTES) atomic_uint posts; /* of jobs, and of the order to stop */
-    atomic_int joined;                            /* workers inside the job, or looking for it */
+    atomic_uint joined;                           /* workers inside the job, or looking for it */
     _Atomic(const PoolJob *) job;                 /* NULL once no more may join */
     atomic_bool stopping;
 
-    pthread_mutex_t turn;       /* held through a job */
-    pthread_mutex_t sleep_lock; /* for the two conditions */
-    pthread_cond_t posted, all_left;
+    pthread_mutex_t turn; /* held through a job */
     pid_t process;
     tile_threads lent; /* if it has `run`, the pool starts none */
     void *callers_local;
@@ -78,37 +79,23 @@ static void work(void *data, int number) {
         pool->callers_item_seconds = (tile_host_seconds() - start) / (double)done;
 }
 
-static bool has_new_post(const ThreadPool *pool, unsigned seen) {
-    return pool->posts != seen;
+/* With a condition variable, all that wake would queue for its mutex. */
+static void await_change(atomic_uint *word, unsigned seen) {
+    for (double start = tile_host_seconds(); *word == seen && tile_host_seconds() - start < SPIN_SECONDS;)
+        sched_yield();
+    while (*word == seen)
+        syscall(SYS_futex, word, FUTEX_WAIT_PRIVATE, seen, NULL);
 }
 
-static bool have_all_left(const ThreadPool *pool, unsigned unused) {
-    (void)unused;
-    return pool->joined == 0;
-}
-
-static void wait_until(ThreadPool *pool, pthread_cond_t *condition, bool (*holds)(const ThreadPool *, unsigned),
-                       unsigned argument) {
-    for (double start = tile_host_seconds(); tile_host_seconds() - start < SPIN_SECONDS; sched_yield())
-        if (holds(pool, argument))
-            return;
-    pthread_mutex_lock(&pool->sleep_lock);
-    while (!holds(pool, argument))
-        pthread_cond_wait(condition, &pool->sleep_lock);
-    pthread_mutex_unlock(&pool->sleep_lock);
-}
-
-static void wake(ThreadPool *pool, pthread_cond_t *condition) {
-    pthread_mutex_lock(&pool->sleep_lock);
-    pthread_cond_broadcast(condition);
-    pthread_mutex_unlock(&pool->sleep_lock);
+static void wake(atomic_uint *word) {
+    syscall(SYS_futex, word, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 static void *serve(void *argument) {
     Worker *worker = argument;
     ThreadPool *pool = worker->pool;
     for (unsigned seen = 0;;) {
-        wait_until(pool, &pool->posted, has_new_post, seen);
+        await_change(&pool->posts, seen);
         seen = pool->posts;
         if (pool->stopping)
             return NULL;
@@ -116,7 +103,7 @@ static void *serve(void *argument) {
         pool->joined++;
         work(pool, (int)(worker - pool->workers));
         if (--pool->joined == 0)
-            wake(pool, &pool->all_left);
+            wake(&pool->joined);
     }
 }
 
@@ -146,9 +133,6 @@ tile_status tile_pool_create(tile_threads threads, ThreadPool **pool) {
     if (!*pool)
         return OUT_OF_MEMORY();
     **pool = (ThreadPool){.turn = PTHREAD_MUTEX_INITIALIZER,
-                          .sleep_lock = PTHREAD_MUTEX_INITIALIZER,
-                          .posted = PTHREAD_COND_INITIALIZER,
-                          .all_left = PTHREAD_COND_INITIALIZER,
                           .process = getpid(),
                           .lent = threads,
                           .worker_count = threads.run ? threads.count : 1};
@@ -168,7 +152,7 @@ void tile_pool_destroy(ThreadPool *pool) {
     if (!pool->lent.run && !tile_pool_is_inherited(pool)) {
         pool->stopping = true;
         pool->posts++;
-        wake(pool, &pool->posted);
+        wake(&pool->posts);
         for (int i = 1; i < pool->worker_count; i++)
             pthread_join(pool->workers[i].thread, NULL);
     }
@@ -193,11 +177,12 @@ static tile_status run_in_turn(ThreadPool *pool, const PoolJob *job, void *local
         pool->lent.run(pool->lent.data, pool->worker_count, work, pool);
     } else {
         pool->posts++;
-        wake(pool, &pool->posted);
+        wake(&pool->posts);
         work(pool, 0);
     }
     pool->job = NULL;
-    wait_until(pool, &pool->all_left, have_all_left, 0);
+    for (unsigned inside = pool->joined; inside; inside = pool->joined)
+        await_change(&pool->joined, inside);
     *item_seconds = pool->callers_item_seconds;
     return TILE_OK;
 }

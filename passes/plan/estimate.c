@@ -28,6 +28,8 @@ enum {
 /* How much faster than its share of the memory's speed one core can read. */
 static const double core_headroom = 1.3;
 static const double gather_cost = 2;
+/* Where each of a CPU's threads has one program, none can make up for one that is late or slow. */
+static const double one_round_cost = 1.125;
 /* The part of a wait for memory that a reduction between two dots takes. */
 static const double reduction_waits = 0.3;
 
@@ -327,6 +329,10 @@ Value *estimate_time(const Job *job, Builder *host, Estimate estimate) {
         rounds = ir_binary_with(
             host, OP_ADD, ir_binary_with(host, OP_MAX, size_times(host, estimate.programs, 1.0 / estimate.slots), 1),
             1);
+    if (job->target->max_threads == 1) {
+        Value *taken = ir_binary_with(host, OP_MIN, size_times(host, estimate.programs, 1.0 / estimate.slots), 1);
+        rounds = ir_binary(host, OP_MAX, rounds, size_times(host, taken, one_round_cost));
+    }
     Value *busy = ir_binary(host, OP_MAX, ir_binary(host, OP_MUL, rounds, estimate.program_ns), estimate.work_ns);
     Value *speed = ir_binary(host, OP_MIN,
                              size_times(host, estimate.programs, core_headroom * speeds->memory_bytes / estimate.slots),
