@@ -207,7 +207,7 @@ def install() -> None:
     if DEVICE_VARIABLE in os.environ:
         settings.device = _values.device(os.environ[DEVICE_VARIABLE])
     # torch.compile can neither trace these kernels nor, on a GPU, do without Triton's compiler.
-    os.environ.setdefault("TORCHDYNAMO_DISABLE", "1")
+    os.environ.setdefault("TORCH_COMPILE_DISABLE", "1")
     folder = str(Path(__file__).with_name("_path"))
     if folder not in sys.path:
         sys.path.insert(1, folder)  # which multiprocessing passes on

@@ -53,7 +53,8 @@ def test_a_compiled_function_runs_under_the_stand_ins(tmp_path: Path) -> None:
             double[(1,)](x)
             return x + 1
 
-        print(step(torch.ones(1)).item())
+        print(step(torch.ones(1)).item(), *torch.compile(torch.nn.Linear(1, 1, bias=False)).state_dict())
     """
     (tmp_path / "program.py").write_text(textwrap.dedent(program))
-    assert subprocess.check_output([sys.executable, "-m", "tilec", "program.py"], cwd=tmp_path) == b"3.0\n"
+    printed = subprocess.check_output([sys.executable, "-m", "tilec", "program.py"], cwd=tmp_path, text=True)
+    assert printed == "3.0 _orig_mod.weight\n"  # the name that checkpoints have
