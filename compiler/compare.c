@@ -58,18 +58,13 @@ double compare_mean_size(Element element, const void *elements, const bool *know
     return mean;
 }
 
-static bool floats_agree(double actual, double reference, double tolerance, double mean) {
-    if (!isfinite(actual) || !isfinite(reference))
-        return actual == reference || (isnan(actual) && isnan(reference));
-    return fabs(actual - reference) <= tolerance * (fabs(reference) + mean);
-}
-
 typedef struct {
     Element element;
     const char *actual, *reference;
     int64_t count;
     bool is_rounded; /* otherwise the bytes must be equal */
     double tolerance, mean;
+    double least_error;   /* that is always allowed: one step between subnormal numbers */
     Decoder decoder;      /* if it is rounded */
     int64_t *differences; /* the index of each piece's first, or the count */
 } Comparison;
@@ -78,9 +73,12 @@ static bool elements_agree(const Comparison *comparison, int64_t index) {
     const int size = element_bytes(comparison->element);
     if (!comparison->is_rounded)
         return !memcmp(comparison->actual + index * size, comparison->reference + index * size, (size_t)size);
-    return floats_agree(decode(comparison->decoder, comparison->actual, index),
-                        decode(comparison->decoder, comparison->reference, index), comparison->tolerance,
-                        comparison->mean);
+    const double actual = decode(comparison->decoder, comparison->actual, index);
+    const double reference = decode(comparison->decoder, comparison->reference, index);
+    if (!isfinite(actual) || !isfinite(reference))
+        return actual == reference || (isnan(actual) && isnan(reference));
+    const double allowed = comparison->tolerance * (fabs(reference) + comparison->mean);
+    return fabs(actual - reference) <= MAX(allowed, comparison->least_error);
 }
 
 static void compare_piece(void *data, int piece) {
@@ -137,6 +135,8 @@ Reference *compare_open(Context *context, tile_dtype dtype, const void *elements
                               .tolerance = tolerance >= 0 ? tolerance : tolerances[dtype]}};
     Comparison *whole = &reference->whole;
     whole->is_rounded = element_is_float(whole->element) || (tolerance > 0 && may_be_quantised(whole->element));
+    if (element_is_float(whole->element) && whole->tolerance > 0)
+        whole->least_error = scalar_to_double(whole->element, 1);
     if (whole->is_rounded) {
         whole->decoder = decoder_for(context, whole->element);
         whole->mean = compare_mean_size(whole->element, elements, NULL, count);

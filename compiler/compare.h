@@ -10,7 +10,8 @@ typedef struct Reference Reference;
  *
  * Integers must equal them. Floats may differ by `tolerance`, or if that is negative by one that suits their type,
  * relative to the element's size plus the reference's mean size, since a sum that cancels keeps the error of its terms.
- * A NaN agrees with a NaN. A tolerance above zero also holds for 8-bit integers, which are often rounded floats. */
+ * A NaN agrees with a NaN. A tolerance above zero lets a subnormal number be off by one step, and also holds for 8-bit
+ * integers, which are often rounded floats. */
 Reference *compare_open(Context *context, tile_dtype dtype, const void *elements, int64_t count, double tolerance);
 /* Compares `count` elements with the reference's from `first` on. Returns NULL if they agree, and otherwise what
  * follows the array's name in a sentence about the first difference. */

@@ -336,6 +336,14 @@ def test_a_tolerance_holds_for_quantised_arrays(command: Command, tmp_path: Path
     assert [each["ok"] for each in tune(command, f"{words} --tolerance 0.02")["candidates"]] == [True, True, False]
 
 
+def test_a_subnormal_result_may_be_one_step_off(command: Command, tmp_path: Path) -> None:
+    (tmp_path / "noisy.tile").write_text(NOISY)
+    np.save(tmp_path / "x.npy", np.full(2048, 5 * 2.0**-24, np.float16))
+    words = "noisy.tile noisy x=x.npy error=0.2 --grid 1 --sweep BLOCK=0,1,2 -d interp"
+    assert [each["ok"] for each in tune(command, words)["candidates"]] == [True, True, False]
+    assert [each["ok"] for each in tune(command, f"{words} --tolerance 0")["candidates"]] == [True, False, False]
+
+
 @pytest.mark.wide
 def test_the_tolerance_can_be_widened(command: Command, tmp_path: Path) -> None:
     (tmp_path / "noisy.tile").write_text(NOISY)
