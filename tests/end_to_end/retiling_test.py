@@ -278,9 +278,11 @@ def test_the_cost_model_rewrites_only_awkward_sizes(command: Command) -> None:
     assert variants(16, 32, 16384).splits
 
 
-def test_a_product_runs_in_bands(compare: Compare) -> None:
-    assert batched(compare, {"band": 2}, 130, 70, 32).count("program_count axis=1")
-    assert not batched(compare, {"band": 2}, 130, 30, 32).count("program_count axis=1")
+def test_a_product_runs_in_bands(compare: Compare, where: str) -> None:
+    plan = batched(compare, {"band": 2}, 130, 70, 32)
+    # A CPU has a second variant, for arguments that overlap.
+    assert plan.count("program_count axis=1") == len(plan.kernels) == (2 if where == "cpu" else 1)
+    assert batched(compare, {"band": 2}, 130, 30, 32).count("program_count axis=1") == 0
 
 
 @pytest.mark.wide
