@@ -91,6 +91,8 @@ class Bench:
         self._folder = tempfile.TemporaryDirectory()
         self._copied_bytes, self._copies = self._make_copies()
         self.copy_bytes_per_second = max(self._copy_speed() for _ in range(ROUNDS))
+        if not self.on_cpu:
+            self._copies.clear()  # only a CPU's are timed again, and they hold 2 GiB of a GPU's memory
         self.peak_flops = self._peak_flops()
 
     def _for_tilec(self, tensors: list[Any]) -> list[Any]:
@@ -202,7 +204,7 @@ class Bench:
         rounds, copy_speeds = [], []
         for _ in range(count):
             # A virtual machine's memory may change its speed twofold from one minute to the next.
-            if self.on_cpu and not measurement.flops:
+            if self._copies and not measurement.flops:
                 copy_speeds.append(self._copy_speed())
             rounds.append([contenders[name].time() for name in names])
         if copy_speeds:
