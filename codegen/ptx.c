@@ -36,16 +36,22 @@ static LLVMValueRef program_id(LlvmEmitter *emitter, int axis) {
                            header_field(emitter, offsetof(KernelHeader, origin), axis, ELEMENT_I32), "");
 }
 
-static LLVMValueRef scratch(LlvmEmitter *emitter) {
+static LLVMValueRef block_position(LlvmEmitter *emitter) {
     LLVMBuilderRef builder = emitter->builder;
-    const Type wide = type_scalar(ELEMENT_U64);
     LLVMValueRef position = ptx_i32(emitter, 0);
     for (int axis = GRID_AXES - 1; axis >= 0; axis--) {
         position = LLVMBuildMul(builder, position, special_register(emitter, "nctaid", axis), "");
         position = LLVMBuildAdd(builder, position, special_register(emitter, "ctaid", axis), "");
     }
-    LLVMValueRef bytes = LLVMBuildMul(builder, LLVMBuildZExt(builder, position, llvm_type(emitter, wide), ""),
-                                      llvm_constant(emitter, wide, (Scalar)emitter->kernel->scratch_bytes), "");
+    return position;
+}
+
+static LLVMValueRef scratch(LlvmEmitter *emitter) {
+    LLVMBuilderRef builder = emitter->builder;
+    const Type wide = type_scalar(ELEMENT_U64);
+    LLVMValueRef bytes =
+        LLVMBuildMul(builder, LLVMBuildZExt(builder, block_position(emitter), llvm_type(emitter, wide), ""),
+                     llvm_constant(emitter, wide, (Scalar)emitter->kernel->scratch_bytes), "");
     return LLVMBuildGEP2(builder, LLVMInt8TypeInContext(emitter->llvm),
                          header_field(emitter, offsetof(KernelHeader, scratch), 0, ELEMENT_PTR), &bytes, 1, "");
 }
@@ -144,6 +150,17 @@ static void prefetch_maps(LlvmEmitter *emitter, int count) {
     LLVMPositionBuilderAtEnd(emitter->builder, after);
 }
 
+/* A block that ends lets the next kernel start anyway, and saying so earlier halves the rate at which blocks start. */
+static LLVMValueRef is_among_last_blocks(LlvmEmitter *emitter) {
+    enum { LAST_BLOCKS = 4096 };
+    LLVMBuilderRef builder = emitter->builder;
+    LLVMValueRef count = ptx_i32(emitter, 1);
+    for (int axis = 0; axis < GRID_AXES; axis++)
+        count = LLVMBuildMul(builder, count, special_register(emitter, "nctaid", axis), "");
+    return LLVMBuildICmp(builder, LLVMIntULE, LLVMBuildSub(builder, count, block_position(emitter), ""),
+                         ptx_i32(emitter, LAST_BLOCKS), "");
+}
+
 /* Waits for the kernel before, and lets the one after start. An ld.global.nc is ordered with nothing, so the wait is in
  * a loop that no compiler can prove to end. It never repeats, since no grid is empty. */
 static void follow_earlier_kernel(LlvmEmitter *emitter) {
@@ -154,7 +171,7 @@ static void follow_earlier_kernel(LlvmEmitter *emitter) {
     ptx_do(emitter, 0, NULL, "griddepcontrol.wait;");
     LLVMBuildCondBr(emitter->builder, LLVMBuildIsNull(emitter->builder, programs, ""), wait, after);
     LLVMPositionBuilderAtEnd(emitter->builder, after);
-    ptx_do(emitter, 0, NULL, "griddepcontrol.launch_dependents;");
+    ptx_do(emitter, VALUES(is_among_last_blocks(emitter)), "@$0 griddepcontrol.launch_dependents;");
 }
 
 static void define_entry(LlvmEmitter *emitter) {

@@ -64,6 +64,20 @@ static LLVMValueRef convert(LlvmEmitter *emitter, const Op *op) {
     return round_narrow(emitter, LLVMBuildFPCast(emitter->builder, llvm_operand(emitter, op, 0), single, ""), to);
 }
 
+/* No two steps are fused, so the results are those of going through f32. A bf16 is an integer to the rest of the
+ * emitter. */
+static LLVMValueRef compute_halves(LlvmEmitter *emitter, const Op *op, LLVMOpcode opcode) {
+    LLVMBuilderRef builder = emitter->builder;
+    const Type type = op->results[0]->type;
+    if (type.element != ELEMENT_BF16 && type.element != ELEMENT_F16)
+        return NULL;
+    LLVMTypeRef real = (type.element == ELEMENT_F16 ? LLVMHalfTypeInContext : LLVMBFloatTypeInContext)(emitter->llvm);
+    real = type.rank ? LLVMVectorType(real, (unsigned)type.shape[0]) : real;
+    LLVMValueRef left = LLVMBuildBitCast(builder, llvm_operand(emitter, op, 0), real, "");
+    LLVMValueRef right = LLVMBuildBitCast(builder, llvm_operand(emitter, op, 1), real, "");
+    return LLVMBuildBitCast(builder, LLVMBuildBinOp(builder, opcode, left, right, ""), llvm_type(emitter, type), "");
+}
+
 static LLVMValueRef approximate(LlvmEmitter *emitter, const Op *op, const char *intrinsic) {
     if (op->results[0]->type.element != ELEMENT_F32 || op->attributes[DIVISION_EXACT])
         return NULL;
@@ -102,6 +116,10 @@ static LLVMValueRef fold_lanes(LlvmEmitter *emitter, const Op *op) {
 static LLVMValueRef compute(LlvmEmitter *emitter, const Op *op) {
     switch (op->opcode) {
     case OP_CAST: return convert(emitter, op);
+    case OP_VECTOR: return ptx_convert_fields(emitter, op);
+    case OP_ADD: return compute_halves(emitter, op, LLVMFAdd);
+    case OP_SUB: return compute_halves(emitter, op, LLVMFSub);
+    case OP_MUL: return compute_halves(emitter, op, LLVMFMul);
     case OP_DIV: return approximate(emitter, op, "llvm.nvvm.div.full");
     case OP_SQRT: return approximate(emitter, op, "llvm.nvvm.sqrt.approx.f");
     case OP_RSQRT: return approximate(emitter, op, "llvm.nvvm.rsqrt.approx.f");

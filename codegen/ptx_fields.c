@@ -5,13 +5,15 @@
 
 #include <stdlib.h>
 
-enum { FRACTION_BITS = 23, EXPONENT_BIAS = 127, MOST_BITS = 16, LARGEST_ADDED = 1 << 16 };
+enum { FRACTION_BITS = 23, BYTE_BITS = 8, MOST_BITS = 16, WORD_BITS = 32 };
+enum { LARGEST_ADDED = 1 << 16, LARGEST_ADDED_TO_HALF = 512 };
 
-/* An integer that equals so many bits of another, from `shift` up. */
+/* An integer that equals so many bits of another, from `shift` up, plus a constant. */
 typedef struct {
     const Value *word;
     int shift, bits;
     bool is_signed;
+    int64_t added;
 } Field;
 
 static int bits_in(const Value *value) {
@@ -52,49 +54,93 @@ static bool trace(Field *field) {
     return true;
 }
 
-static Field field_of(const Value *value) {
-    Field field = {value, 0, bits_in(value), element_is_signed(value->type.element)};
-    while (trace(&field)) {
-    }
-    return field;
+/* The float `(word & mask) ^ flipped` is larger than the integer by `excess`. */
+typedef struct {
+    int64_t mask, flipped;
+    double excess;
+} Encoding;
+
+/* For the field where it lies `shift` bits up. Flipping a signed one's top bit adds half of its range. */
+static Encoding encoding_of(Field field, Element real, int shift) {
+    const int fraction_bits = ir_elements[real].mantissa_bits;
+    const int bias = (1 << (ir_elements[real].bits - fraction_bits - 2)) - 1;
+    const int64_t half = (int64_t)field.is_signed << (field.bits - 1);
+    return (Encoding){(((int64_t)1 << field.bits) - 1) << shift,
+                      (int64_t)(bias + fraction_bits - shift) << fraction_bits | half << shift,
+                      (double)(((int64_t)1 << (fraction_bits - shift)) + half - field.added)};
+}
+
+static LLVMValueRef encode(LlvmEmitter *emitter, LLVMValueRef word, int64_t mask, int64_t flipped) {
+    return ptx_get(emitter, ELEMENT_U32, VALUES(word, ptx_i32(emitter, mask), ptx_i32(emitter, flipped)),
+                   "lop3.b32 $0, $1, $2, $3, (0xF0 & 0xCC) ^ 0xAA;");
 }
 
 /* Fields of one word share the shift that brings them under the exponent. */
-static LLVMValueRef field_to_single(LlvmEmitter *emitter, Field field, int64_t added) {
+static LLVMValueRef field_to_single(LlvmEmitter *emitter, Field field) {
     LLVMBuilderRef builder = emitter->builder;
     const int dropped = field.shift + field.bits <= FRACTION_BITS               ? 0
                         : field.shift % MOST_BITS + field.bits <= FRACTION_BITS ? field.shift / MOST_BITS * MOST_BITS
                                                                                 : field.shift;
-    const int shift = field.shift - dropped;
     LLVMValueRef word = emitter->values[field.word->id];
     word = LLVMBuildLShr(builder, word, LLVMConstInt(LLVMTypeOf(word), (uint64_t)dropped, false), "");
     word = LLVMBuildIntCast2(builder, word, LLVMInt32TypeInContext(emitter->llvm), false, "");
-
-    /* Flipping a signed field's top bit adds half of its range. */
-    const int64_t half = (int64_t)field.is_signed << (field.bits - 1);
-    const int64_t exponent = (int64_t)(EXPONENT_BIAS + FRACTION_BITS - shift) << FRACTION_BITS;
-    LLVMValueRef mask = ptx_i32(emitter, (((int64_t)1 << field.bits) - 1) << shift);
-    word = ptx_get(emitter, ELEMENT_U32, VALUES(word, mask, ptx_i32(emitter, exponent | half << shift)),
-                   "lop3.b32 $0, $1, $2, $3, (0xF0 & 0xCC) ^ 0xAA;");
+    const Encoding encoding = encoding_of(field, ELEMENT_F32, field.shift - dropped);
+    word = encode(emitter, word, encoding.mask, encoding.flipped);
     LLVMTypeRef single = llvm_type(emitter, type_scalar(ELEMENT_F32));
-    const int64_t excess = ((int64_t)1 << (FRACTION_BITS - shift)) + half - added;
-    return LLVMBuildFSub(builder, LLVMBuildBitCast(builder, word, single, ""), LLVMConstReal(single, (double)excess),
+    return LLVMBuildFSub(builder, LLVMBuildBitCast(builder, word, single, ""), LLVMConstReal(single, encoding.excess),
                          "");
 }
 
-LLVMValueRef ptx_convert_field(LlvmEmitter *emitter, const Op *cast) {
-    const Value *integer = cast->operands[0];
-    const Type type = cast->results[0]->type;
-    if ((type.element != ELEMENT_F32 && type.element != ELEMENT_F16) || !is_plain_integer(integer))
-        return NULL;
+/* Whether the integer is a short field plus a small constant. */
+static bool find_field(const Value *integer, Field *field) {
+    if (!is_plain_integer(integer))
+        return false;
     const Op *sum = integer->op;
     Scalar bits = 0;
     if (sum && (sum->opcode == OP_ADD || sum->opcode == OP_SUB) && integer->type.element == ELEMENT_I32 &&
         ir_constant_of(sum->operands[1], &bits))
         integer = sum->operands[0];
-    const int64_t added = bits && sum->opcode == OP_SUB ? -(int64_t)bits : (int64_t)bits;
-    const Field field = field_of(integer);
-    if (field.bits > MOST_BITS || llabs(added) > LARGEST_ADDED)
+    *field = (Field){integer, 0, bits_in(integer), element_is_signed(integer->type.element),
+                     bits && sum->opcode == OP_SUB ? -(int64_t)bits : (int64_t)bits};
+    while (trace(field)) {
+    }
+    return field->bits <= MOST_BITS && llabs(field->added) <= LARGEST_ADDED;
+}
+
+LLVMValueRef ptx_convert_field(LlvmEmitter *emitter, const Op *cast) {
+    const Type type = cast->results[0]->type;
+    Field field;
+    if ((type.element != ELEMENT_F32 && type.element != ELEMENT_F16) || !find_field(cast->operands[0], &field))
         return NULL;
-    return LLVMBuildFPCast(emitter->builder, field_to_single(emitter, field, added), llvm_type(emitter, type), "");
+    return LLVMBuildFPCast(emitter->builder, field_to_single(emitter, field), llvm_type(emitter, type), "");
+}
+
+/* Whether the f16 is converted from a field that lies within one byte of a 32-bit word. */
+static bool find_byte_field(const Value *half, Field *field) {
+    const Op *cast = ir_made_by(half, OP_CAST);
+    if (cast && cast->operands[0]->type.element == ELEMENT_F32)
+        cast = ir_made_by(cast->operands[0], OP_CAST);
+    return cast && find_field(cast->operands[0], field) && bits_in(field->word) == WORD_BITS &&
+           field->shift % BYTE_BITS + field->bits <= BYTE_BITS && llabs(field->added) <= LARGEST_ADDED_TO_HALF;
+}
+
+/* Each field's byte goes to the bottom of its half of a word, and then both are converted at once. */
+LLVMValueRef ptx_convert_fields(LlvmEmitter *emitter, const Op *vector) {
+    const Type type = vector->results[0]->type;
+    Field low, high;
+    if (type.element != ELEMENT_F16 || !find_byte_field(vector->operands[0], &low) ||
+        !find_byte_field(vector->operands[1], &high))
+        return NULL;
+    const Encoding encodings[] = {encoding_of(low, ELEMENT_F16, low.shift % BYTE_BITS),
+                                  encoding_of(high, ELEMENT_F16, high.shift % BYTE_BITS)};
+    const int bytes = low.shift / BYTE_BITS | (WORD_BITS + high.shift) / BYTE_BITS << BYTE_BITS;
+    LLVMValueRef word =
+        ptx_call(emitter, "llvm.nvvm.prmt", type_scalar(ELEMENT_U32),
+                 VALUES(emitter->values[low.word->id], emitter->values[high.word->id], ptx_i32(emitter, bytes)));
+    word = encode(emitter, word, encodings[0].mask | encodings[1].mask << MOST_BITS,
+                  encodings[0].flipped | encodings[1].flipped << MOST_BITS);
+    LLVMTypeRef half = llvm_type(emitter, type_scalar(ELEMENT_F16));
+    LLVMValueRef excess[] = {LLVMConstReal(half, encodings[0].excess), LLVMConstReal(half, encodings[1].excess)};
+    return LLVMBuildFSub(emitter->builder, LLVMBuildBitCast(emitter->builder, word, llvm_type(emitter, type), ""),
+                         LLVMConstVector(excess, COUNT_OF(excess)), "");
 }

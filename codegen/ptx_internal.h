@@ -23,6 +23,8 @@ typedef struct {
 bool ptx_arithmetic(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result);
 /* A cast of an integer of a few bits to f32 or f16, without the slow instruction. NULL for any other cast. */
 LLVMValueRef ptx_convert_field(LlvmEmitter *emitter, const Op *cast);
+/* A vector of two such casts to f16, at once. NULL for any other vector. */
+LLVMValueRef ptx_convert_fields(LlvmEmitter *emitter, const Op *vector);
 bool ptx_memory(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result);
 bool ptx_matrices(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result);
 

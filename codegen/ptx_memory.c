@@ -243,6 +243,8 @@ bool ptx_memory(LlvmEmitter *emitter, const Op *op, LLVMValueRef *result) {
     case OP_BARRIER: barrier(emitter, op->attributes); break;
     case OP_PUBLISH: ptx_do(emitter, 0, NULL, "fence.proxy.async.shared::cta;"); break;
     case OP_PREFETCH: ptx_do(emitter, VALUES(llvm_operand(emitter, op, 0)), "prefetch.global.L2 [$0];"); break;
+    /* This raises no event, but ptxas moves nothing across it. */
+    case OP_START_READS: ptx_do(emitter, 0, NULL, "pmevent.mask 0;"); break;
     case OP_COPY_START: start_copy(emitter, op); break;
     case OP_COPY_COMMIT: ptx_do(emitter, 0, NULL, "cp.async.commit_group;"); break;
     case OP_COPY_WAIT: ptx_do(emitter, 0, NULL, "cp.async.wait_group %d;", pending); break;

@@ -100,6 +100,7 @@ static StepFunction *const simple_steps[OP_COUNT] = {
     [OP_BOX_COMMIT] = step_box_commit,
     [OP_BOX_WAIT] = step_box_wait,
     [OP_PREFETCH] = step_nothing,
+    [OP_START_READS] = step_nothing,
     [OP_FOLLOWS] = step_follows,
     [OP_PAIR_MULTIPLY] = step_pair_multiply,
     [OP_BLOCK_MULTIPLY] = step_block_multiply,

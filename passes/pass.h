@@ -35,6 +35,8 @@ Function *close_inductions(const Job *job, Function *function);
 Function *unwrap(const Job *job, Function *function);
 /* Tile level. Divides by what a whole row shares through one reciprocal. */
 Function *share_reciprocals(const Job *job, Function *function);
+/* Tile level. Multiplies in 16 bits where the operands fit them, and the product is rounded to them. */
+Function *narrow_products(const Job *job, Function *function);
 /* Tile level. Reorders the elements of misaligned rows so that most of their runs are aligned. */
 Function *rotate(const Job *job, Function *function);
 /* Tile level. Writes scans, scalar atomics and carried truth values in forms that the later passes take. */

@@ -19,6 +19,7 @@ static Function *legalise_lanes(const Job *job, Function *function) {
     X("induction", close_inductions, LEVEL_TILE)
 #define AFTER_PLANNING(X)                                                                                              \
     X("reciprocals", share_reciprocals, LEVEL_MAPPED)                                                                  \
+    X("halves", narrow_products, LEVEL_MAPPED)                                                                         \
     X("rotate", rotate, LEVEL_MAPPED)                                                                                  \
     X("expand", expand, LEVEL_MAPPED)                                                                                  \
     X("products", adapt_products, LEVEL_MAPPED)                                                                        \

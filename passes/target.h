@@ -56,6 +56,7 @@ typedef struct {
     bool unrolls_slowly;    /* whether that takes its compiler so long that it is not asked to */
     bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */
     bool prefetches;        /* whether a GPU thread can ask for memory to be brought to a cache */
+    bool delays_reads;      /* whether its own compiler saves registers by starting each read only when it is needed */
     bool box_copies;        /* whether it has boxes and signals (ir/ops.def) */
     bool crews;             /* whether it has crews, and fragment_write */
     bool patches;           /* whether it has those (ir/ops.def) */
@@ -67,6 +68,7 @@ typedef struct {
     bool native_exp2, native_fma;
     bool native_scale;        /* whether it has scale (ir/ops.def) */
     bool native_half;         /* f16 arithmetic */
+    bool paired_halves;       /* sums and products of f16 and of bf16, of one value or of two in a word */
     bool half_conversions;    /* between f16 and f32 */
     bool bfloat_conversions;  /* from f32 to bf16, of one value or of two into a word */
     bool byte_conversions;    /* from f32 to f8 and from f8 to f16, likewise */

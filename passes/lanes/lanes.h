@@ -23,14 +23,15 @@ typedef struct {
     const Fact *facts;
     Rewriter scalars; /* its builder is the cursor */
     Builder *builder;
-    Value **storage;    /* by id: a stored tile's array, or a pointer to a shared tile's first element */
-    Map elements;       /* what the operation in hand has computed so far */
-    Map closed_tiles;   /* by id: the array of matrices that stands for a dot's sums or its A in a loop */
-    Map late;           /* the late constants, by what they stand for */
-    bool shares_code;   /* sizes may be late constants */
-    bool orders_memory; /* threads may see each other's writes to device memory */
-    bool writes_out;    /* loops are unrolled here, so that what each chunk keeps between iterations is hoisted */
-    bool copies;        /* a tile to shared memory, which takes no registers however large it is */
+    Value **storage;     /* by id: a stored tile's array, or a pointer to a shared tile's first element */
+    Map elements;        /* what the operation in hand has computed so far */
+    Map closed_tiles;    /* by id: the array of matrices that stands for a dot's sums or its A in a loop */
+    Map late;            /* the late constants, by what they stand for */
+    int *steady_lengths; /* by a comparison's id, once it is known (steady.c) */
+    bool shares_code;    /* sizes may be late constants */
+    bool orders_memory;  /* threads may see each other's writes to device memory */
+    bool writes_out;     /* loops are unrolled here, so that what each chunk keeps between iterations is hoisted */
+    bool copies;         /* a tile to shared memory, which takes no registers however large it is */
     bool stores_boxes, has_crews;
     Value *subgroup; /* its number */
     Alone *alone;    /* if blocks have one thread (alone/alone.h) */
@@ -233,6 +234,10 @@ Value *lanes_extract(Lanes *lanes, Value *vector, Value *index);
 Value *lanes_part(Lanes *lanes, Value *vector, Value *offset, int width);
 Value *lanes_join(Lanes *lanes, int count, Value *const *parts);
 
+/* steady.c */
+/* One element at which an `lt` or an `le` is as it is at all of these; or else these. */
+At steady_start(Lanes *lanes, const Op *comparison, const At *at);
+
 /* memory.c */
 Value *load_chunk(Lanes *lanes, const Op *load, const At *at);
 /* A load into registers that may have to go element by element somewhere. Those elements are waited for at once, so all
@@ -312,6 +317,16 @@ void start_signals(Lanes *lanes);
 void start_cursors(Lanes *lanes);
 void lower_receive(Lanes *lanes, const Op *receive);
 void lower_release(Lanes *lanes, const Op *release);
+
+/* batches.c */
+
+/* The loads into registers that a region has had since its last other work. */
+typedef struct {
+    int64_t reads, registers;
+} Batch;
+
+/* Before each of the region's operations. */
+void batch_reads(Lanes *lanes, const Op *op, Batch *batch);
 
 /* prefetch.c */
 /* Where the load has just read at the address. */

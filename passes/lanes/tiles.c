@@ -390,6 +390,11 @@ Value *lanes_compute(Lanes *lanes, const Op *op, const At *at) {
             op->results[0]->type.element == ELEMENT_I64)
             return wide_coordinate(builder, at->axes[0].index);
         return compute_elementwise(lanes, op, at);
+    case OP_LT:
+    case OP_LE: {
+        const At start = steady_start(lanes, op, at);
+        return as_lane(lanes, compute_elementwise(lanes, op, &start), ELEMENT_I1, width);
+    }
     case OP_RESHAPE: return compute_reshape(lanes, op, at);
     case OP_GATHER: return compute_gather(lanes, op, at);
     case OP_ASSEMBLY: return compute_assembly(lanes, op, at);

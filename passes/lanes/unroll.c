@@ -22,8 +22,8 @@ static void measure(const Region *region, int64_t times, Body *body) {
         Scalar count = 1;
         const int64_t elements = times * (op->result_count ? type_count(op->results[0]->type) : 1);
         body->has_loop |= is_loop(op) && !is_written_out(op, &count);
-        body->only_reads &= op->opcode == OP_SET || op->opcode == OP_YIELD || op->region_count ||
-                            ir_ops[op->opcode].effect <= EFFECT_READ;
+        body->only_reads &= op->opcode == OP_SET || op->opcode == OP_YIELD || op->opcode == OP_START_READS ||
+                            op->region_count || ir_ops[op->opcode].effect <= EFFECT_READ;
         body->operations += elements;
         if (op->opcode == OP_READ && op->operands[0]->type.element == ELEMENT_PTR)
             body->bytes += elements * element_bytes(op->results[0]->type.element);
@@ -66,10 +66,18 @@ static Value **run_copies(Rewriter *rewriter, const Op *loop, Value *first, Valu
     return copy->results;
 }
 
+/* It would hold back the next copy's reads. */
+static void drop_hint(Op *op, void *data) {
+    (void)data;
+    if (op->opcode == OP_START_READS)
+        ir_remove(op);
+}
+
 static bool unroll_loop(Rewriter *rewriter, Op *loop) {
     const int copies = copies_of(rewriter->data, loop);
     if (copies == 1)
         return false;
+    ir_walk(loop->regions[0], drop_hint, NULL);
     Builder *builder = &rewriter->builder;
     Value **operands = rewrite_operands(rewriter, loop);
     Value *count = ir_binary_with(builder, OP_MAX, operands[0], 0);

@@ -182,9 +182,11 @@ static void lower_op(Lanes *lanes, Op *op) {
 }
 
 void lower_region(Lanes *lanes, const Region *region) {
+    Batch batch = {0};
     IR_EACH_OP (op, region) {
         lanes->builder->location = op->location;
         lanes->elements = (Map){0};
+        batch_reads(lanes, op, &batch);
         if (op == lanes->first_to_meet)
             meet_block(lanes, false);
         if (prefetches_rows(lanes, op))
@@ -212,6 +214,7 @@ void lanes_begin(Lanes *lanes, const Job *job, Function *mapped, const Builder *
                      rewrite_into(*cursor, mapped),
                      &lanes->scalars.builder,
                      NEW_ARRAY(job->context, Value *, mapped->value_count),
+                     .steady_lengths = NEW_ARRAY(job->context, int, mapped->value_count),
                      .shares_code = true};
     for (int i = 0; i < mapped->body->parameters.count; i++)
         rewrite_set(&lanes->scalars, mapped->body->parameters.items[i], cursor->function->body->parameters.items[i]);

@@ -12,11 +12,18 @@ Expansion legalise_cooperation, legalise_remainder, legalise_integer, legalise_f
 /* Changes the types in `kernel`, which is of no use afterwards. */
 Function *legalise_narrow_floats(Context *context, Function *kernel, const Target *target);
 Function *legalise_vectors(Context *context, Function *kernel, const Target *target);
+/* Of one scalar or more. */
+Value *legalise_fold(Builder *builder, Opcode opcode, int count, Value **elements);
 
 enum { F32_MANTISSA_BITS = 23, F32_BIAS = 127, F32_INFINITY = 0x7F800000, F32_MAGNITUDE = 0x7FFFFFFF };
 
 /* `value >> count` for a u32 and a count from 1 to 31, rounded to nearest even. The sum must not wrap. */
 Value *legalise_shift_to_even(Builder *builder, Value *value, Value *count);
+
+static inline bool works_on_pairs(const Target *target, Opcode opcode, Element element) {
+    return target->paired_halves && (element == ELEMENT_F16 || element == ELEMENT_BF16) &&
+           (opcode == OP_ADD || opcode == OP_SUB || opcode == OP_MUL);
+}
 
 static inline Element unsigned_like(Element element) {
     return element_integer(ir_elements[element].bits, false);

@@ -2,7 +2,8 @@
  *
  * - bf16 and f8 values are unsigned integers, and so are f16 values without native_half. Only a parameter, a matrix
  *   and the narrow side of a conversion that the target has keep such a type. Native f16 has add, sub, mul, min, max,
- * neg, abs, comparisons, and casts to nearest even from f32 and to wider floats. No cast rounds toward zero.
+ *   neg, abs, comparisons, and casts to nearest even from f32 and to wider floats. No cast rounds toward zero.
+ * - With paired_halves, add, sub and mul remain on bf16, bf16x2 and f16x2.
  * - An i1 meets only and, or, xor, eq, ne, select and cast. There is no rem or mulhi, and clz takes a u32.
  * - No divisor is 0 or -1, every shift count is below the width, and a float that is cast to an integer fits it.
  * - Exact division and square root, fma, exp2 and rsqrt remain only where the target has them. No trunc or

@@ -191,6 +191,9 @@ static bool is_native(const Target *target, Opcode opcode, Element element) {
 static Value *compute(Narrowing *narrowing, const Op *op, Element from, Element to) {
     Builder *builder = &narrowing->rewriter.builder;
     Value **x = rewrite_operands(&narrowing->rewriter, op);
+    if (works_on_pairs(narrowing->target, op->opcode, from))
+        return bits_of(
+            builder, ir_binary(builder, op->opcode, ir_bitcast(builder, x[0], from), ir_bitcast(builder, x[1], from)));
     for (int i = 0; i < op->operand_count; i++)
         x[i] = widen(narrowing, x[i], from);
     const Type type = type_with_element(op->results[0]->type, is_narrow(to) ? ELEMENT_F32 : to);

@@ -165,6 +165,22 @@ static Parts split_elementwise(Splitter *splitter, const Op *op) {
     return (Parts){results, false};
 }
 
+static Parts split_arithmetic(Splitter *splitter, const Op *op) {
+    Builder *builder = &splitter->rewriter.builder;
+    const Type type = op->results[0]->type, pair = type_vector(type.element, 2);
+    if (!works_on_pairs(splitter->target, op->opcode, type.element) || !is_kept_packed(type))
+        return split_elementwise(splitter, op);
+    Value **left = in_form(splitter, op->operands[0], true);
+    Value **right = in_form(splitter, op->operands[1], true);
+    Value **words = new_list(builder, kept_count(type));
+    for (int i = 0; i < kept_count(type); i++) {
+        Value *both =
+            ir_binary(builder, op->opcode, reinterpret(builder, left[i], pair), reinterpret(builder, right[i], pair));
+        words[i] = reinterpret(builder, both, type_scalar(ELEMENT_U32));
+    }
+    return (Parts){words, true};
+}
+
 /* From f8 to f16 the bytes go two at a time, if they are still in words. */
 static Parts split_cast(Splitter *splitter, const Op *op) {
     Builder *builder = &splitter->rewriter.builder;
@@ -225,14 +241,6 @@ static Parts split_source(Splitter *splitter, const Op *op) {
         elements[i] = op->opcode == OP_IOTA ? ir_i32(builder, i)
                                             : elements_of(splitter, op->operands[op->opcode == OP_VECTOR ? i : 0])[0];
     return (Parts){elements, false};
-}
-
-/* A tree, so that the steps do not all wait for each other. */
-static Value *fold(Builder *builder, Opcode opcode, int count, Value **elements) {
-    if (count == 1)
-        return elements[0];
-    Value *left = fold(builder, opcode, count / 2, elements);
-    return ir_binary(builder, opcode, left, fold(builder, opcode, count - count / 2, elements + count / 2));
 }
 
 /* Indices. A run-time one picks among the parts that would be kept, and then shifts within a word. */
@@ -427,7 +435,7 @@ static Parts split_to_parts(Splitter *splitter, const Op *op) {
     case OP_GET:
     case OP_SET: return (splitter->accumulates[op->operands[0]->id] ? keep_whole : split_array_access)(splitter, op);
     case OP_CAST: return split_cast(splitter, op);
-    default: return (ir_is_elementwise(op->opcode) ? split_elementwise : keep_whole)(splitter, op);
+    default: return (ir_is_elementwise(op->opcode) ? split_arithmetic : keep_whole)(splitter, op);
     }
 }
 
@@ -452,8 +460,9 @@ static bool split(Rewriter *rewriter, Op *op) {
                     extract(splitter, op->operands[0], rewrite_get(rewriter, op->operands[1])));
     } else if (op->opcode == OP_FOLD) {
         Value *vector = op->operands[0];
-        rewrite_set(rewriter, op->results[0],
-                    fold(builder, (Opcode)op->attributes[0], width_of(vector->type), elements_of(splitter, vector)));
+        rewrite_set(
+            rewriter, op->results[0],
+            legalise_fold(builder, (Opcode)op->attributes[0], width_of(vector->type), elements_of(splitter, vector)));
     } else {
         const Parts parts = split_to_parts(splitter, op);
         if (op->result_count)

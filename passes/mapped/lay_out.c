@@ -12,13 +12,14 @@
 #include "passes/mapped/groups.h"
 #include "passes/mapped/homes.h"
 #include "passes/mapped/layouts.h"
+#include "passes/mapped/residents.h"
 #include "passes/mapped/spread.h"
 #include "passes/mapped/squares.h"
 #include "passes/plan/boxes.h"
 
 /* Elements of the largest dot's result for each thread, and the fewest warps that hide its waits. */
 enum { DOT_SHARE = 64, DOT_WARPS = 4, LEAST_DOT_SHARE = 8 };
-enum { LOOP_SHARE = 8, LOOP_THREADS = 256, WAITING_SHARE = 4, WAITING_THREADS = 128 };
+enum { LOOP_SHARE = 8, WAITING_SHARE = 4, WAITING_THREADS = 128, MOST_WAITING_THREADS = 256 };
 
 /* In columns, a lone dot of two boxes needs few registers for addresses, and a subgroup with more sums reads less for
  * each. */
@@ -29,23 +30,20 @@ static bool has_registers_to_spare(const KernelSizes *sizes) {
     return spare;
 }
 
-/* A loop along an aligned row, which waits for memory. */
-static bool streams_a_row(const Function *function, const KernelSizes *sizes) {
-    return (sizes->loop_reduces || sizes->loop_loads) && sizes->reduces && !sizes->reduces_rows &&
-           !function->tests_alignment;
-}
-
 /* Without dots. */
 static int64_t threads_for_tiles(const Function *function, const KernelSizes *sizes) {
     const int64_t threads = sizes->largest_tile / thread_share(sizes);
     /* More threads end the last programs sooner, and leave fewer rows in the caches for a second pass. */
     if (streams_a_row(function, sizes))
         return MAX(threads, MIN(sizes->largest_tile / LOOP_SHARE, LOOP_THREADS));
+    /* Each single element takes a register of its own until it has come, which leaves a core few such threads. */
+    if (sizes->reduces && !sizes->reduces_rows && sizes->loads_elements && threads <= LOOP_THREADS)
+        return 2 * threads;
     /* A thread with several rows uses what is broadcast along them several times. */
     if (sizes->loop_reduces && sizes->reduces_rows && threads > WAITING_THREADS)
         return threads / 2;
     /* A search or an update is a chain of waits, which only other warps hide. */
-    return sizes->waits ? MAX(threads, MIN(sizes->largest_tile / WAITING_SHARE, WAITING_THREADS)) : threads;
+    return sizes->waits ? MAX(threads, MIN(sizes->largest_tile / WAITING_SHARE, MOST_WAITING_THREADS)) : threads;
 }
 
 static int choose_threads(const Job *job, const Function *function, const KernelSizes *sizes) {
@@ -153,12 +151,22 @@ static void settle(Op *op, const Layout *layout) {
         result->layout = layout;
 }
 
+/* Whether several warps would each load the same few elements one by one. It is quicker to load each once, and to hand
+ * them round in shared memory. */
+static bool is_gathered_by_many(const Function *function, const Op *op, const Layout *layout) {
+    return op->opcode == OP_LOAD && !is_deferred(op) && op->attributes[ACCESS_RUN] < 2 && layout_vector(layout) > 2 &&
+           layout_copy_bits(function, layout) >= function->subgroup_size &&
+           type_count(op->results[0]->type) <= function->threads && is_in_loop(op);
+}
+
 /* An access walks its group's layout, unless that would scatter its neighbouring addresses. */
 static const Layout *layout_to_access(Mapping *mapping, const Op *op, const Layout *group) {
     const Type type = op->operands[0]->type;
     const int axis = (int)op->attributes[ACCESS_AXIS];
     const bool crosswise =
         op->attributes[ACCESS_RUN] && layout_fast_axis(group) != axis && type_count(type) > type.shape[axis];
+    if (is_gathered_by_many(mapping->function, op, group))
+        return layout_blocked(mapping->job->context, mapping->function, type, layout_fast_axis(group), 1);
     return crosswise && !is_deferred(op) ? access_layout(mapping->groups, op) : group;
 }
 
@@ -261,9 +269,20 @@ static void map_yield(Mapping *mapping, Op *yield) {
         fit_to(mapping, yield, i, owner->results[i], owner->opcode != OP_IF);
 }
 
+/* A thread that gathers whole rows writes them in vectors. */
+static const Layout *with_vectors_along_rows(const Job *job, const Layout *layout, Type type) {
+    const int vector = job->target->vector_bytes / element_bytes(type.element);
+    if (layout->rank != 2 || layout_vector(layout) > 1 || layout->axes[1].repeats != type.shape[1] ||
+        type.shape[1] % vector)
+        return layout;
+    return layout_with_axis(job->context, layout, 1, (AxisLayout){vector, 1, 1, 1, 1, type.shape[1] / vector, 0});
+}
+
 static void map_staging(Mapping *mapping, Op *op) {
     Value *source = op->operands[0];
     const Layout *layout = is_bound(source) ? source->layout : coalesced_layout(mapping->groups, source);
+    if (!is_bound(source) && mapping->job->target->delays_reads)
+        layout = with_vectors_along_rows(mapping->job, layout, source->type);
     fit_operands(mapping, op, layout);
     op->results[0]->layout = layout;
 }
@@ -322,31 +341,6 @@ static void forget_computed_layout(Op *op, void *data) {
     (void)data;
     if (is_deferred(op))
         op->results[0]->layout = NULL;
-}
-
-static void count_held_bytes(Op *op, void *data) {
-    int64_t *bytes = data;
-    for (int i = 0; i < op->result_count; i++) {
-        const Value *tile = op->results[i];
-        if (tile->home == HOME_REGISTERS)
-            *bytes += layout_chunks(tile->layout) * layout_vector(tile->layout) * element_bytes(tile->type.element);
-    }
-}
-
-/* A large block that holds little should share its core with others, which load while it reduces. Left alone, the
- * device's compiler would spend the registers on starting all of its loads at once. */
-static void keep_others_resident(const Job *job, Function *function, const KernelSizes *sizes) {
-    enum { TINY_BYTES = 32, FEW_OPERATIONS = 20, MODEST_BYTES = 192, MOST_BLOCKS = 3 };
-    int64_t bytes = 0;
-    ir_walk(function->body, count_held_bytes, &bytes);
-    const int blocks = job->target->max_threads / function->threads;
-    if (!sizes->count && sizes->reduces && !function->spread && bytes <= MODEST_BYTES && (blocks == 2 || blocks == 4))
-        function->resident_blocks = MIN(blocks, MOST_BLOCKS);
-    /* One that only streams, and holds and computes next to nothing, does best with as many threads as a core can have.
-     */
-    if (!sizes->count && streams_a_row(function, sizes) && !function->spread && bytes <= TINY_BYTES &&
-        sizes->operations <= FEW_OPERATIONS && function->threads == LOOP_THREADS && job->target->prefetches)
-        function->resident_blocks = 2 * blocks;
 }
 
 Function *lay_out(const Job *job, Function *function) {

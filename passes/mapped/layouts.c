@@ -261,25 +261,34 @@ bool layout_is_rolled(const Target *target, const Function *function, const Layo
            exceeds_registers(target, function, layout_chunks(layout) * layout_vector(layout));
 }
 
-Placement placement_for(const Target *target, Type type, int axis, int granule) {
-    const int bytes = element_bytes(type.element);
-    const int unit = target->max_threads == 1 ? PLACEMENT_ALIGN_BYTES : target->vector_bytes;
+static Placement placement_with_pitch(Type type, int axis, int64_t pitch_bytes, int granule) {
     Placement placement = {0};
-    int64_t size_bytes = round_up(type.shape[axis], granule) * bytes;
-    /* Rows an odd number of widest accesses apart fall in different banks, and in different sets of a cache. */
-    if (size_bytes < unit)
-        size_bytes = power_of_two_above(size_bytes);
-    else if (type_count(type) > type.shape[axis] || granule > 1)
-        size_bytes = (divide_up(size_bytes, unit) | 1) * unit;
+    int64_t size_bytes = pitch_bytes;
     placement.strides[axis] = 1;
     for (int other = type.rank - 1; other >= 0; other--) {
         if (other == axis)
             continue;
-        placement.strides[other] = (int32_t)(size_bytes / bytes);
+        placement.strides[other] = (int32_t)(size_bytes / element_bytes(type.element));
         size_bytes *= round_up(type.shape[other], granule);
     }
     placement.bytes = (int32_t)round_up(size_bytes, PLACEMENT_ALIGN_BYTES);
     return placement;
+}
+
+Placement placement_for(const Target *target, Type type, int axis, int granule) {
+    const int unit = target->max_threads == 1 ? PLACEMENT_ALIGN_BYTES : target->vector_bytes;
+    int64_t pitch = round_up(type.shape[axis], granule) * element_bytes(type.element);
+    /* Rows an odd number of widest accesses apart fall in different banks, and in different sets of a cache. */
+    if (pitch < unit)
+        pitch = power_of_two_above(pitch);
+    else if (type_count(type) > type.shape[axis] || granule > 1)
+        pitch = (divide_up(pitch, unit) | 1) * unit;
+    return placement_with_pitch(type, axis, pitch, granule);
+}
+
+Placement placement_dense(const Target *target, Type type, int axis) {
+    const int64_t row = (int64_t)type.shape[axis] * element_bytes(type.element);
+    return row % target->vector_bytes ? placement_for(target, type, axis, 1) : placement_with_pitch(type, axis, row, 1);
 }
 
 /* Lanes that each take a vector down a column are a power of two of rows apart. With a pitch of whole vectors they

@@ -54,7 +54,9 @@ enum { PLACEMENT_ALIGN_BYTES = 64 };
 
 /* Rows along `axis`, padded against bank conflicts, and each extent rounded up to `granule`. The offset is left 0. */
 Placement placement_for(const Target *target, Type type, int axis, int granule);
-/* The same, for a tile of two axes that is read in vectors along the other. */
+/* For a tile that is read in the order of its elements, where padding would only make conflicts. */
+Placement placement_dense(const Target *target, Type type, int axis);
+/* For a tile of two axes that is read in vectors across its rows. */
 Placement placement_for_turning(Type type, int axis);
 
 enum {

@@ -154,6 +154,8 @@ static void deliver_load(Specialising *specialising, const Op *load, Reach reach
         return;
     Placement placement = can_swizzle(tile->type, axis) ? placement_swizzled(tile->type, axis)
                                                         : placement_for(target, tile->type, axis, 1);
+    if (tile->type.rank > 2)
+        placement = placement_dense(target, tile->type, axis);
     placement.bytes = (int32_t)round_up(placement.bytes, SWIZZLE_ALIGN_BYTES);
     VEC_PUSH(specialising->job->context, &specialising->deliveries, (Delivery){{tile}, {placement}, 1, READER_OWN});
 }
@@ -286,6 +288,14 @@ static bool share_out(Specialising *specialising, int64_t room, int fewest) {
     return true;
 }
 
+/* Whether a loop receives more than dots' operands. A second block then gains more than a third slot. */
+static bool computes_in_loop(const Specialising *specialising) {
+    bool found = false;
+    for (int i = 0; i < specialising->channels.count; i++)
+        found |= specialising->channels.items[i].looping && specialising->channels.items[i].reader == READER_OWN;
+    return found;
+}
+
 static bool size_channels(Specialising *specialising) {
     const Job *job = specialising->job;
     Function *function = specialising->function;
@@ -296,7 +306,8 @@ static bool size_channels(Specialising *specialising) {
     const bool is_alone = function->resident_blocks == 1;
     function->resident_blocks = 2;
     if (function->threads == crew_threads(function) && !is_alone &&
-        share_out(specialising, (whole - BLOCK_OVERHEAD_BYTES) / 2 - taken, USUAL_SLOTS - 1))
+        share_out(specialising, (whole - BLOCK_OVERHEAD_BYTES) / 2 - taken,
+                  computes_in_loop(specialising) ? 2 : USUAL_SLOTS - 1))
         return true;
     function->resident_blocks = 1;
     return !rest->scratch_bytes && share_out(specialising, whole - taken, 2);

@@ -1,8 +1,9 @@
 /* Rewrites a few things with others.
  *
- * A scan becomes log2(n) steps, each of which combines every element with the one a power of two before it. A scalar
- * atomic becomes one on a tile of one element, whose result then reaches all threads as any tile's would. And loops
- * carry truth values as integers: NVIDIA's compiler (driver 580) crashes on some that carry them as they are. */
+ * A scan becomes log2(n) steps, each of which combines every element with the one a power of two before it; on a GPU a
+ * long one is first halved. A scalar atomic becomes one on a tile of one element, whose result then reaches all threads
+ * as any tile's would. And loops carry truth values as integers: NVIDIA's compiler (driver 580) crashes on some that
+ * carry them as they are. */
 #include "ir/rewrite.h"
 #include "passes/common/combine.h"
 #include "passes/common/editing.h"
@@ -10,26 +11,78 @@
 
 enum { SCAN_AXIS, SCAN_REVERSE };
 
-static void expand_scan(Rewriter *rewriter, const Op *scan) {
-    Builder *builder = &rewriter->builder;
-    const int axis = (int)scan->attributes[SCAN_AXIS];
-    const int count = scan->operand_count;
-    const Type shape = scan->operands[0]->type;
-    Value **tiles = rewrite_operands(rewriter, scan);
-    Value **earlier = NEW_ARRAY(builder->context, Value *, count);
-    Value *here = ir_coordinates(builder, shape, axis);
-    for (int distance = 1; distance < shape.shape[axis]; distance *= 2) {
-        Value *there = ir_binary_with(builder, OP_ADD, here, scan->attributes[SCAN_REVERSE] ? distance : -distance);
-        Value *outside = ir_binary(builder, OP_OR, ir_binary_with(builder, OP_LT, there, 0),
-                                   ir_not(builder, ir_binary_with(builder, OP_LT, there, shape.shape[axis])));
-        for (int i = 0; i < count; i++)
-            earlier[i] = ir_value(builder, OP_GATHER, tiles[i]->type, OPERANDS(tiles[i], there), ATTRIBUTES(axis));
-        Value **combined = combine(rewriter, scan->regions[0], earlier, tiles);
-        for (int i = 0; i < count; i++)
-            tiles[i] = ir_ternary(builder, OP_SELECT, outside, tiles[i], combined[i]);
+/* A GPU's threads exchange every element in every step, so a scan of more than this first combines pairs. */
+enum { LONGEST_PLAIN_SCAN = 128 };
+
+typedef struct {
+    Rewriter *rewriter;
+    const Op *op;
+    int axis;
+    int back; /* the step toward the elements that have been scanned */
+} Scan;
+
+static Value **gather_all(const Scan *scan, Value *const *tiles, Value *indices) {
+    Builder *builder = &scan->rewriter->builder;
+    Value **found = NEW_ARRAY(builder->context, Value *, scan->op->operand_count);
+    for (int i = 0; i < scan->op->operand_count; i++)
+        found[i] = ir_value(builder, OP_GATHER, type_with_element(indices->type, tiles[i]->type.element),
+                            OPERANDS(tiles[i], indices), ATTRIBUTES(scan->axis));
+    return found;
+}
+
+/* Combines each element with `earlier`, unless the place `there` is outside the tile. */
+static void take_in(const Scan *scan, Value **tiles, Value **earlier, Value *there) {
+    Builder *builder = &scan->rewriter->builder;
+    Value *outside = ir_binary(builder, OP_OR, ir_binary_with(builder, OP_LT, there, 0),
+                               ir_not(builder, ir_binary_with(builder, OP_LT, there, there->type.shape[scan->axis])));
+    Value **combined = combine(scan->rewriter, scan->op->regions[0], earlier, tiles);
+    for (int i = 0; i < scan->op->operand_count; i++)
+        tiles[i] = ir_ternary(builder, OP_SELECT, outside, tiles[i], combined[i]);
+}
+
+static void scan_in_steps(const Scan *scan, Value **tiles) {
+    Builder *builder = &scan->rewriter->builder;
+    const Type type = tiles[0]->type;
+    Value *here = ir_coordinates(builder, type, scan->axis);
+    for (int64_t distance = 1; distance < type.shape[scan->axis]; distance *= 2) {
+        Value *there = ir_binary_with(builder, OP_ADD, here, scan->back * distance);
+        take_in(scan, tiles, gather_all(scan, tiles, there), there);
     }
-    for (int i = 0; i < count; i++)
-        rewrite_set(rewriter, scan->results[i], tiles[i]);
+}
+
+/* The scan of the pairs has the result at the later element of each, and all that comes before the earlier one. */
+static void scan_in_pairs(const Scan *scan, Value **tiles) {
+    Builder *builder = &scan->rewriter->builder;
+    const Type type = tiles[0]->type;
+    if (type_count(type) <= LONGEST_PLAIN_SCAN || type.shape[scan->axis] % 8) {
+        scan_in_steps(scan, tiles);
+        return;
+    }
+    Type half = type;
+    half.shape[scan->axis] /= 2;
+    const int later = scan->back < 0;
+    Value *start = ir_binary_with(builder, OP_MUL, ir_coordinates(builder, half, scan->axis), 2);
+    Value **first = gather_all(scan, tiles, ir_binary_with(builder, OP_ADD, start, !later));
+    Value **second = gather_all(scan, tiles, ir_binary_with(builder, OP_ADD, start, later));
+    Value **pairs = combine(scan->rewriter, scan->op->regions[0], first, second);
+    scan_in_pairs(scan, pairs);
+
+    Value *here = ir_coordinates(builder, type, scan->axis);
+    Value *there = ir_binary_with(builder, OP_ADD, here, scan->back);
+    Value **scanned = gather_all(scan, pairs, ir_binary_with(builder, OP_SHR, there, 1));
+    take_in(scan, tiles, scanned, there);
+    Value *is_later = ir_binary_with(builder, OP_EQ, ir_binary_with(builder, OP_AND, here, 1), later);
+    for (int i = 0; i < scan->op->operand_count; i++)
+        tiles[i] = ir_ternary(builder, OP_SELECT, is_later, scanned[i], tiles[i]);
+}
+
+static void expand_scan(Rewriter *rewriter, const Op *op) {
+    const Target *target = rewriter->data;
+    const Scan scan = {rewriter, op, (int)op->attributes[SCAN_AXIS], op->attributes[SCAN_REVERSE] ? 1 : -1};
+    Value **tiles = rewrite_operands(rewriter, op);
+    (target->max_threads > 1 ? scan_in_pairs : scan_in_steps)(&scan, tiles);
+    for (int i = 0; i < op->operand_count; i++)
+        rewrite_set(rewriter, op->results[i], tiles[i]);
 }
 
 static void expand_scalar_atomic(Rewriter *rewriter, const Op *atomic) {
@@ -83,6 +136,7 @@ static bool expand_op(Rewriter *rewriter, Op *op) {
 Function *expand(const Job *job, Function *function) {
     Rewriter rewriter = rewrite_function(job->context, function, true);
     rewriter.hook = expand_op;
+    rewriter.data = (void *)job->target;
     function = rewrite_finish(&rewriter, function);
     Builder builder = ir_builder(job->context, function);
     ir_walk(function->body, carry_integers, &builder);

@@ -26,7 +26,7 @@ launches: collections.Counter[str] = collections.Counter()
 
 HINTS = ("num_warps", "num_stages")
 KNOBS = "tilec_knobs"  # the option in which autotune passes a winner's knobs down, as in "warps=8 split=2"
-# Constexprs of these types, by name, are equal only if they mean the same, but for the sign of a zero.
+# Constexprs of these types, by name, are equal only if they mean the same. Of floats, that is true of the texts.
 _PLAIN_CONSTANTS = frozenset(("int", "bool", "float", "str", "NoneType", "dtype", "JITFunction"))
 
 
@@ -235,15 +235,17 @@ class _Form:
         ]
         others = [place for place in range(len(values)) if place not in passed]
         self.is_plain = all(type(values[place]).__name__ in _PLAIN_CONSTANTS for place in others)
-        self.passed, self.constants = _picker(passed), _picker(others if self.is_plain else [])
+        others = others if self.is_plain else []
+        floats = [place for place in others if isinstance(values[place], float)]
+        pick = _picker([place for place in others if place not in floats])
+        self.passed, self.constants = _picker(passed), pick
+        if floats:
+            self.constants = lambda values: (*pick(values), *[repr(values[place]) for place in floats])
 
     def keep(self, launcher: Launcher, values: tuple[Any, ...], passed: Sequence[object]) -> None:
         """Unless the quick way would pass it other arguments than the slow one has, or mistake a constant."""
-        constants = self.constants(values)
-        passes_all = list(map(id, passed)) == list(map(id, self.passed(values)))
-        has_odd_float = any(isinstance(value, float) and not abs(value) > 0 for value in constants)
-        if self.is_plain and passes_all and not has_odd_float:
-            self.launchers[constants] = launcher
+        if self.is_plain and list(map(id, passed)) == list(map(id, self.passed(values))):
+            self.launchers[self.constants(values)] = launcher
 
 
 class Heuristics(KernelInterface[Any]):

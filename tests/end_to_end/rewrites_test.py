@@ -345,6 +345,71 @@ def test_fields_of_words_become_floats(load_source: LoadSource, where: str, dtyp
     np.testing.assert_equal(*results)
 
 
+@pytest.mark.parametrize("kind", ["float16", "bfloat16"])
+def test_halves_round_at_each_step(load_source: LoadSource, where: str, kind: str) -> None:
+    """Every encoding is on the left. Integers of nine or twelve bits are more than one of the types holds."""
+    whole = [f"((codes >> {shift} & {mask}) - 8)" for shift, mask in ((0, 15), (4, 15), (8, 255), (3, 511), (0, 4095))]
+    products = [f"{left} * b.to(tl.float32)" for left in ("a.to(tl.float32)", "codes.to(tl.int8)", *whole)]
+    stores = "".join(
+        f"            tl.store(out + {i << 16} + at, ({value}).to(tl.{kind}).to(tl.float32))\n"
+        for i, value in enumerate(["a + b", "a - b", "a * b", *products])
+    )
+    source = f"""
+        @triton.jit
+        def k(left, right, out):
+            at = tl.program_id(0) * 1024 + tl.arange(0, 1024)
+            codes = tl.load(left + at).to(tl.int32)
+            a, b = tl.load(left + at).to(tl.{kind}, bitcast=True), tl.load(right + at).to(tl.{kind}, bitcast=True)
+{stores}"""
+    left = np.arange(1 << 16, dtype=np.uint16)
+    right, results = np.random.default_rng(0).permutation(left), np.zeros((2, 3 + len(products), 1 << 16), np.float32)
+    for device, out in zip(("interp", where), results, strict=True):
+        load_source(source, device).k[(64,)](left, right, out)
+    assert np.isfinite(results[0]).mean() > 0.7
+    np.testing.assert_array_equal(*results)
+
+
+@pytest.mark.parametrize(("shape", "axis"), [((2048,), 0), ((64, 16), 0), ((4, 256), 1), ((512, 2), 1)])
+@pytest.mark.parametrize("reverse", [False, True])
+def test_a_long_scan_keeps_its_order(
+    load_source: LoadSource, where: str, shape: tuple[int, ...], axis: int, reverse: bool
+) -> None:
+    source = f"""
+        @triton.jit
+        def compose(scale, shift, next_scale, next_shift):
+            return scale * next_scale, shift * next_scale + next_shift
+
+        @triton.jit
+        def k(scales, shifts, out):
+            at = tl.arange(0, {np.prod(shape)}).reshape{shape}
+            steps = tl.load(scales + at), tl.load(shifts + at)
+            tl.store(out + at, tl.associative_scan(steps, {axis}, compose, {reverse})[1])
+    """
+    scales, shifts = np.random.default_rng(0).integers(1 << 32, size=(2, *shape), dtype=np.uint32) | 1
+    out, expected = np.zeros_like(shifts), shifts.copy()
+    load_source(source, where).k[(1,)](scales, shifts, out)
+    steps, totals = (np.moveaxis(each, axis, 0)[:: -1 if reverse else 1] for each in (scales, expected))
+    for i in range(1, len(totals)):
+        totals[i : i + 1] += totals[i - 1 : i] * steps[i : i + 1]
+    np.testing.assert_array_equal(out, expected)
+
+
+@pytest.mark.parametrize("mask", ["at < n", "at <= n", "n < at", "n <= at", "at + 4 < n", "at + 1 < n", "at * 2 < n"])
+def test_a_mask_changes_at_the_right_element(load_source: LoadSource, where: str, mask: str) -> None:
+    source = f"""
+        @triton.jit
+        def k(p, out, n):
+            at = tl.arange(0, 1024)
+            tl.store(out + at, tl.where({mask}, tl.load(p + at), 1) + tl.load(p + at * 3, {mask}, 2))
+    """
+    kernel, at = load_source(source, where).k, np.arange(1024)
+    x = np.random.default_rng(0).integers(100, size=3072, dtype=np.int16)
+    for n in (0, 496, 500, 501):
+        out = np.zeros(1024, np.int16)
+        kernel[(1,)](x, out, n)
+        np.testing.assert_array_equal(out, np.where(eval(mask, {"at": at, "n": n}), x[:1024] + x[::3], 3))
+
+
 @pytest.mark.parametrize("copies", [0, 3])
 def test_an_unrolled_loop_runs_each_iteration_once(load_source: LoadSource, where: str, copies: int) -> None:
     source = """

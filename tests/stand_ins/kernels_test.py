@@ -121,6 +121,18 @@ def test_equal_constexprs_that_differ_in_meaning(define: Define) -> None:
     assert found == [[32, 1], [1, 1], [33, 1], [33, np.inf], [33, -np.inf], [33, 0]]
 
 
+@pytest.mark.parametrize("text", ["0.0", "-0.0", "nan", "1.5"])
+def test_a_float_constexpr_is_handed_over_once(define: Define, monkeypatch: pytest.MonkeyPatch, text: str) -> None:
+    user = define("""
+        @tilec.jit
+        def kernel(y, VALUE: tl.constexpr):
+            tl.store(y, VALUE)
+    """)
+    first = written(user.kernel, float(text))
+    monkeypatch.delattr(type(user.kernel), "_prepare")
+    np.testing.assert_array_equal(written(user.kernel, float(text)), first)
+
+
 def test_structured_arguments(define: Define) -> None:
     user = define("""
         @tilec.jit
