@@ -345,6 +345,26 @@ def test_fields_of_words_become_floats(load_source: LoadSource, where: str, dtyp
     np.testing.assert_equal(*results)
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_what_is_rounded_by_name_is_not_fused(load_source: LoadSource, device: str, dtype: type[np.floating]) -> None:
+    source = """
+        from triton.language.extra import libdevice
+
+        @triton.jit
+        def k(p, out):
+            i = tl.arange(0, 256)
+            a, b, c = tl.load(p + i), tl.load(p + 256 + i), tl.load(p + 512 + i)
+            tl.store(out + i, libdevice.mul_rn(a, b) + c)
+            tl.store(out + 256 + i, libdevice.add_rn(a * c, b))
+            tl.store(out + 512 + i, libdevice.sub_rn(a, b * c))
+            tl.store(out + 768 + i, libdevice.mul_rn(a, 0.0))
+    """
+    x, out = np.random.default_rng(0).standard_normal((3, 256)).astype(dtype), np.ones((4, 256), dtype)
+    load_source(source, device).k[(1,)](x, out)
+    a, b, c = x
+    assert out.tobytes() == np.array([a * b + c, a * c + b, a - b * c, a * 0]).tobytes()
+
+
 @pytest.mark.parametrize("kind", ["float16", "bfloat16"])
 def test_halves_round_at_each_step(load_source: LoadSource, where: str, kind: str) -> None:
     """Every encoding is on the left. Integers of nine or twelve bits are more than one of the types holds."""
