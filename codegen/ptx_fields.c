@@ -1,11 +1,11 @@
 /* Converts a few bits of a word to a float, as quantised weights need. The instructions that convert integers are slow.
  * Under the exponent at which the lowest of those bits counts one, they make a float that is larger by just a power of
- * two. The subtraction of that can add a small constant too. */
+ * two. The subtraction of that can add a small constant too. Two f16 take the same steps at once. */
 #include "codegen/ptx_internal.h"
 
 #include <stdlib.h>
 
-enum { FRACTION_BITS = 23, BYTE_BITS = 8, MOST_BITS = 16, WORD_BITS = 32 };
+enum { FRACTION_BITS = 23, BYTE_BITS = 8, HALF_BITS = 16, WORD_BITS = 32 };
 enum { LARGEST_ADDED = 1 << 16, LARGEST_ADDED_TO_HALF = 512 };
 
 /* An integer that equals so many bits of another, from `shift` up, plus a constant. */
@@ -79,7 +79,7 @@ static LLVMValueRef encode(LlvmEmitter *emitter, LLVMValueRef word, int64_t mask
 static LLVMValueRef field_to_single(LlvmEmitter *emitter, Field field) {
     LLVMBuilderRef builder = emitter->builder;
     const int dropped = field.shift + field.bits <= FRACTION_BITS               ? 0
-                        : field.shift % MOST_BITS + field.bits <= FRACTION_BITS ? field.shift / MOST_BITS * MOST_BITS
+                        : field.shift % HALF_BITS + field.bits <= FRACTION_BITS ? field.shift / HALF_BITS * HALF_BITS
                                                                                 : field.shift;
     LLVMValueRef word = emitter->values[field.word->id];
     word = LLVMBuildLShr(builder, word, LLVMConstInt(LLVMTypeOf(word), (uint64_t)dropped, false), "");
@@ -104,7 +104,7 @@ static bool find_field(const Value *integer, Field *field) {
                      bits && sum->opcode == OP_SUB ? -(int64_t)bits : (int64_t)bits};
     while (trace(field)) {
     }
-    return field->bits <= MOST_BITS && llabs(field->added) <= LARGEST_ADDED;
+    return field->bits <= HALF_BITS && llabs(field->added) <= LARGEST_ADDED;
 }
 
 LLVMValueRef ptx_convert_field(LlvmEmitter *emitter, const Op *cast) {
@@ -137,8 +137,8 @@ LLVMValueRef ptx_convert_fields(LlvmEmitter *emitter, const Op *vector) {
     LLVMValueRef word =
         ptx_call(emitter, "llvm.nvvm.prmt", type_scalar(ELEMENT_U32),
                  VALUES(emitter->values[low.word->id], emitter->values[high.word->id], ptx_i32(emitter, bytes)));
-    word = encode(emitter, word, encodings[0].mask | encodings[1].mask << MOST_BITS,
-                  encodings[0].flipped | encodings[1].flipped << MOST_BITS);
+    word = encode(emitter, word, encodings[0].mask | encodings[1].mask << HALF_BITS,
+                  encodings[0].flipped | encodings[1].flipped << HALF_BITS);
     LLVMTypeRef half = llvm_type(emitter, type_scalar(ELEMENT_F16));
     LLVMValueRef excess[] = {LLVMConstReal(half, encodings[0].excess), LLVMConstReal(half, encodings[1].excess)};
     return LLVMBuildFSub(emitter->builder, LLVMBuildBitCast(emitter->builder, word, llvm_type(emitter, type), ""),

@@ -44,7 +44,7 @@ static const MatrixShape hopper[] = {EACH_TYPE(CREWS), CREWS(F8E4, F32, 32), CRE
 #define CUDA                                                                                                           \
     .name = "cuda", .device_type = "cuda", GPU, NVIDIA, .shared_alignment = 1024, .bfloat_conversions = true,          \
     .exact_division = true, .quick_division = true, .atomic_half_add = true, .async_copies = true, .prefetches = true, \
-    .delays_reads = true, .paired_halves = true
+    .schedules_reads = true, .paired_halves = true
 
 /* What nearly every Vulkan device has. Chips that share it also share each kernel that has no use for their extras. */
 #define SMALL_GPU                                                                                                      \

@@ -56,7 +56,7 @@ typedef struct {
     bool unrolls_slowly;    /* whether that takes its compiler so long that it is not asked to */
     bool async_copies;      /* whether device memory can be copied to shared memory behind a thread's back */
     bool prefetches;        /* whether a GPU thread can ask for memory to be brought to a cache */
-    bool delays_reads;      /* whether its own compiler saves registers by starting each read only when it is needed */
+    bool schedules_reads;   /* whether its own compiler moves reads to suit the registers, and heeds start_reads */
     bool box_copies;        /* whether it has boxes and signals (ir/ops.def) */
     bool crews;             /* whether it has crews, and fragment_write */
     bool patches;           /* whether it has those (ir/ops.def) */

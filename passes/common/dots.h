@@ -76,7 +76,7 @@ typedef struct {
     const MatrixShape *open_matrix; /* of one of the open dots */
     bool reduces, reduces_rows;     /* some tile is reduced; some tile of two or more axes is */
     bool loop_reduces, loop_loads;  /* a tile, directly in a `for` */
-    bool loads_elements;            /* one by one, where they are consecutive but not aligned */
+    bool loads_elements;            /* one by one along an axis */
     bool waits;                     /* it has a `while` or an atomic */
     int64_t largest_tile;
     int operations; /* elementwise, on tiles */

@@ -1,13 +1,13 @@
 /* A device's compiler may save registers by starting each read just before its use, and the thread then waits for
- * memory several times over. So loads that follow each other are marked to start together, if they take few registers.
- */
+ * memory several times over. So loads that follow each other are marked to start together, if they take few
+ * registers. The same mark keeps that compiler from starting the reads of several dots' operands at once. */
 #include "passes/common/dots.h"
 #include "passes/common/editing.h"
 #include "passes/common/liveness.h"
 #include "passes/lanes/lanes.h"
 #include "passes/mapped/layouts.h"
 
-enum { MOST_REGISTERS = 32, REGISTER_BYTES = 4 };
+enum { MOST_REGISTERS = 32 };
 
 static bool is_scalar_arithmetic(const Op *op) {
     return ir_ops[op->opcode].effect == EFFECT_PURE && !op->region_count && !op->results[0]->type.rank;
@@ -33,7 +33,7 @@ static bool has_packed_operand(const Op *dot) {
 }
 
 void batch_reads(Lanes *lanes, const Op *op, Batch *batch) {
-    if (!lanes->job->target->delays_reads || lanes->job->options->level < OPTIMISE_SCHEDULES || is_deferred(op) ||
+    if (!lanes->job->target->schedules_reads || lanes->job->options->level < OPTIMISE_SCHEDULES || is_deferred(op) ||
         is_scalar_arithmetic(op))
         return;
     /* Addresses from memory may be those that the batch is reading. */

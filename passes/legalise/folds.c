@@ -9,30 +9,18 @@ static Value *in_tree(Builder *builder, Opcode opcode, int count, Value **elemen
     return ir_binary(builder, opcode, left, in_tree(builder, opcode, count - count / 2, elements + count / 2));
 }
 
-/* Whether it is a product, or the sum of two. */
-static bool is_of_products(const Value *value) {
-    const Op *sum = ir_made_by(value, OP_ADD);
-    return sum ? ir_made_by(sum->operands[0], OP_MUL) && ir_made_by(sum->operands[1], OP_MUL)
-               : ir_made_by(value, OP_MUL) != NULL;
-}
-
-/* In a chain each product is fused with an addition, and in a tree only every other one. An element's two products stay
- * side by side, since they may cancel. */
+/* In a chain each product is fused with an addition, and in a tree only every other one. */
 static Value *in_chain(Builder *builder, int count, Value **elements) {
     Value *total = elements[0];
-    for (int i = 1; i < count; i++) {
-        const Op *sum = ir_made_by(elements[i], OP_ADD);
-        if (sum)
-            total = ir_binary(builder, OP_ADD, total, sum->operands[0]);
-        total = ir_binary(builder, OP_ADD, total, sum ? sum->operands[1] : elements[i]);
-    }
+    for (int i = 1; i < count; i++)
+        total = ir_binary(builder, OP_ADD, total, elements[i]);
     return total;
 }
 
 Value *legalise_fold(Builder *builder, Opcode opcode, int count, Value **elements) {
     bool sums_products = opcode == OP_ADD && elements[0]->type.element == ELEMENT_F32 && count > 2;
     for (int i = 0; sums_products && i < count; i++)
-        sums_products = is_of_products(elements[i]);
+        sums_products = ir_made_by(elements[i], OP_MUL) != NULL;
     if (!sums_products)
         return in_tree(builder, opcode, count, elements);
     Value *left = in_chain(builder, count / 2, elements);

@@ -1,6 +1,7 @@
-/* Floats of 8 and 16 bits. They are kept as unsigned integers and computed in f32, which has more than twice their
- * digits, so that rounding twice gives what rounding once would. A conversion from a wider source first makes an f32
- * that is rounded to odd: its last bit records that something was dropped, and the second rounding comes out right. */
+/* Floats of 8 and 16 bits. They are kept as unsigned integers and, unless the target has the operation, computed in
+ * f32, which has more than twice their digits, so that rounding twice gives what rounding once would. A conversion from
+ * a wider source first makes an f32 that is rounded to odd: its last bit records that something was dropped, and the
+ * second rounding comes out right. */
 #include "passes/legalise/internal.h"
 
 #include "ir/scalar.h"

@@ -269,7 +269,7 @@ static void map_yield(Mapping *mapping, Op *yield) {
         fit_to(mapping, yield, i, owner->results[i], owner->opcode != OP_IF);
 }
 
-/* A thread that gathers whole rows writes them in vectors. */
+/* A thread that gathers whole rows writes them in vectors. That would spill without start_reads (lanes/batches.c). */
 static const Layout *with_vectors_along_rows(const Job *job, const Layout *layout, Type type) {
     const int vector = job->target->vector_bytes / element_bytes(type.element);
     if (layout->rank != 2 || layout_vector(layout) > 1 || layout->axes[1].repeats != type.shape[1] ||
@@ -281,7 +281,7 @@ static const Layout *with_vectors_along_rows(const Job *job, const Layout *layou
 static void map_staging(Mapping *mapping, Op *op) {
     Value *source = op->operands[0];
     const Layout *layout = is_bound(source) ? source->layout : coalesced_layout(mapping->groups, source);
-    if (!is_bound(source) && mapping->job->target->delays_reads)
+    if (!is_bound(source) && mapping->job->target->schedules_reads)
         layout = with_vectors_along_rows(mapping->job, layout, source->type);
     fit_operands(mapping, op, layout);
     op->results[0]->layout = layout;

@@ -5,6 +5,8 @@
 #include "ir/ir.h"
 #include "passes/target.h"
 
+enum { REGISTER_BYTES = 4 };
+
 /* Vectors of up to `vector` elements and then neighbouring lanes lie along `axis`, so that accesses coalesce. */
 const Layout *layout_blocked(Context *context, const Function *function, Type type, int axis, int vector);
 

@@ -5,7 +5,7 @@
 
 /* Of a thread's tiles in registers. */
 enum { TINY_BYTES = 32, SMALL_BYTES = 160, MODEST_BYTES = 192 };
-enum { FEW_OPERATIONS = 20, MOST_BLOCKS = 3, REGISTER_BYTES = 4 };
+enum { FEW_OPERATIONS = 20, MOST_BLOCKS = 3 };
 
 bool streams_a_row(const Function *function, const KernelSizes *sizes) {
     return (sizes->loop_reduces || sizes->loop_loads) && sizes->reduces && !sizes->reduces_rows &&
@@ -55,7 +55,7 @@ static void bound_reduction(const Job *job, Function *function, const KernelSize
 /* A lone warp's chain of small dots waits for shared memory at every step, and only other warps can hide that. */
 static void bound_small_dots(const Job *job, Function *function, int64_t bytes) {
     const int registers = (job->target->thread_registers + 1) / 2;
-    if (job->target->delays_reads && bytes / REGISTER_BYTES <= registers * 3 / 4)
+    if (job->target->schedules_reads && bytes / REGISTER_BYTES <= registers * 3 / 4)
         function->resident_blocks = job->target->block_registers / registers / function->threads;
 }
 

@@ -153,9 +153,8 @@ static void deliver_load(Specialising *specialising, const Op *load, Reach reach
         !producers_can_make(specialising, tile))
         return;
     Placement placement = can_swizzle(tile->type, axis) ? placement_swizzled(tile->type, axis)
+                          : tile->type.rank > 2         ? placement_dense(target, tile->type, axis)
                                                         : placement_for(target, tile->type, axis, 1);
-    if (tile->type.rank > 2)
-        placement = placement_dense(target, tile->type, axis);
     placement.bytes = (int32_t)round_up(placement.bytes, SWIZZLE_ALIGN_BYTES);
     VEC_PUSH(specialising->job->context, &specialising->deliveries, (Delivery){{tile}, {placement}, 1, READER_OWN});
 }

@@ -11,8 +11,9 @@
 
 enum { SCAN_AXIS, SCAN_REVERSE };
 
-/* A GPU's threads exchange every element in every step, so a scan of more than this first combines pairs. */
-enum { LONGEST_PLAIN_SCAN = 128 };
+/* A GPU's threads exchange every element in every step, so a tile of more than this first combines pairs. That costs
+ * two exchanges, and saves nothing along a short axis. */
+enum { LARGEST_PLAIN_SCAN = 128, SHORTEST_HALVED_AXIS = 8 };
 
 typedef struct {
     Rewriter *rewriter;
@@ -54,7 +55,7 @@ static void scan_in_steps(const Scan *scan, Value **tiles) {
 static void scan_in_pairs(const Scan *scan, Value **tiles) {
     Builder *builder = &scan->rewriter->builder;
     const Type type = tiles[0]->type;
-    if (type_count(type) <= LONGEST_PLAIN_SCAN || type.shape[scan->axis] % 8) {
+    if (type_count(type) <= LARGEST_PLAIN_SCAN || type.shape[scan->axis] % SHORTEST_HALVED_AXIS) {
         scan_in_steps(scan, tiles);
         return;
     }

@@ -1,5 +1,6 @@
-/* The product of two 16-bit floats is exact in f32, so rounding it gives what their own multiplication would. Where a
- * target multiplies two of them at once, this uses that. Small integers count too, as quantised weights have them. */
+/* f32 has all the digits of a product of two 16-bit floats, so rounding it gives what their own multiplication would.
+ * Where a target multiplies two of them at once, this uses that. Small integers count too, as quantised weights have
+ * them. */
 #include "ir/rewrite.h"
 #include "passes/common/facts.h"
 #include "passes/pass.h"

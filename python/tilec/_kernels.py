@@ -26,7 +26,7 @@ launches: collections.Counter[str] = collections.Counter()
 
 HINTS = ("num_warps", "num_stages")
 KNOBS = "tilec_knobs"  # the option in which autotune passes a winner's knobs down, as in "warps=8 split=2"
-# Constexprs of these types, by name, are equal only if they mean the same. Of floats, that is true of the texts.
+# Constexprs of these types, by name, are equal only if they mean the same. Floats are compared by their repr.
 _PLAIN_CONSTANTS = frozenset(("int", "bool", "float", "str", "NoneType", "dtype", "JITFunction"))
 
 

@@ -109,6 +109,16 @@ def test_instructions(x: str, y: str, body: str, wanted: str, unwanted: str, com
     assert not re.search(rf"\s{re.escape(unwanted)}", ptx)
 
 
+def test_loads_of_several_rows_start_together(command: Command, tmp_path: Path) -> None:
+    body = "at = tl.arange(0, 16)[:, None] * 64 + tl.arange(0, 64); tl.store(y + at, tl.load(x + at * 3))"
+    (tmp_path / "k.tile").write_text(ONE_LINE.format(x="float32", y="float32", body=body))
+    assert command("k.tile", "-n", "call", "-o", "k.ptx").returncode == 0
+    before, after = (tmp_path / "k.ptx").read_text().split("pmevent.mask 0;")
+    assert re.search(r"@%p\d+ griddepcontrol.launch_dependents", before)
+    assert "ld.global" in before
+    assert "ld.global" not in after
+
+
 @pytest.mark.parametrize(
     ("text", "message"),
     [

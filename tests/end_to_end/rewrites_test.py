@@ -365,6 +365,20 @@ def test_what_is_rounded_by_name_is_not_fused(load_source: LoadSource, device: s
     assert out.tobytes() == np.array([a * b + c, a * c + b, a - b * c, a * 0]).tobytes()
 
 
+def test_a_sum_adds_each_element_whole(load_source: LoadSource, where: str) -> None:
+    source = """
+        @triton.jit
+        def k(p, out):
+            at = p + tl.arange(0, 64)[:, None] * 32 + tl.arange(0, 32)[None, :]
+            a, b, c = tl.load(at), tl.load(at + 2048), tl.load(at + 4096)
+            tl.store(out + tl.arange(0, 64), tl.sum(a * c + b * (c * c), 1))
+    """
+    x, out = np.ones((3, 64, 32), np.float32), np.zeros(64, np.float32)
+    x[0, :, 1::2], x[1, :, 1::2] = 1e8, -1e8
+    load_source(source, where).k[(1,)](x, out)
+    np.testing.assert_array_equal(out, 32)
+
+
 @pytest.mark.parametrize("kind", ["float16", "bfloat16"])
 def test_halves_round_at_each_step(load_source: LoadSource, where: str, kind: str) -> None:
     """Every encoding is on the left. Integers of nine or twelve bits are more than one of the types holds."""
