@@ -43,7 +43,7 @@ def profile(command: Command, *words: object, ptxas: str = "") -> dict[str, Any]
         pytest.param("small_dot", "fp16:768x64", None, marks=pytest.mark.wide),
         ("last_row", "fp32:264x256", None),
         ("tiny_blocks", "fp32:4096", None),
-        pytest.param("wide_scan", "fp32:132x65536", None, marks=pytest.mark.long),
+        pytest.param("wide_scan", "fp32:132x131072", None, marks=pytest.mark.long),
     ],
 )
 def test_planted_slowdowns(command: Command, name: str, array: str, argument: str | None) -> None:
