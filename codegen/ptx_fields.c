@@ -63,10 +63,9 @@ typedef struct {
 /* For the field where it lies `shift` bits up. Flipping a signed one's top bit adds half of its range. */
 static Encoding encoding_of(Field field, Element real, int shift) {
     const int fraction_bits = ir_elements[real].mantissa_bits;
-    const int bias = (1 << (ir_elements[real].bits - fraction_bits - 2)) - 1;
     const int64_t half = (int64_t)field.is_signed << (field.bits - 1);
     return (Encoding){(((int64_t)1 << field.bits) - 1) << shift,
-                      (int64_t)(bias + fraction_bits - shift) << fraction_bits | half << shift,
+                      (int64_t)(element_bias(real) + fraction_bits - shift) << fraction_bits | half << shift,
                       (double)(((int64_t)1 << (fraction_bits - shift)) + half - field.added)};
 }
 

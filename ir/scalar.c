@@ -22,7 +22,7 @@ static Format format_of(Element element) {
     const int mantissa_bits = ir_elements[element].mantissa_bits;
     const Scalar sign = (Scalar)1 << (bits - 1);
     const Scalar infinity = (sign - 1) >> mantissa_bits << mantissa_bits;
-    Format format = {mantissa_bits, (1 << (bits - mantissa_bits - 2)) - 1, sign, infinity - 1, sign - 1};
+    Format format = {mantissa_bits, element_bias(element), sign, infinity - 1, sign - 1};
     if (element == ELEMENT_F8E4)
         format.largest = format.nan - 1;
     return format;

@@ -45,6 +45,11 @@ typedef struct {
 
 extern const ElementInfo ir_elements[ELEMENT_COUNT];
 
+/* Of a float's exponent. */
+static inline int element_bias(Element element) {
+    return (1 << (ir_elements[element].bits - ir_elements[element].mantissa_bits - 2)) - 1;
+}
+
 static inline int element_bytes(Element element) {
     return (ir_elements[element].bits + 7) / 8;
 }

@@ -127,10 +127,10 @@ static Placement place(const Job *job, const Op *dot, int operand, int axis, int
     if (matrix && dot_is_open(job, dot) && matrix->unit != UNIT_SQUARES)
         return placement_swizzled(type, axis);
     /* Threads that multiply by themselves read vectors along N. */
-    if (!matrix && operand == DOT_B && axis == type.rank - 1 && job->target->max_threads > 1)
-        return placement_dense(job->target, type, axis);
     if (!matrix && operand == DOT_B)
-        axis = type.rank - 1;
+        return axis == type.rank - 1 && job->target->max_threads > 1
+                   ? placement_dense(job->target, type, axis)
+                   : placement_for(job->target, type, type.rank - 1, 1);
     return placement_for(job->target, type, axis, matrix ? MAX(matrix->m, matrix->n) : 1);
 }
 
@@ -170,9 +170,8 @@ static void measure(Op *op, void *data) {
         sizes->largest_tile = MAX(sizes->largest_tile, type_count(op->operands[i]->type));
     sizes->reduces |= op->opcode == OP_REDUCE;
     sizes->reduces_rows |= op->opcode == OP_REDUCE && op->operands[0]->type.rank > 1;
-    const bool in_for = op->parent->owner && op->parent->owner->opcode == OP_FOR;
-    sizes->loop_reduces |= in_for && op->opcode == OP_REDUCE;
-    sizes->loop_loads |= in_for && op->opcode == OP_LOAD && op->results[0]->type.rank;
+    sizes->loop_reduces |= is_in_for(op) && op->opcode == OP_REDUCE;
+    sizes->loop_loads |= is_in_for(op) && op->opcode == OP_LOAD && op->results[0]->type.rank;
     sizes->loads_elements |= op->opcode == OP_LOAD && op->attributes[ACCESS_RUN] == 1;
     sizes->operations += ir_is_elementwise(op->opcode) && op->results[0]->type.rank;
     sizes->waits |= op->opcode == OP_WHILE || op->opcode == OP_ATOMIC;

@@ -132,6 +132,10 @@ bool is_zero(const Value *value) {
     return ir_constant_of(value, &bits) && bits == 0;
 }
 
+bool is_in_for(const Op *op) {
+    return op->parent->owner && op->parent->owner->opcode == OP_FOR;
+}
+
 bool is_in_loop(const Op *op) {
     for (op = op->parent->owner; op; op = op->parent->owner)
         if (is_loop(op))

@@ -19,6 +19,8 @@ bool is_loop(const Op *op);
 /* Whether it may run at least so often in one program. */
 bool repeats(const Op *op, int64_t times);
 bool is_in_loop(const Op *op);
+/* Directly, with no other region between. */
+bool is_in_for(const Op *op);
 /* Whether it is a scalar, or a row of `*length` elements. The first tile sets a length of zero. */
 bool is_scalar_or_row(Type type, int *length);
 bool is_dot(const Op *op);

@@ -16,8 +16,7 @@ static bool is_scalar_arithmetic(const Op *op) {
 /* A lone row outside a loop gains nothing, and would leave a core fewer blocks. */
 static void add_load(Batch *batch, const Op *load) {
     const Value *tile = load->results[0];
-    const Op *owner = load->parent->owner;
-    if (!tile->layout || (tile->type.rank < 2 && !(owner && owner->opcode == OP_FOR)))
+    if (!tile->layout || (tile->type.rank < 2 && !is_in_for(load)))
         return;
     const int run = (int)MIN(MAX(load->attributes[ACCESS_RUN], 1), layout_vector(tile->layout));
     const int64_t reads = layout_chunks(tile->layout) * layout_vector(tile->layout) / run;

@@ -1,6 +1,7 @@
 /* A GPU thread waits for a loop's loads in every iteration, and other blocks hide that only if there are enough of
  * them. So each load also asks the cache for what it will read in a later iteration. That needs no registers and is
  * right whatever the loop stores, and a wrong guess at the address only costs time. */
+#include "passes/common/editing.h"
 #include "passes/lanes/lanes.h"
 
 enum { MOST_STEPS = 100, MOST_BYTES = 32 << 10 };
@@ -60,9 +61,8 @@ void prefetch_later(Lanes *lanes, const Op *load, Value *address) {
     Builder *builder = lanes->builder;
     const Job *job = lanes->job;
     const Region *body = load->parent;
-    if (!job->target->prefetches || job->options->level < OPTIMISE_SCHEDULES || !body->owner ||
-        body->owner->opcode != OP_FOR || load->attributes[ACCESS_VOLATILE] ||
-        !(job->knobs.prefetch ? job->knobs.prefetch != KNOB_OFF : pays(load)))
+    if (!job->target->prefetches || job->options->level < OPTIMISE_SCHEDULES || !is_in_for(load) ||
+        load->attributes[ACCESS_VOLATILE] || !(job->knobs.prefetch ? job->knobs.prefetch != KNOB_OFF : pays(load)))
         return;
     const int distance = job->knobs.prefetch ? job->knobs.prefetch - 1 : 1;
     Value *step = growth(lanes, body, load->operands[LOAD_POINTER], &(int){MOST_STEPS});

@@ -3,8 +3,6 @@
 #include "passes/common/runs.h"
 #include "passes/lanes/lanes.h"
 
-enum { LONGEST_RUN = 16 };
-
 /* The one axis that has several elements, or -1. */
 static int only_axis(Type type) {
     for (int axis = 0; axis < type.rank; axis++)
@@ -18,7 +16,7 @@ static int steady_length(const Lanes *lanes, Value *mask, int axis) {
     Function function = *lanes->mapped;
     function.body = NEW(lanes->job->context, Region);
     Builder aside = ir_builder(lanes->job->context, &function);
-    int length = MIN(mask->type.shape[axis] & -mask->type.shape[axis], LONGEST_RUN);
+    int length = longest_run(lanes->job->target, mask->type, axis);
     for (; length > 1; length /= 2) {
         Runs runs = {&aside, lanes->facts, .length = length};
         const Step step = runs_step(&runs, mask, axis);

@@ -28,7 +28,7 @@ static Format format_of(Element element) {
     const ElementInfo *info = &ir_elements[element];
     const int64_t overflow = (int64_t)scalar_from_double(element, INFINITY);
     return (Format){.mantissa_bits = info->mantissa_bits,
-                    .bias = (1 << (info->bits - info->mantissa_bits - 2)) - 1,
+                    .bias = element_bias(element),
                     .sign = (int64_t)1 << (info->bits - 1),
                     .largest = isinf(scalar_to_double(element, (Scalar)overflow)) ? overflow - 1 : overflow,
                     .overflow = overflow};

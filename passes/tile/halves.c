@@ -32,11 +32,12 @@ static Value *narrowed(Rewriter *rewriter, const Value *value, Element element) 
 }
 
 static bool narrow_product(Rewriter *rewriter, Op *op) {
-    const bool rounds = op->opcode == OP_CAST && !op->attributes[0] && op->operands[0]->type.element == ELEMENT_F32;
-    const Op *product = rounds ? ir_made_by(op->operands[0], OP_MUL) : NULL;
-    const Element element = product ? op->results[0]->type.element : ELEMENT_F32;
-    if ((element != ELEMENT_F16 && element != ELEMENT_BF16) || !fits(rewriter->data, product->operands[0], element) ||
-        !fits(rewriter->data, product->operands[1], element))
+    if (op->opcode != OP_CAST || op->attributes[0] || op->operands[0]->type.element != ELEMENT_F32)
+        return false;
+    const Op *product = ir_made_by(op->operands[0], OP_MUL);
+    const Element element = op->results[0]->type.element;
+    if (!product || (element != ELEMENT_F16 && element != ELEMENT_BF16) ||
+        !fits(rewriter->data, product->operands[0], element) || !fits(rewriter->data, product->operands[1], element))
         return false;
     Value *left = narrowed(rewriter, product->operands[0], element);
     Value *right = narrowed(rewriter, product->operands[1], element);
